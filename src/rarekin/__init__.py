@@ -1,0 +1,35 @@
+"""Find the rare class in a table, and see the past rows behind each call."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing rarekin costs neither Numba nor scikit-learn.
+_HOMES = {
+    "DNNClassifier": "rarekin.estimators.dnn",
+    "KNeighborsClassifier": "rarekin.estimators.neighbors",
+    "KNeighborsRegressor": "rarekin.estimators.neighbors",
+    "KernelDensity": "rarekin.estimators.density",
+    "NearestNeighbors": "rarekin.estimators.neighbors",
+    "RareClassifier": "rarekin.estimators.rare",
+    "RarekinError": "rarekin.errors",
+    "RarekinWarning": "rarekin.errors",
+    "TableEncoder": "rarekin.tables.encoder",
+    "compare": "rarekin.evaluation.comparison",
+    "load": "rarekin.storage",
+    "read_table": "rarekin.tables.reading",
+    "save": "rarekin.storage",
+}
+
+__all__ = list(_HOMES)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'rarekin' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

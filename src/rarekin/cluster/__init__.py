@@ -1,0 +1,1 @@
+"""The same searches and estimators on a Dask cluster."""

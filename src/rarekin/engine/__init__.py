@@ -1,0 +1,1 @@
+"""Exact searches and kernel sums: arrays in, arrays out."""

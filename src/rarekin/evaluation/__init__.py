@@ -1,0 +1,1 @@
+"""Folds, scores, the catalogue of methods, and rank tests."""

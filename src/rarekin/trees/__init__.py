@@ -1,0 +1,1 @@
+"""Compiled trees on plain arrays."""
