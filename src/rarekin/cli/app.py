@@ -1,0 +1,44 @@
+"""The `rarekin` command and its list of subcommands."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from rarekin import __version__
+from rarekin.cli.running import GuardedCommand
+
+COMMANDS: list[Callable[..., None]] = []
+
+# Plain help: rich's takes as long again to import, and would read the brackets in users' text as markup.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in COMMANDS:
+    app.command(cls=GuardedCommand)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"rarekin {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rarekin(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find the rare class in a table, and see the past rows behind each call.
+
+    \b
+    A first run:
+      rarekin fit last_year.xlsx --target fraud --id claim -o claims.rarekin --report model.html
+      rarekin predict claims.rarekin this_week.csv --top 20 -o review.xlsx
+      rarekin explain claims.rarekin this_week.csv --top 20 --report why.html
+    """

@@ -1,0 +1,78 @@
+"""What surrounds every command: notes, progress, the notice of compiling, and errors as one message."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import typer
+from typer.core import TyperCommand
+
+from rarekin import progress
+from rarekin.cli import terminal
+from rarekin.cli.meters import meter_for_stderr
+from rarekin.errors import RarekinError, RarekinWarning
+
+MISTAKE, INTERRUPTED = 2, 130
+
+
+class GuardedCommand(TyperCommand):
+    """A command that may simply raise `RarekinError`, warn, and report through `progress.task`."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            with _warnings_as_notes(), progress.watched_by(meter_for_stderr()), _compiling_announced():
+                return super().invoke(ctx)
+        except RarekinError as error:
+            _fail(str(error))
+        except BrokenPipeError:
+            raise  # The reader, such as `head`, has had enough. Typer leaves quietly.
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        except MemoryError:
+            _fail("There is not enough memory for this. Use fewer rows or columns, or a larger machine.")
+        except KeyboardInterrupt:
+            terminal.say("Stopped. No file was left half-written.")
+            raise typer.Exit(INTERRUPTED) from None
+
+
+def _fail(message: str) -> NoReturn:
+    terminal.error(message)
+    raise typer.Exit(MISTAKE)
+
+
+@contextmanager
+def _warnings_as_notes() -> Iterator[None]:
+    """Folds and batches repeat their warnings, so each is shown once."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *details: object, **more: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            terminal.note(str(message))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", RarekinWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        warnings.showwarning = show
+        yield
+
+
+@contextmanager
+def _compiling_announced() -> Iterator[None]:
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        announced = False
+
+        def on_start(self, _: object) -> None:
+            if not self.announced:
+                self.announced = True
+                terminal.say("Compiling for this computer. That happens once; later runs start quickly.")
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    # Numba sends this event only when its cache has no code to offer.
+    with event.install_listener("numba:compile", Announcer()):
+        yield

@@ -1,0 +1,35 @@
+"""Fills the templates. Every page is one file that opens offline and runs no script."""
+
+import math
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rarekin import __version__
+
+
+def render(template: str, **values: Any) -> str:
+    """The HTML of `templates/<template>.html.j2`. Every value is escaped unless it is `Markup`."""
+    return _environment().get_template(f"{template}.html.j2").render(version=__version__, **values)
+
+
+def percent(share: float | None, decimals: int = 0) -> str:
+    return "n/a" if share is None or math.isnan(share) else f"{share:.{decimals}%}"
+
+
+def fixed(number: float | None, decimals: int = 2) -> str:
+    return "n/a" if number is None or math.isnan(number) else f"{number:,.{decimals}f}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("rarekin.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent=percent, fixed=fixed, whole=lambda number: fixed(number, 0))
+    return environment
