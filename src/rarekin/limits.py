@@ -1,0 +1,18 @@
+"""The sizes past which rarekin refuses its input. Each is well above real use."""
+
+from rarekin.errors import RarekinError
+
+COLUMNS = 20_000
+CLASSES = 1_000
+CELL_CHARACTERS = 100_000
+
+# Sizes once unpacked: a small archive can hold a huge file.
+WORKBOOK_BYTES = 1 << 30
+MODEL_BYTES = 16 << 30
+MANIFEST_BYTES = 256 << 20
+
+
+def require(found: int, limit: int, what: str, advice: str = "") -> None:
+    """Refuse a size past its limit. `what` starts the sentence: "The number of columns in a.csv"."""
+    if found > limit:
+        raise RarekinError(f"{what} is {found:,}, and rarekin's limit is {limit:,}. {advice}".rstrip())
