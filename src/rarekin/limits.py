@@ -9,7 +9,7 @@ CELL_CHARACTERS = 100_000
 # Sizes once unpacked: a small archive can hold a huge file.
 WORKBOOK_BYTES = 1 << 30
 MODEL_BYTES = 16 << 30
-MANIFEST_BYTES = 256 << 20
+MANIFEST_BYTES = 64 << 20
 
 
 def require(found: int, limit: int, what: str, advice: str = "") -> None:
