@@ -57,3 +57,8 @@ def inline_svg(draw: Callable[P, Figure]) -> Callable[P, Markup]:
         return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])
 
     return drawn
+
+
+def shortened(text: str, most: int = 24) -> str:
+    """A user's text, cut to fit beside an axis."""
+    return text if len(text) <= most else text[: most - 1] + "…"
