@@ -1,0 +1,1 @@
+"""The methods that DNN is compared with. `rarekin.rivals` is their public home."""

@@ -1,0 +1,227 @@
+"""The C4.5 decision tree."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarekin import limits
+from rarekin.estimators.explanations import heaviest_rows
+from rarekin.estimators.rivals.nominal import Schema
+from rarekin.estimators.rivals.parameters import require_choice, require_number
+from rarekin.estimators.rivals.rows import Floats, Integers, as_table, distinct_rows
+from rarekin.estimators.rivals.targets import labelled_table
+from rarekin.state import SavedState
+from rarekin.trees.c45.growing import grow
+from rarekin.trees.c45.pruning import prune
+from rarekin.trees.c45.tree import Reach, Training, Tree
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_PAIRS_AT_ONCE = 2_000_000
+
+
+class C45Classifier(ClassifierMixin, BaseEstimator):
+    """Quinlan's C4.5 decision tree, grown and pruned as Weka's J48 does it.
+
+    It takes arrays and pandas, polars or Arrow tables. A text or boolean column is nominal, and gets a branch
+    for each value. A row with a gap, or with a value never seen in training, follows every branch in part.
+
+    Parameters
+    ----------
+    pruned : bool, default=True
+        False is J48's `-U`.
+    min_leaf : float, default=2
+        The least weight that two branches of a split must each have; J48's `-M`.
+    confidence : float, default=0.25
+        Up to 0.5. The lower it is, the more is pruned; J48's `-C`.
+    categorical_features : list of int or str, default=None
+        Further columns to take as nominal, such as codes in an array of numbers.
+
+    Attributes
+    ----------
+    n_leaves_, n_nodes_ : int
+        J48's "number of leaves" and "size of the tree". Both count leaves that no training row reached.
+    classes_ : ndarray of shape (n_classes,)
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> tree = C45Classifier().fit([[1], [2], [3], [8], [9]], ["ok", "ok", "ok", "bad", "bad"])
+    >>> print(tree.export_text())
+    x0 <= 3: ok (3)
+    x0 > 3: bad (2)
+    """
+
+    def __init__(
+        self,
+        pruned: bool = True,
+        min_leaf: float = 2,
+        confidence: float = 0.25,
+        categorical_features: ArrayLike | None = None,
+    ) -> None:
+        self.pruned = pruned
+        self.min_leaf = min_leaf
+        self.confidence = confidence
+        self.categorical_features = categorical_features
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Grow the tree. A whole `sample_weight` equals repeating the row."""
+        require_choice("pruned", self.pruned, True, False)
+        require_number("min_leaf", self.min_leaf)
+        require_number("confidence", self.confidence, most=0.5)
+        X, self.classes_, self._codes, repeats = labelled_table(self, X, y, sample_weight)
+        self._schema = Schema.of(X, self.categorical_features, repeats)
+        values = self._schema.encode(X)
+
+        rows, weights, *_ = distinct_rows(values, self._codes, repeats)
+        # The number of classes bears on the smallest split, so one whose rows all weigh 0 must not count.
+        present, codes = np.unique(self._codes[rows], return_inverse=True)
+        n_values = self._schema.n_values(self.n_features_in_)
+        training = Training(np.ascontiguousarray(values[rows].T), n_values, codes, weights, len(present))
+        tree = grow(training, float(self.min_leaf))
+        if self.pruned:
+            tree = prune(tree, training, float(self.confidence))
+        counts = np.zeros((len(tree.column), len(self.classes_)))
+        counts[:, present] = tree.counts
+        self._adopt(Tree.by_levels(n_values, tree.column, tree.threshold, counts))
+
+        counted = np.flatnonzero(repeats)
+        ends = self._tree.reach(np.ascontiguousarray(values[counted].T))
+        self._members = Reach(counted[ends.rows], ends.nodes, ends.weights * repeats[counted[ends.rows]])
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """The class shares, unsmoothed, of the training rows in each row's leaf."""
+        ends = self._ends(X)
+        totals = self._tree.counts.sum(axis=1, keepdims=True)
+        shares: Floats = ends @ (self._tree.counts / np.where(totals > 0, totals, 1))
+        return np.minimum(shares, 1.0)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class; of equally likely ones, the first in `classes_`."""
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        labels: NDArray[Any] = self.classes_[likeliest]
+        return labels
+
+    def explain(self, X: Any, n: int | None = 5) -> "pl.DataFrame":
+        """The training rows that share each row's leaf: up to `n` of each class, or all for None.
+
+        The columns are `query`, `row`, `label` and `weight`. A class's weights add up to its probability.
+        """
+        import polars as pl
+
+        ends, members = self._ends(X), self._member_shares()
+        # Rows that end wholly in one leaf have the same explanation, and a leaf may hold most of the table.
+        queries = np.arange(ends.shape[0])
+        alike = np.where(np.diff(ends.indptr) == 1, ends.indices[ends.indptr[:-1]], -1 - queries)
+        _, examples, example_of = np.unique(alike, return_index=True, return_inverse=True)
+        step, frames = max(1, _PAIRS_AT_ONCE // len(self._codes)), []
+        for start in range(0, len(examples), step):
+            pairs = (ends[examples[start : start + step]] @ members).tocoo()
+            query, row = start + pairs.row.astype(np.int64), pairs.col.astype(np.int64)
+            frames.append(heaviest_rows(query, row, pairs.data, self._codes, self.classes_, n))
+        explained = pl.concat(frames).rename({"query": "example"})
+        asked = pl.DataFrame({"query": queries, "example": example_of})
+        return asked.join(explained, on="example", maintain_order="left_right").drop("example")
+
+    def export_text(self) -> str:
+        """The tree in J48's layout. A leaf shows its class, then its training weight and errors."""
+        check_is_fitted(self)
+        tree, parents = self._tree, self._tree.parents()
+        lines, pending = [], [(child, 0) for child in reversed(tree.children(0))]
+        while pending:
+            node, depth = pending.pop()
+            line = "|   " * depth + self._condition(parents[node], node)
+            lines.append(line if tree.children(node) else f"{line}: {self._verdict(node, parents[node])}")
+            pending.extend((child, depth + 1) for child in reversed(tree.children(node)))
+        return "\n".join(lines) or self._verdict(0, 0)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _adopt(self, tree: Tree) -> None:
+        self._tree = tree
+        self.n_nodes_, self.n_leaves_ = len(tree.column), int((tree.column < 0).sum())
+
+    def _ends(self, X: Any) -> sparse.csr_array:
+        """Rows by nodes: how much of each row ends where."""
+        check_is_fitted(self)
+        X = as_table(X)
+        validate_data(self, X, reset=False, skip_check_array=True)
+        values = self._schema.encode(X)
+        rows, nodes, weights = self._tree.reach(np.ascontiguousarray(values.T))
+        return sparse.csr_array((weights, (rows, nodes)), shape=(len(values), self.n_nodes_))
+
+    def _member_shares(self) -> sparse.csr_array:
+        """Nodes by training rows: each row's share of a leaf, or of the parent of an empty one."""
+        totals, parents = self._tree.counts.sum(axis=1), self._tree.parents()
+        answers = self._tree.column < 0
+        answers[parents[totals == 0]] = True
+        rows, nodes, weights = self._members
+        shares = sparse.csr_array((self.n_nodes_, len(self._codes)))
+        while len(rows):
+            here = answers[nodes] & (totals[nodes] > 0)
+            entries = weights[here] / totals[nodes[here]], (nodes[here], rows[here])
+            shares += sparse.csr_array(entries, shape=shares.shape)
+            rows, weights, nodes = rows[nodes > 0], weights[nodes > 0], parents[nodes[nodes > 0]]
+        return shares
+
+    def _condition(self, parent: int, node: int) -> str:
+        column, threshold = int(self._tree.column[parent]), self._tree.threshold[parent]
+        branch = node - self._tree.first_child[parent]
+        name = self.feature_names_in_[column] if hasattr(self, "feature_names_in_") else f"x{column}"
+        if column in self._schema.nominal:
+            return f"{name} = {self._schema.nominal[column][branch]}"
+        limit = f"{threshold:.15g}"
+        if column in self._schema.dates:
+            limit = np.datetime_as_string(np.datetime64(round(threshold * 86400), "s"), unit="auto").item()
+        return f"{name} {'>' if branch else '<='} {limit}"
+
+    def _verdict(self, node: int, parent: int) -> str:
+        counts = self._tree.counts[node]
+        label = self.classes_[(counts if counts.any() else self._tree.counts[parent]).argmax()]
+        weight, errors = round(counts.sum(), 2), round(counts.sum() - counts.max(), 2)
+        return f"{label} ({weight:.12g}/{errors:.12g})" if errors else f"{label} ({weight:.12g})"
+
+    def _export_state(self) -> dict[str, Any]:
+        return {
+            **self._schema.export(),
+            "column": self._tree.column,
+            "threshold": self._tree.threshold,
+            "counts": self._tree.counts,
+            "codes": self._codes,
+            "member_rows": self._members.rows,
+            "member_nodes": self._members.nodes,
+            "member_weights": self._members.weights,
+        }
+
+    def _import_state(self, state: SavedState) -> None:
+        state.require(self.n_features_in_ <= limits.COLUMNS, "n_columns", "is out of range")
+        self._schema = Schema.restored(state, self.n_features_in_)
+        column: Integers = state.array("column", ("nodes",), np.int64, low=-1, high=self.n_features_in_ - 1)
+        threshold = state.array("threshold", ("nodes",))
+        counts = state.array("counts", ("nodes", len(self.classes_)), low=0, high=1e300)
+        tree = Tree.by_levels(self._schema.n_values(self.n_features_in_), column, threshold, counts)
+        # With every child after its parent and inside the arrays, each walk ends at a leaf.
+        whole = 1 + tree.widths().sum() == len(column) and (tree.parents() < np.arange(len(column))).all()
+        state.require(whole, "column", "describes no tree")
+        state.require(
+            counts[column >= 0].sum(axis=1).all() and counts[0].any(), "counts", "has an empty test"
+        )
+        self._adopt(tree)
+        self._codes = state.indices("codes", ("rows",), len(self.classes_))
+        state.require(len(self._codes), "codes", "is empty")
+        self._members = Reach(
+            state.indices("member_rows", ("members",), len(self._codes)),
+            state.indices("member_nodes", ("members",), len(column)),
+            state.array("member_weights", ("members",), low=0),
+        )
