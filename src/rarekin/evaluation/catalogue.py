@@ -17,6 +17,7 @@ class Method:
     recipe: Recipe
     yardstick: bool = False  # Another library's model: it can be compared, but not saved.
     regressor: bool = False
+    binary: bool = False  # It tells only two classes apart.
 
 
 def _new(module: str, name: str, *wrapped: Recipe, **parameters: Any) -> Recipe:
@@ -42,14 +43,18 @@ _KNN = _new("rarekin", "KNeighborsClassifier")
 _C45 = _rival("c45", "C45Classifier")
 
 METHODS = {
-    "rare": Method("learned neighbours; the best for most tables", _new("rarekin", "RareClassifier")),
+    "rare": Method("learned neighbours, the default", _new("rarekin", "RareClassifier")),
     "dnn": Method("Wang and Yang's density-based nearest neighbours", _new("rarekin", "DNNClassifier")),
     "knn": Method("k nearest neighbours", _encoded(_KNN)),
     "knn-regressor": Method(
         "k nearest neighbours, for numbers", _encoded(_new("rarekin", "KNeighborsRegressor")), regressor=True
     ),
-    "krnn": Method("k rare-class nearest neighbours", _encoded(_rival("krnn", "KRNNClassifier"))),
-    "pnn": Method("positive-biased nearest neighbours", _encoded(_rival("pnn", "PNNClassifier"))),
+    "krnn": Method(
+        "k rare-class nearest neighbours", _encoded(_rival("krnn", "KRNNClassifier")), binary=True
+    ),
+    "pnn": Method(
+        "positive-biased nearest neighbours", _encoded(_rival("pnn", "PNNClassifier")), binary=True
+    ),
     "ccw": Method("kNN with class confidence weights", _encoded(_rival("ccw", "CCWClassifier"))),
     "cost-knn": Method("cost-sensitive kNN", _encoded(_rival("cost_knn", "CostSensitiveKNN"))),
     "c45": Method("a C4.5 decision tree, as Weka's J48", _C45),
@@ -101,6 +106,11 @@ def build_method(
     return estimator.set_params(
         **{path: value for key, value in values.items() for path in paths.get(key, [])}
     )
+
+
+def setting_names(name: str) -> list[str]:
+    """The settings that `build_method` accepts for a method."""
+    return list(_parameter_paths(find_method(name).recipe()))
 
 
 def parse_settings(texts: Iterable[str]) -> dict[str, Any]:
