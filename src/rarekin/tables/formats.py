@@ -1,0 +1,89 @@
+"""Tells a file's format from its content, and hands it to that format's reader."""
+
+import io
+import os
+from collections.abc import Generator, Iterator, Sequence
+from pathlib import Path
+
+import polars as pl
+
+from rarekin import limits
+from rarekin.errors import RarekinError
+from rarekin.tables import delimited
+from rarekin.tables.arff import is_arff, read_arff
+from rarekin.tables.cells import Cells
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.parquet import parts_of, read_parquet
+from rarekin.tables.sources import Location, Text, opened
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_OTHER_FORMATS = {
+    b"%PDF-": "a PDF document",
+    b"\x89PNG": "a picture",
+    b"\xff\xd8\xff": "a picture",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd",
+    b"\xfd7zXZ": "compressed with xz",
+    b"BZh91AY": "compressed with bzip2",
+    b"ARROW1\0": "an Arrow file",
+    b"SQLite format 3": "a database",
+    b"<!DOCTYPE": "a web page",
+    b"<html": "a web page",
+    b"<?xml": "XML",
+    b'{"': "JSON",
+    b"[{": "JSON",
+}
+
+
+def read_cells(location: Location, options: ReadOptions, expected: Sequence[str]) -> Generator[Cells]:
+    """The file's rows in runs, of which none is empty. `expected` names help to find the sheet and header."""
+    name, share, any_rows = "", 0.0, False
+    for cells in _runs(location, options, expected):
+        name, share = cells.origin.name, share + cells.share
+        if len(cells.frame):
+            _refuse_long_cells(cells)
+            yield Cells(cells.frame, cells.lines, cells.origin, share)
+            share, any_rows = 0.0, True
+    if not any_rows:
+        raise RarekinError(f"{name} has no rows below its header.")
+
+
+def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> Iterator[Cells]:
+    path = Path(location)
+    if os.fspath(location) != "-" and os.path.isdir(path):  # noqa: PTH112  Path.is_dir() can raise.
+        yield from read_parquet(parts_of(path), path.name)
+        return
+    with opened(location) as source:
+        head = source.head(16)
+        if head.startswith(_WORKBOOKS):
+            from rarekin.tables.workbook import read_workbook
+
+            yield read_workbook(source, options, expected)
+        elif head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and path.suffix == ".parquet"):
+            is_plain = source.content is source.stored
+            yield from read_parquet(source.stored if is_plain else io.BytesIO(source.head(-1)), source.name)
+        else:
+            _refuse_other_formats(head, source.name)
+            text = Text(source, options.encoding)
+            start = text.block(delimited.BLOCK_CHARACTERS)
+            if is_arff(start):
+                yield read_arff(text, start)
+            else:
+                yield from delimited.read_delimited(text, start, options, expected)
+
+
+def _refuse_other_formats(head: bytes, name: str) -> None:
+    for mark, kind in _OTHER_FORMATS.items():
+        if head.startswith(mark):
+            raise RarekinError(f"{name} is {kind}. rarekin reads CSV, TSV, Excel, Parquet, ARFF and KEEL.")
+    if name.lower().endswith((".parquet", ".xlsx")):
+        raise RarekinError(f"{name} isn't what its name says: it is damaged, or needs another extension.")
+
+
+def _refuse_long_cells(cells: Cells) -> None:
+    for longest in cells.frame.select(pl.col(pl.String).str.len_bytes().max()):
+        if (longest[0] or 0) > limits.CELL_CHARACTERS:
+            cells.refuse(
+                longest.name,
+                cells.frame[longest.name].str.len_chars() > limits.CELL_CHARACTERS,
+                f"which is longer than rarekin's limit of {limits.CELL_CHARACTERS:,} characters.",
+            )

@@ -1,0 +1,203 @@
+"""Reads a table from a file: afresh, or the way that an earlier one was read."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import polars as pl
+
+from rarekin import limits
+from rarekin.errors import RarekinError
+from rarekin.tables import names
+from rarekin.tables.cells import Cells, Origin
+from rarekin.tables.columns import Kind
+from rarekin.tables.formats import read_cells
+from rarekin.tables.inference import infer
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.record import Reading, Rereader, refuse_infinite, refuse_repeated_names
+from rarekin.tables.sources import Location
+
+_NO_OPTIONS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A typed frame, the parts that its columns play, and where its rows stand in the file."""
+
+    frame: pl.DataFrame
+    reading: Reading
+    targets: list[str]
+    ids: list[str]
+    origin: Origin
+    lines: pl.Series
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def declared_target(self) -> str | None:
+        return self.origin.targets[0] if self.origin.targets else None
+
+    @property
+    def features(self) -> list[str]:
+        others = {*self.targets, *self.ids, *self.origin.unused}
+        return [name for name in self.frame.columns if name not in others]
+
+    def column(self, typed: str) -> str:
+        return names.find(typed, self.frame.columns, self.name)
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.unit} {self.lines[int(row)]}"
+
+
+class Batch(NamedTuple):
+    frame: pl.DataFrame
+    # The rows before this batch, and its share of the file.
+    start: int
+    share: float
+
+
+def read_table(
+    path: Location,
+    *,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: int | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: Sequence[str] = (),
+    text: Sequence[str] = (),
+    ids: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, ARFF or KEEL file as people save it.
+
+    The format is told from the content, and text may be gzipped. The options are for files that can be read
+    in more than one way; the error that such a file raises names the option that settles it.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, a folder of Parquet files, or "-" for standard input.
+    sheet : str or int, default=None
+        A workbook's sheet, by name or counted from 1. By default, the first that holds a table.
+    encoding : str, default=None
+        The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+    separator : str, default=None
+        The character between cells. By default, whichever of comma, semicolon, tab and bar fits.
+    header : int, default=None
+        The line that holds the column names, counted from 1, or 0 if there is none.
+    decimal : {"point", "comma"}, default=None
+        The decimal mark, which decides what 1,234 and 1.234 are.
+    dates : {"dmy", "mdy", "ymd"}, default=None
+        The order of day, month and year in dates such as 01/02/03.
+    missing : sequence of str, default=()
+        More words or numbers that stand for a gap.
+    text : sequence of str, default=()
+        Columns to read as categories, whatever they look like, with no spellings merged.
+    ids : sequence of str, default=()
+        Columns to keep character for character.
+
+    Returns
+    -------
+    polars.DataFrame
+        Every column of the file, as numbers, booleans, dates, times or text, with null for gaps.
+
+    Examples
+    --------
+    >>> from rarekin import datasets
+    >>> read_table(datasets.path("credit_data")).shape
+    (4454, 14)
+    """
+    options = ReadOptions(sheet, encoding, separator, header, decimal, dates, missing, text)
+    ids = [ids] if isinstance(ids, str) else ids
+    return _learn(_whole(path, options, ids), options, dict.fromkeys(ids, "id"))[0]
+
+
+def learn_table(
+    source: Location,
+    options: ReadOptions = _NO_OPTIONS,
+    *,
+    targets: Sequence[str] | None = None,
+    ids: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    numeric_targets: bool = False,
+) -> Table:
+    """Read training rows. With `targets=None` the target is the declared one, or else the last column."""
+    cells = _whole(source, options, [*(targets or ()), *ids, *drop])
+    origin, present = cells.origin, cells.frame.columns
+    targets, ids, drop = (
+        list(dict.fromkeys(names.find(name, present, origin.name) for name in given))
+        for given in (targets if targets is not None else origin.targets[:1] or present[-1:], ids, drop)
+    )
+    for name in targets:
+        if name in ids or name in drop:
+            raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
+    kept = [name for name in present if name in ids or name not in drop]
+    options = replace(
+        options, text=[name for name in options.text if not names.match([name], drop, origin.name)]
+    )
+    cells = replace(cells, frame=cells.frame[kept])
+
+    roles: dict[str, Kind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
+    frame, reading = _learn(cells, options, roles | dict.fromkeys(ids, "id"))
+    refuse_infinite(cells, frame)
+    for name in () if numeric_targets else targets:
+        limits.require(
+            frame[name].drop_nulls().n_unique(),
+            limits.CLASSES,
+            f"The number of classes in column {name!r} of {origin.name}",
+            "Check that it is the right target. To predict a number, use --method knn-regressor.",
+        )
+    return Table(frame, reading, targets, ids, origin, cells.lines)
+
+
+def read_as(
+    source: Location, reading: Reading, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
+) -> Table:
+    """Read the columns of `reading`, under its names, from a whole file."""
+    cells = _joined(list(read_cells(source, options, reading.names)))
+    frame = Rereader(reading, cells, options, optional).convert(cells)
+    reading = reading.select(frame.columns)
+    targets, ids = ([n for n in reading.names if reading.columns[n].kind == kind] for kind in ("label", "id"))
+    return Table(frame, reading, targets, ids, replace(cells.origin, unused=()), cells.lines)
+
+
+def read_batches(
+    source: Location, reading: Reading, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
+) -> Iterator[Batch]:
+    """Like `read_as`, but CSV and Parquet of any length take constant memory."""
+    rereader, start = None, 0
+    with closing(read_cells(source, options, reading.names)) as runs:
+        for cells in runs:
+            rereader = rereader or Rereader(reading, cells, options, optional)
+            yield Batch(rereader.convert(cells), start, cells.share)
+            start += len(cells.frame)
+
+
+def _joined(runs: list[Cells]) -> Cells:
+    frame, lines = pl.concat([run.frame for run in runs]), pl.concat([run.lines for run in runs])
+    return Cells(frame, lines, runs[0].origin)
+
+
+def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> Cells:
+    """All the cells, less the columns that have neither a name nor a value."""
+    cells = _joined(list(read_cells(source, options, expected)))
+    kept = [
+        column
+        for column in cells.frame
+        if column.name not in cells.origin.unnamed or column.cast(pl.String).str.contains(r"\S").any()
+    ]
+    return replace(cells, frame=pl.DataFrame(kept))
+
+
+def _learn(cells: Cells, options: ReadOptions, roles: dict[str, Kind]) -> tuple[pl.DataFrame, Reading]:
+    origin, present = cells.origin, cells.frame.columns
+    refuse_repeated_names(origin, present)
+    text = [names.find(name, present, origin.name) for name in options.text]
+    fixed: dict[str, Kind] = dict.fromkeys(text, "text")
+    fixed |= {names.find(name, present, origin.name): kind for name, kind in roles.items()}
+    frame, columns = infer(cells, fixed, replace(options, text=text))
+    return frame, Reading(columns, origin.separator)

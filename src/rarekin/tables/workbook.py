@@ -1,0 +1,180 @@
+"""Reads one sheet of an Excel or OpenDocument workbook."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import IO, Literal
+
+import fastexcel
+import polars as pl
+
+from rarekin import limits
+from rarekin.errors import RarekinError, did_you_mean
+from rarekin.tables import names
+from rarekin.tables.cells import Cells, Origin, note
+from rarekin.tables.layout import LINE, WIDTH, Grid, cells_under_header, names_found
+from rarekin.tables.numbers import GROUP_OR_FRACTION
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.sources import Source
+
+_FILLED_CELL = re.compile(
+    rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>]{0,200}(?<!/)>"""
+)
+_ADVICE = "Save the table as CSV or Parquet instead."
+
+
+def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> Cells:
+    content = source.head(limits.WORKBOOK_BYTES + 1)
+    limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", _ADVICE)
+    try:
+        if content.startswith(b"PK"):
+            _check_archive(content, source.name)
+        book = fastexcel.read_excel(content)
+        sheet, text = _choose_sheet(book, source.name, options.sheet, expected)
+        name = source.name if len(book.sheet_names) == 1 else f"{source.name}, sheet {sheet!r}"
+        if text.is_empty():
+            raise RarekinError(f"{name} is empty.")
+        numbers = _number_cells(book, sheet, text)
+    except RarekinError:
+        raise
+    except (
+        fastexcel.FastExcelError,
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        raise RarekinError(
+            f"{source.name} is damaged, locked with a password, or no workbook. Open it in a spreadsheet "
+            "and save it again as .xlsx; if it is a zip of other files, unpack it."
+        ) from error
+
+    grid = Grid(_as_grid(_restored(text, numbers)), 1.0)
+    (cells,) = cells_under_header(iter([grid]), Origin(name, unit="row"), options.header, expected)
+    columns = zip(cells.frame, numbers[cells.lines - 1], strict=True)
+    return replace(cells, frame=pl.DataFrame([_typed(words, values) for words, values in columns]))
+
+
+def _check_archive(content: bytes, name: str) -> None:
+    """Refuse what would unpack to too much, before the reader, which can't be stopped, allocates it."""
+    what = f"The unpacked size of {name} in bytes"
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = archive.infolist()
+        limits.require(sum(part.file_size for part in parts), limits.WORKBOOK_BYTES, what, _ADVICE)
+        for part in parts:
+            # zipfile stops at the declared size, and the reader doesn't. One byte more shows up a false one.
+            declared = part.file_size
+            part.file_size += 1
+            with archive.open(part) as file:
+                rows, columns = _extent(file)
+                if file.tell() > declared:
+                    raise zipfile.BadZipFile
+            limits.require(
+                rows * columns,
+                limits.WORKBOOK_CELLS,
+                f"The number of cells in a sheet of {name}, with the empty ones up to its last,",
+                f"Clear any stray cell far from the table. Or {_ADVICE[0].lower()}{_ADVICE[1:]}",
+            )
+
+
+def _extent(part: IO[bytes]) -> tuple[int, int]:
+    rows, columns, overlap = 0, 0, b""
+    while chunk := part.read(1 << 22):
+        if found := _FILLED_CELL.findall(overlap + chunk):
+            letters, numbers = zip(*found, strict=True)
+            rows = max(rows, *map(int, set(numbers)))
+            columns = max(columns, *map(_column_number, set(letters)))
+        overlap = chunk[-500:]
+    return rows, columns
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))
+
+
+def _load(
+    book: fastexcel.ExcelReader, sheet: str, kind: Literal["string", "float", "datetime"]
+) -> pl.DataFrame:
+    """Every cell from row 1 down, as that kind or null."""
+    return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+
+
+def _choose_sheet(
+    book: fastexcel.ExcelReader, file: str, asked: str | int | None, expected: Sequence[str]
+) -> tuple[str, pl.DataFrame]:
+    sheets = book.sheet_names
+    if asked is not None:
+        numbered = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
+        by_name = {names.folded(sheet): sheet for sheet in sheets}
+        sheet = (numbered | by_name if isinstance(asked, str) else numbered).get(names.folded(str(asked)))
+        if sheet is None:
+            raise RarekinError(f"{file} has no sheet {asked!r}." + did_you_mean(str(asked), sheets))
+        return sheet, _load(book, sheet, "string")
+
+    best: tuple[tuple[bool, int, bool, bool], str, pl.DataFrame] | None = None
+    tables = []
+    for sheet in sheets:
+        loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
+        text, is_visible = loaded.to_polars(), loaded.visible == "visible"
+        is_table = min(text.shape) > 1
+        found = names_found(_as_grid(text), expected) if len(text) else 0
+        merit = (is_visible and not text.is_empty(), found, is_table, len(text) > 10)
+        if best is None or merit > best[0]:
+            best = (merit, sheet, text)
+        if is_visible and is_table:
+            tables.append(sheet)
+    if best is None:
+        raise RarekinError(f"{file} has no sheets.")
+    _, sheet, text = best
+    if others := [repr(other) for other in tables if other != sheet]:
+        note(f"Sheet {sheet!r} of {file} was read. To read {' or '.join(others[:5])} instead, give --sheet.")
+    return sheet, text
+
+
+def _number_cells(book: fastexcel.ExcelReader, sheet: str, text: pl.DataFrame) -> pl.DataFrame:
+    """The cells that are stored as numbers, and null for the rest."""
+    # Asked for floats, the reader also parses text. Asked for dates, it converts only true numbers.
+    floats, dates = _load(book, sheet, "float"), _load(book, sheet, "datetime")
+    return pl.DataFrame(
+        values.set(moments.is_null() & _is_text(words, values), None)
+        for words, values, moments in zip(text, floats, dates, strict=True)
+    )
+
+
+def _is_text(words: pl.Series, values: pl.Series) -> pl.Series:
+    """Numbers too large to be dates are known by their plain spelling."""
+    is_large = (values.abs() > 1e7) & words.str.contains(r"^-?[1-9]\d*(\.\d*[1-9])?$")
+    return ~(is_large & (words.cast(pl.Float64, strict=False) == values) & (values.abs() < 1e15)).fill_null(
+        False
+    )
+
+
+def _restored(text: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
+    """Undo what the reader's text does: it rounds to nine decimals, and puts a day before a bare time."""
+    return pl.DataFrame(
+        values.cast(pl.String)
+        .zip_with((words.cast(pl.Float64, strict=False) != values).fill_null(False), words)
+        .str.replace(r"^1899-12-31 (\d\d:\d\d:\d\d)", "$1")
+        .str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+        for words, values in zip(text, numbers, strict=True)
+    )
+
+
+def _as_grid(text: pl.DataFrame) -> pl.DataFrame:
+    return text.rename({name: str(place) for place, name in enumerate(text.columns)}).with_columns(
+        pl.int_range(1, len(text) + 1).alias(LINE), pl.lit(text.width).alias(WIDTH)
+    )
+
+
+def _typed(words: pl.Series, values: pl.Series) -> pl.Series:
+    if values.null_count() == words.null_count() < len(words):
+        whole = words.cast(pl.Int64, strict=False)
+        return whole if whole.null_count() == words.null_count() else values.alias(words.name)
+    # Among text, a stored 1.234 must not pass for a thousand and more. 1.2340 can't.
+    is_doubtful = values.is_not_null() & words.str.contains(GROUP_OR_FRACTION).fill_null(False)
+    return (words + "0").zip_with(is_doubtful, words)

@@ -1,0 +1,202 @@
+import datetime as dt
+
+import polars as pl
+import pytest
+
+from rarekin import RarekinError, RarekinWarning, read_table
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.reading import learn_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
+
+
+@pytest.fixture
+def column(saved):
+    def read(cells, separator=";", **options):
+        text = f"n{separator}x\n" + "".join(f'1{separator}"{cell}"\n' for cell in cells)
+        return read_table(saved(text), **options)["x"].to_list()
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,5", "1.234", "-2"], [1.5, 1234, -2]),
+        (["1.5", "1,234", "1,234,567.25"], [1.5, 1234, 1234567.25]),
+        (["1.234.567", "1.234"], [1234567, 1234]),
+        (["0,125", "1,234"], [0.125, 1.234]),
+        (["1 234,5", "1\xa0234", "1\u202f234,5"], [1234.5, 1234, 1234.5]),
+        (["1'234.5", "1\u2019234"], [1234.5, 1234]),
+        (["12,34,567.5"], [1234567.5]),
+        (["12.3%", "7 %", "-0.5%", "0"], [0.123, 0.07, -0.005, 0]),
+        (["$1,200.50", "-$3", "$-4", "($5.00)", "$(6)", "7"], [1200.5, -3, -4, -5, -6, 7]),
+        (["1.200,50 €", "€ 3", "-4€"], [1200.5, 3, -4]),
+        (["EUR 5", "6 EUR"], [5, 6]),
+        (["(12)", "13-", "\u221214", "+15"], [-12, -13, -14, 15]),
+        (["1,5E+03", "2e-2", ",5"], [1500, 0.02, 0.5]),
+        (["\uff11\uff12", " 3 "], [12, 3]),
+        (["5 kg", "6.5kg"], [5, 6.5]),
+        (["9007199254740993", ""], [9007199254740993, None]),
+        (["1", "NA", "n/a", "NaN", "null", "None", "?", "-", "#DIV/0!", " "], [1, *[None] * 9]),
+        (["TRUE", "false", "n/a"], [True, False, None]),
+        (["13:45", "1:05:30 AM", "12:00 am"], [dt.time(13, 45), dt.time(1, 5, 30), dt.time(0)]),
+        (["007", "12"], ["007", "12"]),
+        (["1.2.10", "1.3.11"], ["1.2.10", "1.3.11"]),
+        (["1-5", "6-10", "11-20"], ["1-5", "6-10", "11-20"]),
+    ],
+)
+def test_values_as_people_write_them(column, cells, values):
+    assert column(cells) == values
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "2024-01-31",
+        "2024/1/31",
+        "2024.01.31",
+        "31/01/2024",
+        "1/31/2024",
+        "31.01.2024",
+        "31. 1. 2024",
+        "31-01-24",
+        "1/31/24",
+        "31 Jan 2024",
+        "31-JAN-24",
+        "Jan 31, 2024",
+        "January 31st 2024",
+        "Wed, 31 Jan 2024",
+        "31. Januar 2024",
+        "2024年1月31日",
+        "31JAN2024",
+        "2024-01-31T00:00:00Z",
+        "2024-01-31 05:30+05:30",
+        "2024-01-30T19:00:00-0500",
+        "1/31/2024 12:00 AM",
+    ],
+)
+def test_dates(column, spelling):
+    assert column([spelling, "NA"]) == [dt.date(2024, 1, 31), None]
+
+
+def test_moments_keep_their_time(column):
+    assert column(["31/01/2024 1:02:03.5 pm", "01/02/2024"]) == [
+        dt.datetime(2024, 1, 31, 13, 2, 3, 500000),
+        dt.datetime(2024, 2, 1),
+    ]
+
+
+def test_numbers_are_dates_only_under_such_a_name(saved):
+    frame = read_table(saved("start date,due_date,mileage\n45322,20240131,45322\n"))
+    assert frame.row(0) == (dt.date(2024, 1, 31), dt.date(2024, 1, 31), 45322)
+
+
+@pytest.mark.parametrize(
+    ("cells", "option", "choices"),
+    [
+        (["1,234", "12"], "decimal", {"point": [1234, 12], "comma": [1.234, 12]}),
+        (["1.234", "12"], "decimal", {"point": [1.234, 12], "comma": [1234, 12]}),
+        (
+            ["01/02/03"],
+            "dates",
+            {"dmy": [dt.date(2003, 2, 1)], "mdy": [dt.date(2003, 1, 2)], "ymd": [dt.date(2001, 2, 3)]},
+        ),
+    ],
+)
+def test_an_ambiguous_column_names_the_option_that_settles_it(column, cells, option, choices):
+    with pytest.raises(RarekinError, match=f"line 2: column 'x' holds '{cells[0]}'.*--{option}"):
+        column(cells)
+    assert {choice: column(cells, **{option: choice}) for choice in choices} == choices
+
+
+def test_the_rest_of_the_file_settles_a_column(saved, column):
+    frame = read_table(saved("a;b;c;d\n1.234;0,5;01/02/2024;13/02/2024\n"))
+    assert frame.row(0) == (1234, 0.5, dt.date(2024, 2, 1), dt.date(2024, 2, 13))
+    assert column(["1,234"], separator=",") == [1234]
+    assert column(["1.234"], separator=",") == [1.234]
+    assert column(["01.02.2024"]) == [dt.date(2024, 2, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["1", "2", "about 3", "4"], "line 4: column 'x' holds 'about 3'.*--missing.*--text"),
+        ([*map(str, range(20)), *["pending"] * 30], "line 22: column 'x' holds 'pending'"),
+        (["2024-01-01", "2024-01-02", "2024-02-30"], "line 4: column 'x' holds '2024-02-30'"),
+        (["13/01/2024", "01/13/2024"], "line 3.*month first"),
+        (["1.5", "2,5", "1.234"], "--decimal"),
+        (["5%", "6%", "7"], "line 4.*in %"),
+        (["$5", "$6", "€7"], "line 4.*in \\$"),
+        (["5", "6", "7 kg"], "line 4.*no such sign"),
+    ],
+)
+def test_a_stray_cell_is_refused_by_line(column, cells, message):
+    with pytest.raises(RarekinError, match=message):
+        column(cells)
+
+
+def test_the_options_that_settle_a_stray_word(column):
+    cells = ["1", "-999.0", "Pending", "4"]
+    assert column(cells, missing=["pending", "-999"]) == [1, None, None, 4]
+    assert column(cells, text=["X"]) == cells
+
+
+def test_a_few_counts_and_a_word_are_categories_with_a_note(column):
+    cells = ["2", "4", "more"] * 3
+    with pytest.warns(RarekinWarning, match="'more'.*categories"):
+        assert column(cells) == cells
+
+
+def test_spellings_of_a_category_are_merged(column):
+    cells = ["Café", "Café", " CAFÉ", "Cafe\u0301", "café.", "two  words", "two words", "two words"]
+    with pytest.warns(RarekinWarning, match="--text 'x'"):
+        assert column(cells) == ["Café"] * 5 + ["two words"] * 3
+    assert column(["a", "A", "a"], text=["x"]) == ["a", "A", "a"]
+    assert column(["aB1", "Ab1", "c2"]) == ["aB1", "Ab1", "c2"]
+
+
+def test_words_that_look_missing_are_values(saved):
+    table = learn_table(saved("x,region,label\n1,NA,None\n2,EU,None\n9,NA,Severe\n"))
+    assert table.frame.rows() == [(1, "NA", "None"), (2, "EU", "None"), (9, "NA", "Severe")]
+    frame = read_table(saved("x,region,label\n1,NA,None\nNA,EU,None\n9,NA,Severe\n"))
+    assert frame.rows() == [(1, "NA", "None"), (None, "EU", "None"), (9, "NA", "Severe")]
+
+
+@pytest.mark.parametrize("gap", ["", "NA", "N/A", "null", "?", "-", "None", "NaN", "#N/A"])
+def test_a_files_own_word_for_a_gap_holds_in_text_too(saved, gap):
+    path = saved(f"size,colour,y\n1,red,0\n2,red,0\n{gap},red,0\n8,blue,1\n9,{gap},1\n")
+    assert learn_table(path).frame.to_dict(as_series=False) == {
+        "size": [1, 2, None, 8, 9],
+        "colour": ["red", "red", "red", "blue", None],
+        "y": ["0", "0", "0", "1", "1"],
+    }
+
+
+def test_the_parts_that_columns_play(saved):
+    path = saved("id,x,Notes,Is Fraud\n007,1,2,ok\n010,2,3,OK \n0420,9,oops,bad\n 5,3,4,ok\n6,4,5,\n")
+    table = learn_table(path, targets=["is_fraud"], ids=["ID"], drop=["notes"])
+    assert (table.targets, table.ids, table.features) == (["Is Fraud"], ["id"], ["x"])
+    assert table.frame["id"].to_list() == ["007", "010", "0420", " 5", "6"]
+    assert table.frame["Is Fraud"].to_list() == ["ok", "ok", "bad", "ok", None]
+    assert (table.place(2), table.reading.label("Is Fraud", " BAD")) == ("line 4", "bad")
+    with pytest.raises(RarekinError, match="Did you mean 'Is Fraud'"):
+        learn_table(path, targets=["is_frod"])
+
+
+def test_a_numeric_target(saved):
+    table = learn_table(saved("x;y\n1;2,5\n2;\n"), numeric_targets=True)
+    assert (table.frame["y"].dtype, table.frame["y"].to_list()) == (pl.Float64, [2.5, None])
+
+
+def test_an_infinite_value_is_refused_by_line(saved):
+    with pytest.raises(RarekinError, match="line 3: column 'x' holds '-inf', which is infinite"):
+        learn_table(saved("x,y\n1,a\n-inf,b\nn/a,b\n"))
+
+
+@pytest.mark.parametrize(
+    "option", [{"decimal": "."}, {"dates": "iso"}, {"separator": ";;"}, {"encoding": "hex"}, {"header": -1}]
+)
+def test_a_wrong_option_is_named(option):
+    with pytest.raises(RarekinError, match=f"--{next(iter(option))} takes"):
+        ReadOptions(**option)

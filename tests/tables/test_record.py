@@ -1,0 +1,171 @@
+import datetime as dt
+import gzip
+import json
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from polars.testing import assert_frame_equal
+
+from rarekin import RarekinError, RarekinWarning
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.reading import learn_table, read_as, read_batches
+from rarekin.tables.record import Reading
+
+pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
+
+TRAINING = """id;paid out;rate;town;zip;opened;new;class
+007;1.234,5;12%;Köln;01067;31/01/2024;true;ok
+008;2.000;8%;Ulm;89073;01/02/2024;false;fraud
+"""
+ROW = ("009", 1500.0, 0.1, "Köln", "01067", dt.datetime(2024, 4, 3), True)
+
+
+@pytest.fixture
+def learned(saved):
+    def learn(text=TRAINING, **options):
+        table = learn_table(saved(text, "training.csv"), ReadOptions(**options), ids=["id"])
+        reading = table.reading.select([*table.ids, *table.features])
+        return Reading.from_json(json.loads(json.dumps(reading.to_json())))
+
+    return learn
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id;paid out;rate;town;zip;opened;new\n009;1.500;10%;Köln;01067;03/04/2024;true\n",
+        "NEW,Opened,ZIP,Town,Rate,PAID_OUT,extra,extra,ID\nyes,2024-04-03,1067, KÖLN,0.1,1500.0,a,b,009\n",
+        'Week 14\n\nid,paid out,rate,town,zip,opened,new\n009,"1,500",10,köln,01067,45385,1\n',
+        "id\tpaid out\trate\ttown\tzip\topened\tnew\n009\t1,500\t10 %\tKöln\t01067\t3 Apr 2024\tTRUE\n",
+    ],
+)
+def test_a_later_file_is_read_as_the_first_was(saved, learned, text):
+    frame = read_as(saved(text), learned()).frame
+    assert (frame.columns, frame.rows()) == (learned().names, [ROW])
+
+
+def test_a_later_file_may_show_another_style(saved, learned):
+    reading = learned().select(["paid out", "opened"])
+    frame = read_as(saved("paid out;opened\n1,500;03/04/2024\n2.5;03/13/2024\n"), reading).frame
+    assert frame.rows() == [(1500, dt.datetime(2024, 3, 4)), (2.5, dt.datetime(2024, 3, 13))]
+
+
+def test_what_neither_file_settles_is_refused(saved, learned):
+    reading = learned("id,opened,y\n1,2024-01-02,a\n")
+    path = saved("id,opened\n1,03/04/2024\n")
+    with pytest.raises(RarekinError, match="--dates"):
+        read_as(path, reading)
+    assert read_as(path, reading, ReadOptions(dates="mdy")).frame["opened"][0] == dt.datetime(2024, 3, 4)
+
+
+def test_a_per_cent_sign_that_the_first_file_lacked(saved, learned):
+    for first, value in (("12", 15), ("0.12", 0.15)):
+        with pytest.warns(RarekinWarning, match="suits the training rows"):
+            frame = read_as(saved("id,x\n1,15%\n"), learned(f"id,x,y\n1,{first},a\n")).frame
+        assert frame["x"][0] == value
+
+
+def test_kinds_and_gaps_are_remembered(saved, learned):
+    reading = learned("id,code,x,region,y\n1,A,1,NA,a\n2,B,tbd,EU,b\n3,7,2,NA,b\n", missing=["TBD"])
+    frame = read_as(saved("id,code,x,region\nNA,7.0,TBD,na\n2,8,,n/a\n"), reading).frame
+    assert frame.rows() == [("NA", "7", None, "NA"), ("2", "8", None, None)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,amont\n1,2\n", "no column 'amount'.*If 'amont' is 'amount'"),
+        ("id,amount\n1,2\n2,lots\n", "line 3: column 'amount' holds 'lots', which is not a number"),
+        ("id,amount\n1,1e999\n", "line 2.*infinite"),
+        ("id,amount\n1,€5\n", "was in \\$"),
+        ("id,amount,amount\n1,2,3\n", "more than one column"),
+        ("id,Amount,AMOUNT\n1,2,3\n", "both 'Amount' and 'AMOUNT'"),
+        ("id,amount\n", "no rows"),
+    ],
+)
+def test_faults_in_a_later_file(saved, learned, text, message):
+    with pytest.raises(RarekinError, match=message):
+        list(read_batches(saved(text), learned("id,amount,y\n1,$5,a\n")))
+
+
+def test_an_optional_column_may_be_absent(saved, learned):
+    frame = read_as(saved("b,a\n1,7\n"), learned("id,a,b,y\n1,0,5,0\n"), optional=["id"]).frame
+    assert frame.to_dicts() == [{"a": 7, "b": 1}]
+
+
+@pytest.mark.parametrize("library", [pl.DataFrame, pd.DataFrame, pa.table])
+def test_a_reading_applies_to_any_frame(learned, library):
+    frame = library(
+        {
+            "New": [True, False],
+            "ID": ["009", None],
+            "zip": [1067.0, None],
+            "town": ["köln ", None],
+            "rate": [0.1, float("nan")],
+            "paid_out": [1500, 2],
+            "opened": [dt.date(2024, 4, 3), None],
+        }
+    )
+    assert learned().apply(frame).rows() == [ROW, (None, 2.0, None, None, None, None, False)]
+
+
+def test_an_empty_partition_has_the_same_types(saved, learned):
+    whole = read_as(saved(TRAINING), learned()).frame
+    assert learned().apply(whole.clear()).schema == whole.schema
+    assert learned().apply(whole.clear().cast(pl.String)).schema == whole.schema
+    assert_frame_equal(learned().apply(whole), whole)
+
+
+def test_the_reading_of_a_frame(saved):
+    reading = Reading.of(pd.DataFrame({"x": [1.5], "colour": ["Red"], "at": pd.to_datetime(["2024-01-01"])}))
+    frame = read_as(saved("AT;Colour;X\n2024-02-03;RED;2,5\n"), reading).frame
+    assert frame.rows() == [(2.5, "Red", dt.datetime(2024, 2, 3))]
+
+
+def test_a_reading_in_words(learned):
+    assert learned().select(["paid out", "opened"]).describe() == {
+        "paid out": "number, with a decimal comma",
+        "opened": "date, day first",
+    }
+
+
+@pytest.mark.parametrize("field", ["name", "kind", "style", "unit", "size", "categories", "missing"])
+@pytest.mark.parametrize("value", [-1.0, [1], {}, "\ud800"])
+def test_a_damaged_record_is_refused(field, value):
+    record = Reading.of(pl.DataFrame({"x": [1]})).to_json()
+    record["columns"][0][field] = value
+    with pytest.raises(RarekinError, match="damaged"):
+        Reading.from_json(record)
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("name", ["a.csv", "a.csv.gz", "a.parquet", "folder"])
+def test_batches_add_up_to_the_file(tmp_path, name):
+    rows = range(1200)
+    frame = pl.DataFrame(
+        {"x": [row / 4 for row in rows], "t": [f"a\n{row}" if row % 7 else "b" for row in rows]}
+    )
+    path = tmp_path / name
+    if name == "folder":
+        path.mkdir()
+        for part, piece in enumerate(frame.iter_slices(100)):
+            piece.write_parquet(path / f"part.{part}.parquet")
+    elif name == "a.parquet":
+        frame.write_parquet(path, row_group_size=70)
+    else:
+        text = f"Title\n{frame.write_csv()}\nThe end\n".encode()
+        path.write_bytes(gzip.compress(text) if name.endswith("gz") else text)
+    batches = list(read_batches(path, Reading.of(frame)))
+    assert len(batches) > 4
+    assert_frame_equal(pl.concat(batch.frame for batch in batches), frame)
+    assert all(batch.frame["x"][0] == batch.start / 4 for batch in batches)
+    assert sum(batch.share for batch in batches) == pytest.approx(1)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_late_row_that_contradicts_the_earlier_ones_is_refused(saved, learned):
+    path = saved("n;opened\n" + "1;03/04/2024\n" * 500 + "1;03/13/2024\n")
+    with pytest.raises(RarekinError, match=r"line 502.*--dates"):
+        list(read_batches(path, learned().select(["opened"])))

@@ -1,0 +1,90 @@
+import datetime as dt
+import io
+import zipfile
+
+import openpyxl
+import pytest
+
+from rarekin import RarekinError, RarekinWarning, read_table
+from rarekin.tables.reading import learn_table, read_as
+
+pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
+
+HEADER = ("claim", "amount", "opened", "at", "new", "count", "class")
+ROWS = [
+    ("007", 1234.567891234567, dt.date(2024, 1, 31), dt.time(3, 4), True, 123456789012345, "ok"),
+    ("010", 1e-12, dt.date(2024, 2, 1), None, False, None, "fraud"),
+    ("0420", 1.234, None, dt.time(23, 59), True, -3, "ok"),
+]
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    def save(hidden=(), **sheets):
+        book = openpyxl.Workbook()
+        book.remove(book.active)
+        for name, rows in sheets.items():
+            sheet = book.create_sheet(name)
+            sheet.sheet_state = "hidden" if name in hidden else "visible"
+            for row in rows:
+                sheet.append(row)
+        book.save(tmp_path / "book.xlsx")
+        return tmp_path / "book.xlsx"
+
+    return save
+
+
+def test_cells_keep_their_types_and_all_their_digits(workbook):
+    frame = read_table(workbook(Claims=[HEADER, *ROWS]))
+    assert (tuple(frame.columns), frame.rows()) == (HEADER, ROWS)
+
+
+def test_a_table_among_notes_titles_and_totals(workbook):
+    rows = [[], ["Claims in 2024"], [], HEADER, ROWS[0], [], *ROWS[1:], ["Total", 1235.8]]
+    path = workbook(Notes=[["Exported"], ["by Ann"]], Empty=[], Claims=[[None, *row] for row in rows])
+    table = learn_table(path, ids=["claim"])
+    assert (table.frame.rows(), table.place(1)) == (ROWS, "row 7")
+
+
+def test_the_choice_of_sheet(workbook):
+    path = workbook(
+        ["Old"], Old=[["a", "b"], [0, 0]], First=[["a", "b"], [1, 2]], Second=[["a", "y"], [3, 4]]
+    )
+    with pytest.warns(RarekinWarning, match="'First'.*'Second'.*--sheet"):
+        assert read_table(path).row(0) == (1, 2)
+    assert {read_table(path, sheet=sheet).row(0) for sheet in ("second", 3, "3")} == {(3, 4)}
+    assert learn_table(path, targets=["y"]).frame.row(0) == (3, "4")
+    with pytest.raises(RarekinError, match="Did you mean 'Second'"):
+        read_table(path, sheet="Secnod")
+
+
+def test_stored_numbers_beside_typed_ones(workbook):
+    path = workbook(S=[["n", "x"], [1, 1.234], [1, "2,5"], [1, "n/a"], [1, "#DIV/0!"], [1, 123456789.125]])
+    assert read_table(path, decimal="comma")["x"].to_list() == [1.234, 2.5, None, None, 123456789.125]
+    path = workbook(S=[["n", "x"], [1, "1.234"], [1, "2,5"]])
+    assert read_table(path)["x"].to_list() == [1234, 2.5]
+
+
+def test_a_stray_word_is_refused_by_row(workbook):
+    with pytest.raises(RarekinError, match="row 4: column 'x' holds 'about 3'"):
+        read_table(workbook(S=[["n", "x"], [1, 1], [1, 2], [1, "about 3"]]))
+
+
+def test_last_years_workbook_and_this_weeks_csv(workbook, saved):
+    rows = [["id", "rate", "paid", "code", "y"], [7, 0.12, 1200.5, "A", 0], [12345678901234, 0.2, 900, 7, 1]]
+    table = learn_table(workbook(S=rows), ids=["id"])
+    assert table.frame["id"].to_list() == ["7", "12345678901234"]
+    frame = read_as(saved("ID;Rate;Paid;Code;Y\n08;15%;1.100;7;1,0\n"), table.reading).frame
+    assert frame.rows() == [("08", 0.15, 1100, "7", "1")]
+
+
+def test_a_damaged_or_foreign_file(workbook, saved):
+    content = workbook(S=[HEADER, *ROWS]).read_bytes()
+    other = io.BytesIO()
+    with zipfile.ZipFile(other, "w") as archive:
+        archive.writestr("a.csv", "a,b\n1,2\n")
+    for damaged in (content[:-100], content[:900] + bytes(2000) + content[2900:], other.getvalue()):
+        with pytest.raises(RarekinError, match="damaged"):
+            read_table(saved(damaged, "bad.xlsx"))
+    with pytest.raises(RarekinError, match="is empty"):
+        read_table(workbook(S=[]))
