@@ -115,9 +115,8 @@ class MetaCost(Wrapper):
         errors: Floats = 1 - np.eye(len(class_weights))
         positive = positive_class(self.classes_, class_weights, self.pos_label)
         if self.cost is None:
-            return (
-                errors * (class_weights.max() / np.where(class_weights > 0, class_weights, np.inf))[:, None]
-            )
+            errors *= class_weights.max() / np.where(class_weights > 0, class_weights, np.inf)[:, None]
+            return errors
         if isinstance(self.cost, Real):
             require_number("cost", self.cost)
             errors[positive] *= self.cost
