@@ -77,7 +77,7 @@ WRITER = """
 import sys, polars as pl
 from rarekin import RarekinError
 from rarekin.tables.writing import table_writer
-frames = [pl.select(a=pl.int_range(start, start + 500).hash().cast(pl.String)) for start in range(0, 8000, 500)]
+frames = list(pl.select(a=pl.int_range(8000).hash().cast(pl.String)).iter_slices(500))
 """
 
 

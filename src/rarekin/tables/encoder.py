@@ -39,6 +39,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ----------
     treatments_ : dict of str to str
         For each input column, how it is encoded, in words.
+    kinds_ : list of {"number", "boolean", "date", "text"}
+        For each input column, what it was taken to hold.
     sources_ : ndarray of int, shape (n_features_out,)
         For each output column, the position of the input column that it comes from.
     indicators_ : ndarray of bool, shape (n_features_out,)
@@ -176,7 +178,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _place(self, kinds: list[Kind]) -> None:
         """Set out the measures: every number and boolean, then the parts of every date."""
-        self._kinds = kinds
+        self.kinds_ = kinds
         self._number_columns = [column for column, kind in enumerate(kinds) if kind in ("number", "boolean")]
         self._date_columns = [column for column, kind in enumerate(kinds) if kind == "date"]
         self._text_columns = [column for column, kind in enumerate(kinds) if kind == "text"]
@@ -218,7 +220,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self.sources_ = np.array(sources, dtype=np.int64)
 
     def _treatment(self, column: int) -> str:
-        kind = self._kinds[column]
+        kind = self.kinds_[column]
         if kind == "text":
             place = self._text_columns.index(column)
             kept, distinct = len(self._categories[place]), self._n_distinct[place]
@@ -240,7 +242,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     def _export_state(self) -> dict[str, Any]:
         return {
-            "kinds": list(self._kinds),
+            "kinds": list(self.kinds_),
             "medians": self._medians,
             "centres": self._centres,
             "spreads": self._spreads,
