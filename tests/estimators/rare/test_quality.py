@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from sklearn import metrics
+
+from rarekin.estimators.rare.held_out import HeldOut
+from rarekin.estimators.rare.quality import quality_of
+
+
+def scored(n, seed=0, n_classes=2):
+    random = np.random.default_rng(seed)
+    proba = random.dirichlet([3] + [1] * (n_classes - 1), n)
+    return proba, (random.random((n, 1)) > proba.cumsum(axis=1)).sum(axis=1)
+
+
+def test_weighted_scores_with_ties_match_scikit_learn():
+    proba, codes = scored(300)
+    proba, weights = proba.round(1), np.arange(300) % 3 + 1.0
+    flagged = (proba[:, 1] > 0.3).astype(int)
+    quality = quality_of(HeldOut(proba, codes, weights), flagged, 1)
+    for estimate, score, given in [
+        (quality.auc, metrics.roc_auc_score, proba[:, 1]),
+        (quality.average_precision, metrics.average_precision_score, proba[:, 1]),
+        (quality.precision, metrics.precision_score, flagged),
+        (quality.recall, metrics.recall_score, flagged),
+        (quality.f1, metrics.f1_score, flagged),
+    ]:
+        assert estimate.value == pytest.approx(score(codes, given, sample_weight=weights))
+        assert estimate.low < estimate.value < estimate.high
+    assert (quality.n_rows, quality.n_positive) == (600, weights @ codes)
+
+
+def test_without_a_positive_class_the_scores_are_macro_averages():
+    proba, codes = scored(300, n_classes=3)
+    quality = quality_of(HeldOut(proba, codes, np.ones(300)), proba.argmax(axis=1), None)
+    assert quality.f1.value == pytest.approx(metrics.f1_score(codes, proba.argmax(axis=1), average="macro"))
+    assert quality.auc.value == pytest.approx(metrics.roc_auc_score(codes, proba, multi_class="ovr"))
+
+
+def test_the_interval_covers_the_truth_about_nine_times_in_ten():
+    proba, codes = scored(200_000)
+    truth = metrics.roc_auc_score(codes, proba[:, 1])
+    samples = (HeldOut(*scored(200, seed), np.ones(200)) for seed in range(1, 41))
+    intervals = [quality_of(sample, sample.codes, 1).auc for sample in samples]
+    assert 32 <= sum(low <= truth <= high for _, low, high in intervals) <= 39
+
+
+def test_five_rare_rows_all_caught_prove_little():
+    codes = (np.arange(100) < 5).astype(int)
+    assert quality_of(HeldOut(np.eye(2)[codes], codes, np.ones(100)), codes, 1).recall.low < 0.6
+
+
+def test_copies_within_a_group_do_not_narrow_the_interval():
+    proba, codes = scored(200)
+    copies = np.repeat(np.arange(200), 10)
+    once = quality_of(HeldOut(proba, codes, np.ones(200)), codes, 1)
+    grouped = quality_of(
+        HeldOut(proba[copies], codes[copies], np.ones(2000), "groups", copies), codes[copies], 1
+    )
+    assert grouped.auc == pytest.approx(once.auc)
