@@ -3,8 +3,25 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+GOALS = "f1, accuracy, balanced, recall=0.9, precision=0.8, or cost=10 (a miss costs ten false alarms)"
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file that `rarekin fit` wrote.")]
+TableFile = Annotated[
+    Path,
+    Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet, ARFF or KEEL file; - for standard input."),
+]
+NewGoal = Annotated[
+    str | None, Option("--goal", metavar="GOAL", help=f"Decide by another goal than the model's: {GOALS}.")
+]
+Threshold = Annotated[
+    float | None,
+    Option("--threshold", metavar="P", help="Flag the rows whose probability is above this, from 0 to 1."),
+]
+Top = Annotated[
+    int | None, Option("--top", metavar="N", min=1, help="Only the N riskiest rows, riskiest first.")
+]
 Positive = Annotated[
     str | None,
     Option("--positive", metavar="LABEL", help="The class to find, against all others. Default: the rarest."),
@@ -34,4 +51,8 @@ Output = Annotated[
 ]
 Report = Annotated[
     Path | None, Option("--report", metavar="PAGE.html", help="Also write a page to open in a browser.")
+]
+KeepFormulas = Annotated[
+    bool,
+    Option("--keep-formulas", help="In CSV output, leave text that a spreadsheet would run as a formula."),
 ]

@@ -15,6 +15,8 @@ from rarekin.errors import RarekinError, RarekinWarning
 
 MISTAKE, INTERRUPTED = 2, 130
 
+_notes: dict[str, None] = {}
+
 
 class GuardedCommand(TyperCommand):
     """A command that may simply raise `RarekinError`, warn, and report through `progress.task`."""
@@ -36,6 +38,11 @@ class GuardedCommand(TyperCommand):
             raise typer.Exit(INTERRUPTED) from None
 
 
+def notes_so_far() -> list[str]:
+    """What the running command has noted, so that its page can say the same."""
+    return list(_notes)
+
+
 def _fail(message: str) -> NoReturn:
     terminal.error(message)
     raise typer.Exit(MISTAKE)
@@ -44,11 +51,11 @@ def _fail(message: str) -> NoReturn:
 @contextmanager
 def _warnings_as_notes() -> Iterator[None]:
     """Folds and batches repeat their warnings, so each is shown once."""
-    shown: set[str] = set()
+    _notes.clear()
 
     def show(message: Warning | str, *details: object, **more: object) -> None:
-        if str(message) not in shown:
-            shown.add(str(message))
+        if str(message) not in _notes:
+            _notes[str(message)] = None
             terminal.note(str(message))
 
     with warnings.catch_warnings():

@@ -15,6 +15,14 @@ def printable(text: object) -> str:
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
+def count(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(items: Sequence[str], most: int) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
 def say(text: str = "") -> None:
     _write(printable(text))
 
@@ -25,6 +33,10 @@ def heading(text: str) -> None:
 
 def note(text: str) -> None:
     _write(f"{_styled('Note:', 'yellow')} {printable(text)}")
+
+
+def warning(text: str) -> None:
+    _write(f"{_styled('Warning:', 'yellow', bold=True)} {printable(text)}")
 
 
 def error(text: str) -> None:
