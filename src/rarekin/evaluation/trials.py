@@ -1,0 +1,94 @@
+"""One method on one fold: the piece of work that joblib hands to a process or a cluster's worker."""
+
+import time
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import has_fit_parameter
+
+from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.estimators.rivals.rows import take_rows
+from rarekin.evaluation.contenders import Contender
+from rarekin.evaluation.data_sets import DataSet
+from rarekin.evaluation.scores import Scores, score_predictions
+from rarekin.tables.encoder import TableEncoder
+
+
+class Trial(NamedTuple):
+    data: DataSet
+    contender: Contender
+    repeat: int
+    fold: int
+    places: NDArray[np.int64]  # The fold in which each row is tested.
+    seed: int
+
+
+class Outcome(NamedTuple):
+    scores: Scores | None
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+
+def attempt(number: int, trial: Trial) -> tuple[int, Outcome]:
+    """Run a trial. Its warnings and its error come back as text, since it may be in another process."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RarekinWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        try:
+            outcome = _fit_and_score(trial)
+        except RarekinError as error:
+            outcome = Outcome(None, error=_one_line(error))
+        except Exception as error:  # Whatever one method raises must not cost the others their results.
+            outcome = Outcome(None, error=f"{type(error).__name__}: {_one_line(error)}")
+    return number, outcome._replace(notes=tuple(dict.fromkeys(_one_line(w.message) for w in caught)))
+
+
+def _fit_and_score(trial: Trial) -> Outcome:
+    data, contender = trial.data, trial.contender
+    learned, tested = np.flatnonzero(trial.places != trial.fold), np.flatnonzero(trial.places == trial.fold)
+    train, test = take_rows(data.X, learned), take_rows(data.X, tested)
+    model = contender.build(data.positive, trial.seed)
+    # A method that holds rows out for itself must keep groups together as well.
+    extras = (
+        {"groups": data.groups[learned]}
+        if data.groups is not None and has_fit_parameter(model, "groups")
+        else {}
+    )
+
+    start = time.perf_counter()
+    if contender.needs_encoding:
+        encoder = TableEncoder().fit(train)
+        train, test = encoder.transform(train), encoder.transform(test)
+    model.fit(train, data.y[learned], **extras)
+    fitted = time.perf_counter()
+    classes = np.asarray(getattr(model, "classes_", np.unique(data.y[learned])))
+    by_class = _class_scores(model, test, classes)
+    if hasattr(model, "decide"):
+        predicted = model.decide(by_class)
+    else:
+        predicted = classes[by_class.argmax(axis=1)] if contender.picks_the_likeliest else model.predict(test)
+    end = time.perf_counter()
+
+    if np.isnan(by_class).any():
+        raise RarekinError("It gave scores that are not numbers (NaN).")
+    scores = score_predictions(data.y[tested], np.ravel(predicted), by_class, classes, data.positive)
+    return Outcome(scores, fitted - start, end - fitted)
+
+
+def _class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float64]:
+    """A column for each class, in which higher means likelier."""
+    if hasattr(model, "predict_proba"):
+        return np.asarray(model.predict_proba(X), dtype=np.float64)
+    if hasattr(model, "decision_function"):
+        margins = np.asarray(model.decision_function(X), dtype=np.float64)
+        return np.column_stack([-margins, margins]) if margins.ndim == 1 else margins
+    return np.asarray(np.ravel(model.predict(X))[:, None] == classes, dtype=np.float64)
+
+
+def _one_line(message: object) -> str:
+    text = " ".join(str(message).split())
+    return text if len(text) <= 300 else text[:297] + "..."
