@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeVar
 
 from joblib import cpu_count
@@ -13,6 +14,17 @@ from rarekin.errors import RarekinError
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
+_LARGEST_BLOCK = 512
+# In values scanned where boxes skip nothing: about a millisecond, and about a tenth of a second.
+_SMALL_BLOCK_VALUES = 1 << 25
+_LARGE_BLOCK_VALUES = 1 << 32
+
+
+@cache
+def _usable_cpus(process: int) -> int:
+    """Asking takes longer than a small search, so each process asks once."""
+    return int(cpu_count())
+
 
 def thread_count(n_jobs: int | None) -> int:
     """None means every usable CPU, capped by OMP_NUM_THREADS; -1 every CPU, -2 all but one."""
@@ -20,7 +32,7 @@ def thread_count(n_jobs: int | None) -> int:
         raise RarekinError("n_jobs can't be 0. Give a number of threads, or None for all of them.")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    usable = int(cpu_count())
+    usable = _usable_cpus(os.getpid())
     if n_jobs is not None:
         return max(1, usable + 1 + n_jobs)
     cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
@@ -29,6 +41,13 @@ def thread_count(n_jobs: int | None) -> int:
 
 def spans(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
+
+
+def block_size(n_queries: int, values_per_query: int, most: int = _LARGEST_BLOCK) -> int:
+    """How many queries go in a block: enough to share panels, few enough to end soon and to spread evenly."""
+    worth_a_thread = _SMALL_BLOCK_VALUES // values_per_query
+    size = min(max(-(-n_queries // 16), worth_a_thread), max(_LARGE_BLOCK_VALUES // values_per_query, 4))
+    return max(1, min(-(-size // 4) * 4, most, _LARGEST_BLOCK))
 
 
 def run_blocks(

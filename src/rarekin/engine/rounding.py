@@ -1,0 +1,55 @@
+"""The proven bound on what the float32 filter loses.
+
+Take a query q and a row x as the layout stores them, r their distance, D = r ** p the exact reduced distance
+in the layout's units and v the filter's. With u = 2 ** -24:
+
+1. Rounding the coordinates moves r by at most u (|x| + |q|) <= u r + s, where s = 2 u |q|.
+2. By convexity, (r + s) ** p <= r ** p / (1 - e) ** (p - 1) + e (s / e) ** p for any e in (0, 1).
+3. Summing d columns in float32 changes the total by a factor of at most (1 + u) ** (d + 4 p + 8). The series
+   for a general power add less than 2 ** -13.
+4. From dot products, the total is also off by up to (2 d + 4) u (|x| + |q|) ** 2 <= (10 d + 20) u (|q|² + D).
+5. Underflow adds at most 2 ** -120 a column in float32, and 2 ** -1074 in the exact sum.
+
+So v <= growth * D + slack, and D <= growth * v + slack. A box's gap obeys the first of these for each of its
+rows. A coordinate or a power that was cut off at its limit only lowers v, and leaves it above `ceiling`.
+"""
+
+import math
+
+import numpy as np
+
+from rarekin.engine.kernels.forms import LARGEST_POWER
+from rarekin.engine.kernels.layout import Array
+from rarekin.engine.tree import SINGLE_REACH
+
+UNIT = 1.01 * 2.0**-24
+
+# A query with a greater squared length may itself have been cut off.
+LONGEST_QUERY = (SINGLE_REACH / 1024) ** 2
+
+
+def _power_of_two(exponent: float) -> float:
+    return math.inf if exponent > 1023 else float(2.0**exponent)
+
+
+class Bound:
+    def __init__(self, p: float, n_columns: int, scale: float, by_products: bool) -> None:
+        self._p = p
+        from_products = (10 * n_columns + 20) * UNIT * by_products
+        self.growth = math.exp(min(2.0**-11 + 2 * ((n_columns + 4 * p + 8) * UNIT + from_products), 80))
+        self._share = 2.0**-12 / p
+        # Below p = 2, a length is at most the root of d times the Euclidean one.
+        self._per_length = 2 * UNIT * (math.sqrt(n_columns) if p < 2 else 1) / self._share
+        self._flushed = n_columns * 2.0**-120 / self._share
+        self._per_norm = from_products
+        log_scale = p * math.log2(scale)
+        self._underflow = n_columns * (2.0**-119 + _power_of_two(log_scale - 1073))
+        exact_overflow = log_scale + 1020 - math.log2(self.growth)
+        self.ceiling = _power_of_two(min(p * math.log2(SINGLE_REACH / 4), LARGEST_POWER - 1, exact_overflow))
+
+    def slacks(self, norms: Array) -> Array:
+        """From the queries' squared lengths."""
+        with np.errstate(over="ignore"):
+            moved = (np.sqrt(norms) * self._per_length + self._flushed) ** self._p * self._share
+            slacks = (moved + norms * self._per_norm + self._underflow) * (1.01 * self.growth)
+        return np.where(norms < LONGEST_QUERY, slacks, math.inf)
