@@ -1,0 +1,121 @@
+"""The past rows behind each asked row's prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from rarekin.errors import RarekinError, did_you_mean
+from rarekin.workflow.predictions import apart, predict_frame, risk_place, row_names
+from rarekin.workflow.table_model import TableModel
+
+COLUMNS_NAMED = 3
+_IDS_SEARCHED_FOR_A_HINT = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Reasons:
+    """`query` counts the asked rows, and `row` the model's past rows, both from 0."""
+
+    model: TableModel
+    asked: pl.DataFrame  # The features of the asked rows.
+    predictions: pl.DataFrame
+    pairs: pl.DataFrame  # query, row and, as far as the method has them, label, weight and distance.
+    near_in: pl.DataFrame | None  # query, column, weight: the columns that made the rows near.
+
+    def neighbour_names(self, rows: pl.Series) -> pl.Series:
+        past = self.model.past
+        if past is None:
+            return rows + 1
+        return (pl.Series(past.numbers) if self.model.id is None else past.frame[self.model.id]).gather(rows)
+
+    def table(self) -> pl.DataFrame:
+        """For each asked row a line of its own values, and under it a line for each of its past rows."""
+        own = self.predictions
+        if self.near_in is not None:
+            columns = self.near_in.group_by("query").agg(pl.col("column").head(COLUMNS_NAMED).str.join(", "))
+            by_query = dict(columns.iter_rows())
+            own = own.with_columns(near_in=pl.Series(map(by_query.get, range(len(own))), dtype=pl.String))
+        votes = self.pairs.drop("query", "row")
+        votes.insert_column(0, self.neighbour_names(self.pairs["row"]).alias("neighbour"))
+        names = own.to_series(0).alias(apart(own.columns[0], [*own.columns[1:], *votes.columns]))
+
+        # Joined by position, since the user's columns may have any names.
+        query = np.concatenate([np.arange(len(own)), self.pairs["query"].to_numpy()])
+        values = [self.asked, *self._past_values()]
+        parts = [
+            names.gather(query).to_frame(),
+            pl.concat([votes.clear(len(own)), votes]),
+            pl.concat([own[:, 1:], own[:, 1:].clear(len(votes))]),
+        ]
+        taken = [name for part in parts for name in part.columns]
+        parts.append(pl.concat(values, how="diagonal_relaxed").rename(lambda name: apart(name, taken)))
+        return pl.DataFrame([column for part in parts for column in part])[np.argsort(query, kind="stable")]
+
+    def _past_values(self) -> list[pl.DataFrame]:
+        if self.model.past is None:
+            return [self.asked.clear(len(self.pairs))]
+        numbers_to_predict = [] if self.model.labels else self.model.targets
+        return [self.model.past.frame[self.model.features + numbers_to_predict][self.pairs["row"]]]
+
+
+def explain_rows(
+    model: TableModel, frame: pl.DataFrame, ids: Sequence[str], top: int | None, per_class: int
+) -> Reasons:
+    """Explain the rows with these ids, or all if there are none; with `top`, only the riskiest of those."""
+    final = model.final
+    if not hasattr(final, "explain") and not hasattr(final, "kneighbors"):
+        raise RarekinError(
+            f"The answers of {model.method or type(final).__name__} don't rest on single training rows, so "
+            "there are none to show. Fit with another --method, such as rare, dnn or knn."
+        )
+    names = row_names(model, frame)
+    chosen = _rows_named(names, ids) if ids else np.arange(len(frame))
+    predictions = predict_frame(model, frame[chosen])
+    predictions.replace_column(0, names.gather(chosen).alias(predictions.columns[0]))
+    if top is not None:
+        order = np.argsort(-predictions.to_series(risk_place(model)).to_numpy(), kind="stable")[:top]
+        chosen, predictions = chosen[order], predictions[order]
+
+    asked = frame[model.features][chosen]
+    rows = model.final_input(asked)
+    pairs = final.explain(rows, n=per_class) if hasattr(final, "explain") else None
+    if hasattr(final, "kneighbors"):
+        pairs = _with_distances(pairs, *final.kneighbors(rows))
+    assert pairs is not None
+    near_in = final.explain_columns(rows) if hasattr(final, "explain_columns") else None
+    shown = asked if model.past is None else model.past.typed_alike(asked)
+    return Reasons(model, shown, predictions, pairs, near_in)
+
+
+def _rows_named(names: pl.Series, ids: Sequence[str]) -> NDArray[np.int64]:
+    """In the order asked. Case and stray spaces are forgiven when no id matches exactly."""
+    texts = names.cast(pl.String)
+    found: list[int] = []
+    for wanted in ids:
+        rows = (texts == wanted).arg_true()
+        if rows.is_empty():
+            rows = (texts.str.strip_chars().str.to_lowercase() == wanted.strip().lower()).arg_true()
+        if rows.is_empty():
+            if names.dtype != pl.String:
+                hint = f" Rows are numbered from 1 to {len(names):,}."
+            else:
+                hint = did_you_mean(wanted, islice(texts.drop_nulls(), _IDS_SEARCHED_FOR_A_HINT))
+            raise RarekinError(f"The table has no {names.name} {wanted!r}.{hint}")
+        found += rows
+    return np.array(list(dict.fromkeys(found)), dtype=np.int64)
+
+
+def _with_distances(
+    pairs: pl.DataFrame | None, distances: NDArray[np.float64], rows: NDArray[np.int64]
+) -> pl.DataFrame:
+    query = np.repeat(np.arange(len(rows)), rows.shape[1])
+    nearest = pl.DataFrame({"query": query, "row": rows.ravel(), "distance": distances.ravel()})
+    if pairs is None:
+        return nearest
+    pairs = pairs.join(nearest, on=["query", "row"], how="left", maintain_order="left")
+    # A voter that is not among the k nearest is tied with the last of them.
+    return pairs.with_columns(pairs["distance"].fill_null(pl.Series(distances[:, -1]).gather(pairs["query"])))
