@@ -1,0 +1,159 @@
+"""The page of `explain`: each row beside the past rows that decided it."""
+
+import datetime as dt
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from markupsafe import Markup
+
+from rarekin.errors import RarekinError
+from rarekin.reports.figures import shortened
+from rarekin.reports.mapping import mapping_plot
+from rarekin.reports.page import render
+from rarekin.workflow.past_rows import PastRows
+from rarekin.workflow.predictions import PREDICTION, risk_place
+from rarekin.workflow.reasons import COLUMNS_NAMED, Reasons
+
+MOST_ROWS = 100
+MOST_PLOTS = 20
+MOST_NEIGHBOURS = 20
+OPEN_COLUMNS, MOST_COLUMNS = 15, 100
+CELL_CHARACTERS = 200
+NOTABLE_GAP = 0.5  # In standard deviations of the training rows.
+
+
+class Cell(NamedTuple):
+    text: str
+    mark: str = ""  # "higher", "lower" or "other", if it differs notably from the asked row's.
+
+
+class Neighbour(NamedTuple):
+    name: str
+    label: str
+    rare: bool
+    weight: float | None
+    distance: float | None
+
+
+class Card(NamedTuple):
+    name: str
+    prediction: str
+    flagged: bool
+    risk: float
+    unusual: str | None
+    near_in: list[str]
+    neighbours: list[Neighbour]
+    lines: list[tuple[str, list[Cell]]]  # A column's name, the row's own value, then each neighbour's.
+    plot: Markup | None
+
+
+def reason_page(reasons: Reasons, table_name: str) -> str:
+    model = reasons.model
+    if model.past is None:
+        raise RarekinError(
+            "This model was saved from Python, so it lacks the original rows that the page would show. "
+            "Leave out --report, or fit the model with `rarekin fit`."
+        )
+    risks = reasons.predictions.to_series(risk_place(model)).to_numpy()
+    shown = (
+        np.arange(len(risks)) if len(risks) <= MOST_ROWS else np.argsort(-risks, kind="stable")[:MOST_ROWS]
+    )
+    cards = _Cards(reasons, model.past)
+    return render(
+        "explain",
+        table_name=table_name,
+        model=model,
+        id_name=reasons.predictions.columns[0],
+        risk_of=str(model.labels[model.rarest]) if model.labels else model.targets[0],
+        n_asked=len(risks),
+        cards=[cards.of(query, plotted=place < MOST_PLOTS) for place, query in enumerate(shown.tolist())],
+        open_columns=OPEN_COLUMNS,
+    )
+
+
+class _Cards:
+    def __init__(self, reasons: Reasons, past: PastRows) -> None:
+        self._reasons, self._model, self._past = reasons, reasons.model, past
+        self._rare = reasons.model.labels[reasons.model.rarest] if reasons.model.labels else None
+        self._gaps = {
+            column.name: NOTABLE_GAP * (_comparable(column).to_frame().std().item() or 0)
+            for column in past.frame[reasons.model.features]
+            if column.dtype.is_numeric() or column.dtype.is_temporal()
+        }
+
+    def of(self, query: int, plotted: bool) -> Card:
+        reasons, model = self._reasons, self._model
+        asked, answer = reasons.asked.slice(query, 1), reasons.predictions.slice(query, 1)
+        pairs = reasons.pairs.filter(pl.col("query") == query).head(MOST_NEIGHBOURS)
+        if model.labels:
+            pairs = pairs.sort(pl.col("label") != self._rare, "label", maintain_order=True)
+        near_in = [] if reasons.near_in is None else reasons.near_in.filter(query=query)["column"].to_list()
+        past = self._past.frame[pairs["row"]]
+        lines = [
+            (name, self._cells(asked[name], past[name]))
+            for name in list(dict.fromkeys(near_in + model.features))[:MOST_COLUMNS]
+        ]
+        predicted = answer[PREDICTION if model.labels else answer.columns[1]][0]
+        return Card(
+            name=_text(answer[0, 0]),
+            prediction=_text(predicted),
+            flagged=predicted == self._rare,
+            risk=answer[0, risk_place(model)],
+            unusual=None if model.familiarity is None else model.familiarity.why_unusual(asked),
+            near_in=near_in[:COLUMNS_NAMED],
+            neighbours=self._neighbours(pairs, past),
+            lines=lines,
+            plot=self._plot(asked) if plotted else None,
+        )
+
+    def _neighbours(self, pairs: pl.DataFrame, past: pl.DataFrame) -> list[Neighbour]:
+        labels = pairs["label"] if self._model.labels else past[self._model.targets[0]]
+        names = self._reasons.neighbour_names(pairs["row"])
+        return [
+            Neighbour(
+                _text(name), _text(label), label == self._rare, pair.get("weight"), pair.get("distance")
+            )
+            for name, label, pair in zip(names, labels, pairs.iter_rows(named=True), strict=True)
+        ]
+
+    def _cells(self, own: pl.Series, others: pl.Series) -> list[Cell]:
+        gap = self._gaps.get(own.name)
+        mine, theirs = _comparable(own)[0], _comparable(others)
+        marks = [_mark(mine, other, gap) for other in theirs]
+        return [Cell(_text(own[0])), *map(Cell, map(_text, others), marks)]
+
+    def _plot(self, asked: pl.DataFrame) -> Markup | None:
+        model = self._model
+        # With merged classes there is a tree of mappings, and no single one decides.
+        if not hasattr(model.final, "mapping") or model.final.merge_classes or self._past.codes is None:
+            return None
+        labels = [str(label) for label in model.labels]
+        return mapping_plot(model.final.mapping(asked), self._past.codes, labels, model.rarest)
+
+
+def _comparable(column: pl.Series) -> pl.Series:
+    """Dates and times as numbers, in one unit."""
+    return (
+        column.cast(pl.Datetime("us")) if column.dtype in (pl.Date, pl.Datetime) else column
+    ).to_physical()
+
+
+def _mark(own: Any, other: Any, notable_gap: float | None) -> str:
+    if own is None or other is None or notable_gap is None:
+        return "" if own == other else "other"
+    if abs(other - own) <= notable_gap:
+        return ""
+    return "higher" if other > own else "lower"
+
+
+def _text(value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float):
+        return f"{value:.10g}"
+    if isinstance(value, dt.datetime) and value.time() == dt.time():
+        return str(value.date())
+    return shortened(str(value), CELL_CHARACTERS)
