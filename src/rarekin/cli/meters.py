@@ -72,15 +72,17 @@ class Lines:
         if self._busy:
             yield lambda amount: None
             return
-        start = time.monotonic()
-        done, due = 0.0, start + SECONDS_BEFORE_A_LINE
+        done, due = 0.0, time.monotonic() + SECONDS_BEFORE_A_LINE
+        # The pace is taken from the end of the first step, which may have spent its time compiling.
+        first: tuple[float, float] | None = None
 
         def advance(amount: float) -> None:
-            nonlocal done, due
+            nonlocal done, due, first
             done, now = done + amount, time.monotonic()
-            if now >= due and total and 0 < done < total:
+            then, done_then = first = first or (now, done)
+            if total and done_then < done < total and now >= max(due, then + 1):
                 due = now + SECONDS_BETWEEN_LINES
-                left = _duration((now - start) * (total - done) / done)
+                left = _duration((now - then) * (total - done) / (done - done_then))
                 terminal.say(f"{description}: {done / total:.0%}, about {left} left")
 
         self._busy = True
