@@ -49,6 +49,10 @@ class Goal:
             raise RarekinError(f"The goal {text!r} needs a number {span}, as in {_EXAMPLES[name]!r}.")
         return cls(name, level)
 
+    @property
+    def needs_positive(self) -> bool:
+        return self.name not in _PLAIN
+
     def __str__(self) -> str:
         return self.name if self.name in _PLAIN else f"{self.name}={self.level:g}"
 

@@ -1,0 +1,338 @@
+"""The scikit-learn face of the method: tables in, decisions and their reasons out."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarekin import limits, progress
+from rarekin.engine.threads import spans, thread_count
+from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.estimators.explanations import heaviest_rows
+from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
+from rarekin.estimators.rare.curves import Floats
+from rarekin.estimators.rare.electorate import Electorate
+from rarekin.estimators.rare.examples import Codes, Examples
+from rarekin.estimators.rare.goals import Goal, Rule, rule_for
+from rarekin.estimators.rare.held_out import HeldOut, group_codes, latest_rows, moments
+from rarekin.estimators.rare.quality import Quality, quality_of
+from rarekin.estimators.rare.views import Points, ranks_of
+from rarekin.estimators.weights import as_repeats
+from rarekin.state import SavedState
+from rarekin.tables.encoder import TableEncoder
+
+if TYPE_CHECKING:
+    import polars as pl
+
+_VOTES_IN_A_BLOCK = 2_000_000
+
+
+class RareClassifier(ClassifierMixin, BaseEstimator):
+    """Find a rare class by a weighted vote of training rows, in neighbourhoods that are learned.
+
+    It takes pandas, polars and Arrow tables as they are, with text, dates and gaps. While fitting it scores
+    each row without using it. Those scores calibrate the probabilities, set the threshold and estimate the
+    quality.
+
+    Parameters
+    ----------
+    goal : str, default="f1"
+        What the decisions aim at: "f1", "accuracy", "balanced", "recall=0.9", "precision=0.8" or "cost=10"
+        (a miss costs ten false alarms). It can be changed on a fitted model, with `set_params`.
+    pos_label : label, default=None
+        The class to find. None takes the rarest.
+    random_state : int, RandomState or None, default=0
+        The same seed and rows, in any order, give the same model.
+    n_jobs : int, default=None
+        The number of threads. None uses every CPU that the process may use.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    pos_label_ : label
+        The class that was taken as positive.
+    threshold_ : float or None
+        `predict` gives `pos_label_` where its probability is above this. None where more than two classes
+        share a goal ("f1", "accuracy" or "balanced").
+    class_factors_ : ndarray of shape (n_classes,)
+        Where `threshold_` is None, `predict` gives the class with the largest probability times factor.
+    goal_reached_ : bool
+        False if the held-out rows don't reach the goal. A warning then says how near they came.
+    quality_ : Quality or None
+        What to expect on new rows: `auc`, `average_precision`, `precision`, `recall` and `f1`, each with a
+        `value` and a 90% interval from `low` to `high`. None with fewer than three distinct rare rows.
+    held_out_ : HeldOut or None
+        The scores behind `threshold_` and `quality_`, for the distinct rows and in no useful order.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        Each column's share in telling the classes apart.
+    encoder_ : TableEncoder
+        Its `treatments_` say how each column was used.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str, shape (n_features_in_,)
+
+    Examples
+    --------
+    >>> X, y = [[0], [1], [2], [3], [4], [5], [6], [7], [20], [22]], [0] * 8 + [1] * 2
+    >>> RareClassifier().fit(X, y).predict([[3.2], [21]]).tolist()
+    [0, 1]
+    """
+
+    def __init__(
+        self,
+        goal: str = "f1",
+        pos_label: Any = None,
+        random_state: int | np.random.RandomState | None = 0,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.goal = goal
+        self.pos_label = pos_label
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        time: ArrayLike | None = None,
+    ) -> Self:
+        """Learn the neighbourhoods, and score held-out rows.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+        groups : array-like of shape (n_samples,), default=None
+            Rows that belong together, such as one customer's. They are held out together.
+        time : array-like of shape (n_samples,), default=None
+            Numbers or dates. The threshold and the estimate then come from the latest quarter of the rows,
+            scored by a model of the earlier ones. The final model learns from all of them.
+        """
+        goal = Goal.parse(self.goal)
+        thread_count(self.n_jobs)
+        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        classes, codes = encode_labels(validate_data(self, y=y))
+        limits.require(len(classes), limits.CLASSES, "The number of classes")
+        encoder = TableEncoder(scale=None)
+        rows = encoder.fit(X, sample_weight=sample_weight).transform(X)
+        check_consistent_length(rows, codes)
+        weights = as_repeats(sample_weight, len(codes))
+        class_weights = np.bincount(codes, weights, len(classes)).astype(float)
+        require_two_classes(classes, class_weights)
+        positive = positive_class(classes, class_weights, self.pos_label)
+        _require_a_positive_class(goal, len(classes), self.pos_label)
+        units = None if groups is None else group_codes(groups, len(codes))
+
+        def learn(weights: Floats) -> tuple[Electorate, HeldOut | None, Codes]:
+            examples, places = Examples.merge(rows, codes, weights, units)
+            return *Electorate.fit(examples, len(classes), np.random.default_rng(seed), self.n_jobs), places
+
+        if time is None:
+            electorate, held_out, places = learn(weights)
+            held_out = held_out and replace(held_out, basis="rows" if units is None else "groups")
+        else:
+            earlier, latest = latest_rows(moments(time, len(codes)), codes == positive, weights, units)
+            past, late = learn(weights * earlier)[0], Examples.merge(rows, codes, weights * latest, units)[0]
+            proba = past.proba(past.views.of(late.rows), self.n_jobs)
+            held_out = HeldOut(proba, late.codes, late.weights, "time", late.units)
+            electorate, _, places = learn(weights)
+
+        validate_data(self, X, skip_check_array=True)
+        self.classes_ = classes
+        self._adopt(encoder, electorate, held_out, positive, places, weights)
+        self._rule()
+        return self
+
+    def predict_proba(self, X: Any) -> Floats:
+        """Each class's probability, in the order of `classes_`. The goal doesn't change them."""
+        points = self._points(X)
+        return self._electorate.proba(points, self.n_jobs)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """The class that serves the goal, which need not be the likeliest one."""
+        return self.decide(self.predict_proba(X))
+
+    def decide(self, proba: ArrayLike) -> NDArray[Any]:
+        """What `predict` gives for rows that have these probabilities, without scoring them again."""
+        rule, proba = self._rule(), np.asarray(proba, dtype=np.float64)
+        if proba.ndim != 2 or proba.shape[1] != len(self.classes_):
+            raise RarekinError(
+                f"proba has shape {proba.shape}; give a column for each class, as predict_proba does."
+            )
+        return np.asarray(self.classes_[rule.decide(proba)])
+
+    def decision_function(self, X: Any) -> Floats:
+        """Log odds, shifted to agree with `predict`: above 0 for `classes_[1]` of two, else largest wins."""
+        return self._rule().margins(self.predict_proba(X))
+
+    def explain(self, X: Any, n: int | None = 5) -> "pl.DataFrame":
+        """The `n` training rows of each class that weigh most in each answer, or all of them for None.
+
+        Returns a polars frame with `query` and `row` (positions in X and in the training table, from 0),
+        `label` and `weight`. With `n=None`, the weights of a class's rows add up to its probability.
+        """
+        import polars as pl
+
+        points, electorate = self._points(X), self._electorate
+        rows = np.flatnonzero(self._places >= 0)
+        places, codes = self._places[rows], electorate.examples.codes[self._places]
+        shares = self._weights[rows] / electorate.examples.weights[places]
+        frames = []
+        for block, votes in self._votes(points):
+            weights = votes[:, places] * shares
+            query, at = np.nonzero(_may_be_shown(weights, codes[rows], n))
+            frames.append(
+                heaviest_rows(query + block.start, rows[at], weights[query, at], codes, self.classes_, n)
+            )
+        return pl.concat(frames)
+
+    def explain_columns(self, X: Any) -> "pl.DataFrame":
+        """The columns that made each answer's rows near: a polars frame with `query`, `column` and `weight`.
+
+        A column weighs more the more it tells the classes apart, and the nearer the voting rows are in it
+        than training rows at large. A query's weights add up to 1, and the heaviest comes first.
+        """
+        import polars as pl
+
+        points, electorate = self._points(X), self._electorate
+        ranks, weights = ranks_of(electorate.examples.rows), electorate.examples.weights
+        at_large, gains = weights / weights.sum(), electorate.column_gains
+        nearer = [
+            self._by_source(gains * np.maximum((at_large - vote) @ np.abs(ranks - point), 0))
+            for block, votes in self._votes(points)
+            for point, vote in zip(ranks_of(points[block]), votes, strict=True)
+        ]
+        query, column = np.nonzero(nearer)
+        names = pl.Series(list(self.encoder_.treatments_)).gather(column)
+        frame = pl.DataFrame({"query": query, "column": names, "weight": np.array(nearer)[query, column]})
+        return frame.sort("query", "weight", descending=[False, True], maintain_order=True)
+
+    @property
+    def pos_label_(self) -> Any:
+        return self.classes_[self._positive]
+
+    @property
+    def threshold_(self) -> float | None:
+        return self._rule().threshold
+
+    @property
+    def class_factors_(self) -> Floats:
+        return self._rule().factors
+
+    @property
+    def goal_reached_(self) -> bool:
+        return self._rule().shortfall is None
+
+    @property
+    def quality_(self) -> Quality | None:
+        rule, held_out = self._rule(), self.held_out_
+        positive = self._positive if self.pos_label is not None or len(self.classes_) == 2 else None
+        if held_out is None or (positive is not None and positive not in held_out.codes):
+            return None
+        return quality_of(held_out, rule.decide(held_out.proba), positive)
+
+    @property
+    def feature_importances_(self) -> Floats:
+        check_is_fitted(self)
+        return self._by_source(self._electorate.column_gains)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_electorate")
+
+    def _adopt(
+        self,
+        encoder: TableEncoder,
+        electorate: Electorate,
+        held_out: HeldOut | None,
+        positive: int,
+        places: Codes,
+        weights: Floats,
+    ) -> None:
+        self.encoder_, self.held_out_ = encoder, held_out
+        self._electorate, self._positive = electorate, positive
+        # For each training row: its place among the merged rows, and its weight.
+        self._places, self._weights = places, weights
+        self._rules: dict[str, Rule] = {}
+
+    def _rule(self) -> Rule:
+        check_is_fitted(self)
+        goal = Goal.parse(self.goal)
+        if repr(goal) not in self._rules:
+            _require_a_positive_class(goal, len(self.classes_), self.pos_label)
+            weights = self._electorate.class_weights
+            self._rules[repr(goal)] = rule = rule_for(
+                goal, self.held_out_, self._positive, weights / weights.sum()
+            )
+            if rule.shortfall is not None:
+                warnings.warn(rule.shortfall, RarekinWarning, stacklevel=3)
+        return self._rules[repr(goal)]
+
+    def _points(self, X: Any) -> Points:
+        check_is_fitted(self)
+        return self._electorate.views.of(self.encoder_.transform(X))
+
+    def _votes(self, points: Points) -> Iterator[tuple[slice, Floats]]:
+        with progress.task("Explaining", len(points)) as advance:
+            for block in spans(len(points), 1 + _VOTES_IN_A_BLOCK // len(self._places)):
+                with progress.watched_by(None):
+                    votes = self._electorate.votes(points[block], self.n_jobs)
+                yield block, votes
+                advance(len(votes))
+
+    def _by_source(self, amounts: Floats) -> Floats:
+        """Amounts for the encoded columns, as shares for the table's own."""
+        sums = np.bincount(self.encoder_.sources_, amounts, self.n_features_in_)
+        return np.asarray(sums / sums.sum() if sums.any() else np.full(len(sums), 1 / len(sums)))
+
+    def _export_state(self) -> dict[str, Any]:
+        saved = {"encoder": self.encoder_, "positive": self._positive}
+        saved |= {"places": self._places, "row_weights": self._weights}
+        return saved | self._electorate.export() | (self.held_out_.export() if self.held_out_ else {})
+
+    def _import_state(self, state: SavedState) -> None:
+        encoder, n_classes = state.value("encoder", TableEncoder), len(self.classes_)
+        state.require(encoder.n_features_in_ == self.n_features_in_, "encoder", "has other columns")
+        electorate = Electorate.restore(state, len(encoder.sources_), n_classes)
+        places = state.array("places", ("rows",), np.int64, low=-1, high=len(electorate.examples.codes) - 1)
+        state.require(len(places), "places", "is empty")
+        self._adopt(
+            encoder,
+            electorate,
+            HeldOut.restore(state, n_classes) if state.has("held_out.proba") else None,
+            state.integer("positive", high=n_classes - 1),
+            places,
+            state.array("row_weights", ("rows",), low=0, high=1e100),
+        )
+
+
+def _require_a_positive_class(goal: Goal, n_classes: int, pos_label: Any) -> None:
+    if goal.needs_positive and n_classes > 2 and pos_label is None:
+        raise RarekinError(
+            f"The goal {goal} is about one class against the rest, and there are {n_classes} classes. "
+            "Name that class in pos_label."
+        )
+
+
+def _may_be_shown(weights: Floats, codes: Codes, n: int | None) -> NDArray[np.bool_]:
+    """Spares sorting every row: marks those that weigh at least as much as the n-th of their class."""
+    shown = weights > 0
+    if isinstance(n, int) and n > 0:
+        for code in np.flatnonzero(np.bincount(codes) > n):
+            own = weights[:, codes == code]
+            shown[:, codes == code] &= own >= np.partition(own, -n, axis=1)[:, [-n]]
+    return shown

@@ -1,0 +1,53 @@
+"""Members for which rows are near when they share a leaf."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from rarekin.estimators.rare.curves import Floats
+from rarekin.estimators.rare.examples import Examples
+from rarekin.estimators.rare.views import Points
+from rarekin.state import SavedState
+from rarekin.trees.forest import Forest
+
+_FOLDS = 5
+_ROUNDS = 40
+# Added to each class's share of the votes, so that no class is ever ruled out.
+_DOUBT = 0.01
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """A forest. Each tree leaves out one fold, and scores it."""
+
+    forest: Forest
+
+    @classmethod
+    def fit(
+        cls, examples: Examples, random: np.random.Generator, n_jobs: int | None
+    ) -> tuple[Self, Floats, Floats]:
+        folds = (examples.folds(_FOLDS, random) for _ in range(_ROUNDS))
+        bags = np.concatenate([fold != np.arange(_FOLDS)[:, None] for fold in folds])
+        n_tried = round(np.sqrt(examples.rows.shape[1])) + 1
+        forest, gains = Forest.grow(
+            examples.rows, examples.codes, examples.weights, bags, n_tried, random, n_jobs
+        )
+        return cls(forest), _logs(forest.class_votes(examples.rows, n_jobs, ~bags)), gains
+
+    def scores(self, points: Points, n_jobs: int | None) -> Floats:
+        return _logs(self.forest.class_votes(points, n_jobs))
+
+    def nearness(self, points: Points) -> Floats:
+        return self.forest.row_votes(points)
+
+    def export(self, name: str) -> dict[str, Any]:
+        return self.forest.export(name)
+
+    @classmethod
+    def restore(cls, state: SavedState, name: str, examples: Examples) -> Self:
+        return cls(Forest.restore(state, name, examples.codes, examples.weights, examples.rows.shape[1]))
+
+
+def _logs(votes: Floats) -> Floats:
+    return np.asarray(np.log(votes / votes.sum(axis=1, keepdims=True) + _DOUBT))

@@ -1,0 +1,82 @@
+"""Each column twice, in standard units: as it is, and as its rank among the training rows."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rarekin.estimators.rare.curves import Floats
+from rarekin.state import SavedState
+
+Points = NDArray[np.float32]
+
+_KNOTS = 129
+# In standard deviations. A query past this is as good as infinitely far, and squares still fit float32.
+_FARTHEST = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """A column's rank runs in straight lines between its `knots`, where it takes the values in `ranks`."""
+
+    sizes: Floats
+    centres: Floats
+    spreads: Floats
+    knots: Floats
+    ranks: Floats
+
+    @classmethod
+    def fit(cls, rows: Floats) -> Self:
+        # Divided by its size first, a column of any magnitude has a variance that fits a float.
+        sizes = np.ldexp(1.0, np.frexp(np.abs(rows).max(axis=0))[1] - 1)
+        ordered = np.sort(np.ascontiguousarray((rows / sizes).T), axis=1)
+        knots = ordered[:, np.linspace(0, len(rows) - 1, min(_KNOTS, len(rows))).round().astype(int)]
+        ranks = np.array(
+            [
+                column.searchsorted(at, "left") + column.searchsorted(at, "right") - len(rows)
+                for column, at in zip(ordered, knots, strict=True)
+            ]
+        )
+        ranked = (np.interp(*parts) for parts in zip(ordered, knots, ranks, strict=True))
+        rank_spreads = _or_one(np.array([column.std() for column in ranked]))
+        spreads = _or_one(ordered.std(axis=1) * (ordered[:, 0] < ordered[:, -1]))
+        return cls(sizes, ordered.mean(axis=1), spreads, knots, ranks / rank_spreads[:, None])
+
+    def of(self, rows: NDArray[np.floating]) -> Points:
+        """(rows, 2 * columns): the values, then the ranks."""
+        n_columns = len(self.sizes)
+        points = np.empty((len(rows), 2 * n_columns), np.float32)
+        with np.errstate(over="ignore"):
+            rows = rows / self.sizes
+            points[:, :n_columns] = ((rows - self.centres) / self.spreads).clip(-_FARTHEST, _FARTHEST)
+        for column in range(n_columns):
+            points[:, n_columns + column] = np.interp(rows[:, column], self.knots[column], self.ranks[column])
+        return points
+
+    def export(self) -> dict[str, Any]:
+        return {f"views.{name}": value for name, value in vars(self).items()}
+
+    @classmethod
+    def restore(cls, state: SavedState, n_columns: int) -> Self:
+        knots = state.array("views.knots", (n_columns, "knots"), low=-2, high=2)
+        state.require(knots.size and (np.diff(knots) >= 0).all(), "views.knots", "are out of order")
+        return cls(
+            state.array("views.sizes", (n_columns,), low=5e-324),
+            state.array("views.centres", (n_columns,), low=-2, high=2),
+            state.array("views.spreads", (n_columns,), low=5e-324),
+            knots,
+            state.array("views.ranks", knots.shape, low=-_FARTHEST, high=_FARTHEST),
+        )
+
+
+def values_of(points: NDArray[np.floating]) -> NDArray[np.floating]:
+    return points[:, : points.shape[1] // 2]
+
+
+def ranks_of(points: NDArray[np.floating]) -> NDArray[np.floating]:
+    return points[:, points.shape[1] // 2 :]
+
+
+def _or_one(spreads: Floats) -> Floats:
+    return np.where(spreads > 0, spreads, 1.0)
