@@ -24,7 +24,20 @@ _HOMES = {
 
 __all__ = list(_HOMES)
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from rarekin.errors import RarekinError as RarekinError
+    from rarekin.errors import RarekinWarning as RarekinWarning
+    from rarekin.estimators.density import KernelDensity as KernelDensity
+    from rarekin.estimators.dnn import DNNClassifier as DNNClassifier
+    from rarekin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
+    from rarekin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
+    from rarekin.evaluation.comparison import compare as compare
+    from rarekin.storage import load as load
+    from rarekin.storage import save as save
+    from rarekin.tables.encoder import TableEncoder as TableEncoder
+    from rarekin.tables.reading import read_table as read_table
+else:
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:

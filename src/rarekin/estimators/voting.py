@@ -96,7 +96,7 @@ class Voters:
     def kth(self, queries: Any, k: float, n_jobs: int | None = None) -> Array:
         """The reduced distance at which the weight reaches k; the greatest one if it never does."""
         return np.concatenate(
-            [_kth(near, k) for near in self.nearby(queries, k, None, n_jobs)] or [np.empty(0)]
+            [kth_reduced(near, k) for near in self.nearby(queries, k, None, n_jobs)] or [np.empty(0)]
         )
 
     def pairs(self, queries: Any, k: float, n_jobs: int | None = None) -> Iterator[Pairs]:
@@ -126,7 +126,7 @@ class Voters:
 _NONE = np.empty(0, np.int64)
 
 
-def _kth(near: Nearby, k: float) -> Array:
+def kth_reduced(near: Nearby, k: float) -> Array:
     weights = near.repeats.cumsum(axis=1)
     place = (weights < np.minimum(k, weights[:, -1:])).sum(axis=1)
     kth: Array = near.reduced[np.arange(len(place)), place]

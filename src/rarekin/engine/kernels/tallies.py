@@ -22,7 +22,7 @@ def tally(
     """Fill `sums`, of shape (ks + 2, queries, columns); the last two are scratch space.
 
     Row r holds `amounts[r, i]` in column `columns[r, i]`. Where rows beyond those fetched tie with the last,
-    `shells[shell_of[query]]` has the weighted sums of all that do, then their weight. The ks ascend.
+    `shell_of` counts from 1 to the weighted sums of all that do, then their weight. The ks ascend.
     """
     n_fetched, n_columns, inside, tied = near.rows.shape[1], sums.shape[2], len(ks), len(ks) + 1
     for query in range(len(near.rows)):
@@ -39,10 +39,12 @@ def tally(
                 for item in range(columns.shape[1]):
                     sums[tied, query, columns[row, item]] += vote * amounts[row, item]
                 tied_weight, end = tied_weight + repeats, end + 1
-            if end == n_fetched and shell_of[query] >= 0:
-                tied_weight = shells[shell_of[query], n_columns]
+            if end == n_fetched and shell_of[query]:
+                tied_weight = shells[shell_of[query] - 1, n_columns]
                 for column in range(n_columns):
-                    sums[tied, query, column] = shells[shell_of[query], column] * near.factors[query, start]
+                    sums[tied, query, column] = (
+                        shells[shell_of[query] - 1, column] * near.factors[query, start]
+                    )
             while next_k < len(ks) and (ks[next_k] <= weight + tied_weight or end == n_fetched):
                 left = ks[next_k] - weight
                 for column in range(n_columns):

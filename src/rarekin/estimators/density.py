@@ -1,0 +1,159 @@
+"""Kernel density estimation, with scikit-learn's interface."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarekin.engine.copies import distinct_rows, pooled
+from rarekin.estimators.distances import read_distance
+from rarekin.estimators.inputs import is_plain_array
+from rarekin.estimators.kernels import KERNELS, Kernels, draw_offsets, log_volume, silverman_factor
+from rarekin.estimators.parameters import require_choice, require_number
+from rarekin.estimators.voting import Array
+from rarekin.estimators.weights import as_repeats
+from rarekin.state import SavedState
+
+
+class KernelDensity(BaseEstimator):
+    """Estimate a density as the mean of one kernel on each row.
+
+    Parameters
+    ----------
+    bandwidth : float, "scott" or "silverman", default=1.0
+        The kernels' width. A rule's factor is multiplied by the root mean variance of the columns that vary,
+        so it follows the data's units. One width serves all columns: scale them first if their units differ.
+    kernel : {"gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"}, default="gaussian"
+        The kernel's shape.
+    metric : str, default="euclidean"
+        Other metrics take a plain, slower path, and are normalised as the Euclidean one, as in scikit-learn.
+    rtol : float, default=1e-4
+        The most by which a log density may be off. 0 computes in float64 throughout.
+    algorithm, atol, breadth_first, leaf_size
+        Accepted for scikit-learn's sake. They change nothing.
+    metric_params : dict, default=None
+        Further arguments for the metric.
+    adaptive : bool, default=False
+        Give each row a width of its own: wider where rows are sparse. `fit` is then quadratic in the rows.
+    n_jobs : int, default=None
+        Threads to use. None takes every usable CPU, up to `OMP_NUM_THREADS`.
+
+    Attributes
+    ----------
+    bandwidth_ : float
+        The width in use. With `adaptive`, the geometric mean of the rows' widths.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> KernelDensity(bandwidth="scott").fit([[1], [2], [4], [8]]).score_samples([[3]]).round(4)
+    array([-2.193])
+    """
+
+    def __init__(
+        self,
+        *,
+        bandwidth: float | str = 1.0,
+        algorithm: str = "auto",
+        kernel: str = "gaussian",
+        metric: str = "euclidean",
+        atol: float = 0,
+        rtol: float = 1e-4,
+        breadth_first: bool = True,
+        leaf_size: int = 40,
+        metric_params: dict[str, Any] | None = None,
+        adaptive: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.bandwidth = bandwidth
+        self.algorithm = algorithm
+        self.kernel = kernel
+        self.metric = metric
+        self.atol = atol
+        self.rtol = rtol
+        self.breadth_first = breadth_first
+        self.leaf_size = leaf_size
+        self.metric_params = metric_params
+        self.adaptive = adaptive
+        self.n_jobs = n_jobs
+
+    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Keep the rows and choose the widths. A whole weight equals repeating the row."""
+        self._check_parameters()
+        rows = validate_data(self, X, dtype=np.float64, order="C")
+        repeats = as_repeats(sample_weight, len(rows))
+        if not repeats.all():
+            rows, repeats = rows[repeats > 0], repeats[repeats > 0]
+        leaders, places = distinct_rows(rows)
+        rows, weights = rows[leaders], pooled(repeats, places)
+        if isinstance(self.bandwidth, str):
+            mean = np.average(rows, axis=0, weights=weights)
+            squares = np.where(np.ptp(rows, axis=0) > 0, weights @ (rows - mean) ** 2, 0)
+            self.bandwidth_ = bandwidth_by_rule(self.bandwidth, weights.sum(), squares)
+        else:
+            self.bandwidth_ = float(self.bandwidth)
+        self._place(rows, weights, None)
+        return self
+
+    def score_samples(self, X: ArrayLike) -> Array:
+        """The log density at each row."""
+        check_is_fitted(self, "_index")
+        queries: Any = X if is_plain_array(self, X) else validate_data(self, X, dtype=np.float64, reset=False)
+        return self._index.log_sums(queries, None, self.n_jobs) - self._log_total
+
+    def score(self, X: ArrayLike, y: Any = None) -> float:
+        """The sum of the rows' log densities."""
+        return float(self.score_samples(X).sum())
+
+    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Draw rows from the density, for any kernel."""
+        check_is_fitted(self, "_index")
+        random, kernels = check_random_state(random_state), self._kernels
+        chosen = random.choice(len(kernels.rows), n_samples, p=kernels.weights / kernels.weights.sum())
+        widths = self.bandwidth_ * (1 if self._factors is None else self._factors[chosen, None])
+        offsets = draw_offsets(kernels.kernel, n_samples, self.n_features_in_, random)
+        return np.asarray(kernels.rows[chosen] + widths * offsets)
+
+    def _check_parameters(self) -> None:
+        if isinstance(self.bandwidth, str):
+            require_choice("bandwidth, unless it is a number,", self.bandwidth, "scott", "silverman")
+        else:
+            require_number("bandwidth", self.bandwidth)
+        require_choice("kernel", self.kernel, *KERNELS)
+        require_choice("algorithm", self.algorithm, "auto", "ball_tree", "kd_tree")
+        require_choice("adaptive", self.adaptive, True, False)
+        require_number("rtol", self.rtol, zero=True)
+        require_number("atol", self.atol, zero=True)
+
+    def _place(self, rows: Array, weights: Array, factors: Array | None) -> None:
+        distance, d = read_distance(self.metric, None, self.metric_params), rows.shape[1]
+        self._kernels = Kernels(rows, weights, self.kernel, self.bandwidth_, distance)
+        self._factors = (
+            self._kernels.width_factors(self.n_jobs) if self.adaptive and factors is None else factors
+        )
+        self._index = self._kernels.index(self._factors, self.rtol, self.n_jobs)
+        self._log_total = math.log(weights.sum()) + log_volume(self.kernel, d) + d * math.log(self.bandwidth_)
+
+    def _export_state(self) -> dict[str, Any]:
+        rows, weights = self._kernels.rows, self._kernels.weights
+        return {"rows": rows, "weights": weights, "bandwidth": self.bandwidth_, "factors": self._factors}
+
+    def _import_state(self, state: SavedState) -> None:
+        self._check_parameters()
+        rows = state.array("rows", ("rows", self.n_features_in_))
+        state.require(len(rows), "rows", "is empty")
+        self.bandwidth_ = state.number("bandwidth", low=5e-324)
+        factors = state.array("factors", ("rows",), low=5e-324) if self.adaptive else None
+        self._place(rows, state.array("weights", ("rows",), low=5e-324, high=1e290), factors)
+
+
+def bandwidth_by_rule(rule: str, n_rows: float, squares: Array) -> float:
+    """`squares` has each column's sum of squared deviations. Constant columns, where it is 0, don't count."""
+    d = int(np.count_nonzero(squares))
+    spread = math.sqrt(squares.sum() / d / (n_rows - 1)) if d and n_rows > 1 else 1.0
+    return spread * float(n_rows ** (-1 / (d + 4)) if rule == "scott" else silverman_factor(n_rows, d))

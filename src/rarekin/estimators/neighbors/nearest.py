@@ -1,0 +1,137 @@
+"""Neighbour search without labels."""
+
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from rarekin.errors import RarekinError
+from rarekin.estimators.neighbors.searching import Mode, NeighbourSearch
+from rarekin.estimators.parameters import require_choice, require_count
+from rarekin.estimators.voting import Array
+from rarekin.state import SavedState
+
+
+class NearestNeighbors(NeighbourSearch):
+    """Find the exact nearest rows, or all rows within a radius.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+        How many rows `kneighbors` finds unless it is told otherwise.
+    radius : float, default=1.0
+        How far `radius_neighbors` looks unless it is told otherwise.
+    algorithm, leaf_size
+        Accepted for scikit-learn's sake. They change nothing.
+    metric : str or callable, default="minkowski"
+        Euclidean, Manhattan, Chebyshev, Minkowski and cosine distances between dense rows use the engine.
+        scikit-learn's other metrics, "precomputed", functions and sparse rows take a plain, slower path.
+    p : float, default=2
+        The power of the Minkowski distance.
+    metric_params : dict, default=None
+        Further arguments for the metric.
+    n_jobs : int, default=None
+        Threads to use. None takes every usable CPU, up to `OMP_NUM_THREADS`.
+
+    Attributes
+    ----------
+    effective_metric_, effective_metric_params_
+        The metric and its arguments, with Minkowski's special cases named.
+    n_samples_fit_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [7]]).kneighbors([[6]])
+    (array([[1., 3.]]), array([[2, 1]]))
+    """
+
+    def __init__(
+        self,
+        *,
+        n_neighbors: int | None = 5,
+        radius: float | None = 1.0,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: Any = "minkowski",
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.radius = radius
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Index the rows. Like scikit-learn, this may keep `X` itself, so don't change it afterwards."""
+        if self.n_neighbors is not None:
+            require_count("n_neighbors", self.n_neighbors)
+        if self.radius is not None:
+            _checked_radii(self.radius)
+        self._build(self._validated(X))
+        return self
+
+    def radius_neighbors(
+        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
+    ) -> Any:
+        """Find the training rows at or within a distance of each query, nearest first.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), default=None
+            The queries. None asks about each training row, leaving that row out but not its copies.
+        radius : float or array-like of shape (n_queries,), default=None
+            None takes the estimator's own.
+        return_distance : bool, default=True
+            Whether to return the distances too.
+        sort_results : bool, default=False
+            Changes nothing: results are always sorted.
+
+        Returns
+        -------
+        neigh_dist, neigh_ind : ndarray of arrays, shape (n_queries,)
+            Each query's distances (only with `return_distance`) and row numbers.
+        """
+        starts, rows, distances = self._within(X, radius)
+        return (_runs(distances, starts), _runs(rows, starts)) if return_distance else _runs(rows, starts)
+
+    def radius_neighbors_graph(
+        self, X: Any = None, radius: Any = None, mode: Mode = "connectivity", sort_results: bool = False
+    ) -> Any:
+        """`radius_neighbors` as a CSR matrix of queries by training rows, holding ones or the distances."""
+        require_choice("mode", mode, "connectivity", "distance")
+        return self._graph(*self._within(X, radius), mode)
+
+    def _within(self, X: Any, radius: Any) -> tuple[Array, Array, Array]:
+        queries, metric = self._queries(X), self._index.metric
+        radii = np.broadcast_to(_checked_radii(self.radius if radius is None else radius), queries.shape[0])
+        # The radius is held against the distance as returned, so one that `kneighbors` gave includes its row.
+        with np.errstate(over="ignore"):
+            reach = metric.reduced(radii * (1 + 1e-12))
+        starts, rows, reduced = self._index.within(queries, reach, self.n_jobs)
+        query, distances = np.repeat(np.arange(len(radii)), np.diff(starts)), metric.distances(reduced)
+        kept = distances <= radii[query]
+        if X is None:
+            kept &= rows != query
+        return query[kept].searchsorted(np.arange(len(starts))), rows[kept], distances[kept]
+
+    def _import_state(self, state: SavedState) -> None:
+        self._build(self._saved_rows(state))
+
+
+def _checked_radii(radius: Any) -> Array:
+    radii = np.asarray(radius)
+    if radii.dtype.kind not in "iuf" or not (radii >= 0).all():
+        raise RarekinError(f"radius must be a number from 0 up; got {radius!r}.")
+    return radii.astype(np.float64)
+
+
+def _runs(values: Array, starts: Array) -> Array:
+    return np.fromiter(
+        (values[start:end] for start, end in pairwise(starts.tolist())), object, len(starts) - 1
+    )
