@@ -31,7 +31,10 @@ def test_it_finds_the_rare_class_and_foretells_how_well(fitted, claims):
     assert fitted.pos_label_ == "fraud"
     assert found > 0.8
     assert fitted.quality_.f1.value == pytest.approx(found, abs=0.1)
-    assert brier_score_loss(y == "fraud", fitted.predict_proba(X)[:, 0]) < 0.03
+    assert (
+        brier_score_loss(y == "fraud", fitted.predict_proba(X)[:, 0])
+        < brier_score_loss(y == "fraud", np.full(len(y), 0.1)) / 2
+    )
     assert set(X.columns[np.argsort(fitted.feature_importances_)[-2:]]) == {"amount", "channel"}
 
 
