@@ -78,3 +78,18 @@ def test_it_raises_the_recall_of_a_tree_on_a_table_with_text_and_gaps():
         for model in (C45Classifier(), MetaCost(cost=5))
     ]
     assert recalls[1] > recalls[0] + 0.1
+
+
+class PlainTree(C45Classifier):
+    """Not C45Classifier itself, so each sample goes through `fit`."""
+
+
+@pytest.mark.parametrize("voting", ["soft", "hard"])
+def test_trees_grown_on_the_encoded_table_relabel_as_fitted_ones_do(voting):
+    table = pl.read_csv(datasets.path("credit_data"))[::8]
+    X, y = table.drop("class"), table["class"]
+    X = X.cast(
+        {name: pl.Enum(X[name].drop_nulls().unique().sort()) for name in X.select(pl.col(str)).columns}
+    )
+    quick, plain = (MetaCost(kind(), voting=voting).fit(X, y) for kind in (C45Classifier, PlainTree))
+    assert quick.relabelled_.tolist() == plain.relabelled_.tolist() != y.to_list()

@@ -1,5 +1,6 @@
 """The C4.5 decision tree."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,10 +12,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits
 from rarekin.estimators.explanations import heaviest_rows
+from rarekin.estimators.inputs import table_labels
+from rarekin.estimators.parameters import require_choice, require_number
 from rarekin.estimators.rivals.nominal import Schema
-from rarekin.estimators.rivals.parameters import require_choice, require_number
 from rarekin.estimators.rivals.rows import Floats, Integers, as_table, distinct_rows
-from rarekin.estimators.rivals.targets import labelled_table
 from rarekin.state import SavedState
 from rarekin.trees.c45.growing import grow
 from rarekin.trees.c45.pruning import prune
@@ -73,24 +74,13 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Grow the tree. A whole `sample_weight` equals repeating the row."""
-        require_choice("pruned", self.pruned, True, False)
-        require_number("min_leaf", self.min_leaf)
-        require_number("confidence", self.confidence, most=0.5)
-        X, self.classes_, self._codes, repeats = labelled_table(self, X, y, sample_weight)
+        X = as_table(X)
+        self.classes_, self._codes, repeats = table_labels(self, X, y, sample_weight)
         self._schema = Schema.of(X, self.categorical_features, repeats)
         values = self._schema.encode(X)
 
         rows, weights, *_ = distinct_rows(values, self._codes, repeats)
-        # The number of classes bears on the smallest split, so one whose rows all weigh 0 must not count.
-        present, codes = np.unique(self._codes[rows], return_inverse=True)
-        n_values = self._schema.n_values(self.n_features_in_)
-        training = Training(np.ascontiguousarray(values[rows].T), n_values, codes, weights, len(present))
-        tree = grow(training, float(self.min_leaf))
-        if self.pruned:
-            tree = prune(tree, training, float(self.confidence))
-        counts = np.zeros((len(tree.column), len(self.classes_)))
-        counts[:, present] = tree.counts
-        self._adopt(Tree.by_levels(n_values, tree.column, tree.threshold, counts))
+        self._adopt(self._grown(self._schema, values[rows], self._codes[rows], weights, len(self.classes_)))
 
         counted = np.flatnonzero(repeats)
         ends = self._tree.reach(np.ascontiguousarray(values[counted].T))
@@ -99,10 +89,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> Floats:
         """The class shares, unsmoothed, of the training rows in each row's leaf."""
-        ends = self._ends(X)
-        totals = self._tree.counts.sum(axis=1, keepdims=True)
-        shares: Floats = ends @ (self._tree.counts / np.where(totals > 0, totals, 1))
-        return np.minimum(shares, 1.0)
+        return _class_shares(self._ends(X), self._tree)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class; of equally likely ones, the first in `classes_`."""
@@ -148,18 +135,48 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
+    def _grown(
+        self, schema: Schema, values: Floats, codes: Integers, weights: Floats, n_classes: int
+    ) -> Tree:
+        """The tree of distinct, encoded rows that all weigh something."""
+        require_choice("pruned", self.pruned, True, False)
+        require_number("min_leaf", self.min_leaf)
+        require_number("confidence", self.confidence, most=0.5)
+        # The number of classes bears on the smallest split, so one without rows must not count.
+        present, codes = np.unique(codes, return_inverse=True)
+        n_values = schema.n_values(values.shape[1])
+        training = Training(np.ascontiguousarray(values.T), n_values, codes, weights, len(present))
+        tree = grow(training, float(self.min_leaf))
+        if self.pruned:
+            tree = prune(tree, training, float(self.confidence))
+        counts = np.zeros((len(tree.column), n_classes))
+        counts[:, present] = tree.counts
+        return Tree.by_levels(n_values, tree.column, tree.threshold, counts)
+
+    def _sample_judge(self, X: Any, codes: Integers, n_classes: int) -> Callable[[Floats], Floats]:
+        """For bagging: given a sample's copies of each distinct row of `X`, its tree's shares at them all.
+
+        The table is encoded once, which otherwise takes longer than growing the trees.
+        """
+        schema = Schema.of(X, self.categorical_features)
+        values = schema.encode(X)
+
+        def judge(copies: Floats) -> Floats:
+            drawn = copies > 0
+            tree = self._grown(schema, values[drawn], codes[drawn], copies[drawn], n_classes)
+            return _class_shares(_ends(tree, values), tree)
+
+        return judge
+
     def _adopt(self, tree: Tree) -> None:
         self._tree = tree
         self.n_nodes_, self.n_leaves_ = len(tree.column), int((tree.column < 0).sum())
 
     def _ends(self, X: Any) -> sparse.csr_array:
-        """Rows by nodes: how much of each row ends where."""
         check_is_fitted(self)
         X = as_table(X)
         validate_data(self, X, reset=False, skip_check_array=True)
-        values = self._schema.encode(X)
-        rows, nodes, weights = self._tree.reach(np.ascontiguousarray(values.T))
-        return sparse.csr_array((weights, (rows, nodes)), shape=(len(values), self.n_nodes_))
+        return _ends(self._tree, self._schema.encode(X))
 
     def _member_shares(self) -> sparse.csr_array:
         """Nodes by training rows: each row's share of a leaf, or of the parent of an empty one."""
@@ -225,3 +242,15 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
             state.indices("member_nodes", ("members",), len(column)),
             state.array("member_weights", ("members",), low=0),
         )
+
+
+def _ends(tree: Tree, values: Floats) -> sparse.csr_array:
+    """Rows by nodes: how much of each row ends where."""
+    rows, nodes, weights = tree.reach(np.ascontiguousarray(values.T))
+    return sparse.csr_array((weights, (rows, nodes)), shape=(len(values), len(tree.column)))
+
+
+def _class_shares(ends: sparse.csr_array, tree: Tree) -> Floats:
+    totals = tree.counts.sum(axis=1, keepdims=True)
+    shares: Floats = ends @ (tree.counts / np.where(totals > 0, totals, 1))
+    return np.minimum(shares, 1.0)

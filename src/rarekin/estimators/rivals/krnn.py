@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rarekin.estimators.rivals.parameters import require_number
+from rarekin.estimators.parameters import require_number
 from rarekin.estimators.rivals.rows import Floats
 from rarekin.estimators.rivals.walking import Side, WalkingRival, wilson_bound
 

@@ -1,5 +1,6 @@
 """MetaCost: makes any classifier mind costs, by relabelling the rows that it learns from."""
 
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, Self
 
@@ -10,11 +11,20 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rarekin import progress
 from rarekin.errors import RarekinError
+from rarekin.estimators.inputs import table_labels
 from rarekin.estimators.labels import positive_class, require_two_classes
+from rarekin.estimators.parameters import require_choice, require_count, require_number
+from rarekin.estimators.rivals.c45 import C45Classifier
 from rarekin.estimators.rivals.nominal import Schema
-from rarekin.estimators.rivals.parameters import require_choice, require_count, require_number
-from rarekin.estimators.rivals.rows import Floats, Integers, distinct_rows, summed, take_rows, written_out
-from rarekin.estimators.rivals.targets import labelled_table
+from rarekin.estimators.rivals.rows import (
+    Floats,
+    Integers,
+    as_table,
+    distinct_rows,
+    summed,
+    take_rows,
+    written_out,
+)
 from rarekin.estimators.rivals.wrapper import Wrapper
 from rarekin.state import SavedState
 
@@ -86,7 +96,8 @@ class MetaCost(Wrapper):
         require_number("max_samples", self.max_samples, most=1)
         require_choice("voting", self.voting, "soft", "hard")
         require_choice("out_of_bag", self.out_of_bag, True, False)
-        X, self.classes_, self._codes, repeats = labelled_table(self, X, y, sample_weight)
+        X = as_table(X)
+        self.classes_, self._codes, repeats = table_labels(self, X, y, sample_weight)
         values = Schema.of(X, repeats=repeats).encode(X)
         rows, weights, order, sets = distinct_rows(values, self._codes, repeats)
         class_weights = summed(self._codes[rows], weights, len(self.classes_))
@@ -137,21 +148,33 @@ class MetaCost(Wrapper):
         random = check_random_state(self.random_state)
         size = max(1, round(self.max_samples * weights.sum()))
         of_all, of_strangers = np.zeros((2, len(rows), len(self.classes_)))
-        judged = take_rows(X, rows)
+        judge = self._judge(X, rows)
         with progress.task("Fitting on samples", self.n_estimators) as advance:
             for _ in range(self.n_estimators):
                 copies = random.multinomial(size, weights / weights.sum()).astype(np.float64)
-                model, _origins = self._fitted(X, rows[copies > 0], self._codes, copies[copies > 0])
-                if self.voting == "soft":
-                    shares = self._probabilities(model, judged)
-                else:
-                    shares = (np.asarray(model.predict(judged))[:, None] == self.classes_).astype(np.float64)
+                shares = judge(copies)
                 of_all += shares
                 of_strangers += shares * (copies == 0)[:, None]
                 advance(1)
         sums = np.where(of_strangers.any(axis=1, keepdims=True) & self.out_of_bag, of_strangers, of_all)
         probabilities: Floats = sums / sums.sum(axis=1, keepdims=True)
         return probabilities
+
+    def _judge(self, X: Any, rows: Integers) -> Callable[[Floats], Floats]:
+        """Given a sample's copies of each of `rows`, the votes of a model of that sample on all of them."""
+        judged, learner, one_hot = take_rows(X, rows), self._learner(), np.eye(len(self.classes_))
+        if type(learner) is C45Classifier:
+            shares = learner._sample_judge(judged, self._codes[rows], len(self.classes_))
+            return shares if self.voting == "soft" else lambda copies: one_hot[shares(copies).argmax(axis=1)]
+
+        def judge(copies: Floats) -> Floats:
+            model, _ = self._fitted(X, rows[copies > 0], self._codes, copies[copies > 0])
+            if self.voting == "soft":
+                return self._probabilities(model, judged)
+            votes: Floats = one_hot[np.searchsorted(self.classes_, model.predict(judged))]
+            return votes
+
+        return judge
 
     def _fitted(self, X: Any, rows: Integers, codes: Integers, repeats: Floats) -> tuple[Any, Integers]:
         """A model of these rows, and the rows as it saw them."""

@@ -13,7 +13,7 @@ from rarekin import limits
 from rarekin.engine.neighbours import NeighbourIndex
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
-from rarekin.estimators.rivals.parameters import require_count
+from rarekin.estimators.parameters import require_count
 from rarekin.estimators.rivals.rows import Floats, Integers, content_order, summed
 from rarekin.estimators.voting import Voters
 from rarekin.estimators.weights import as_repeats

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarekin.errors import RarekinWarning
-from rarekin.estimators.rivals.parameters import require_number
+from rarekin.estimators.parameters import require_number
 from rarekin.estimators.rivals.rows import Floats
 from rarekin.estimators.rivals.walking import Side, WalkingRival, wilson_bound
 
