@@ -6,6 +6,8 @@ from rarekin.estimators.rivals.cost_knn import CostSensitiveKNN
 from rarekin.estimators.rivals.krnn import KRNNClassifier
 from rarekin.estimators.rivals.metacost import MetaCost
 from rarekin.estimators.rivals.pnn import PNNClassifier
+from rarekin.estimators.rivals.resampled import ResampledClassifier
+from rarekin.estimators.rivals.smote import WekaSMOTE
 
 __all__ = [
     "C45Classifier",
@@ -14,4 +16,6 @@ __all__ = [
     "KRNNClassifier",
     "MetaCost",
     "PNNClassifier",
+    "ResampledClassifier",
+    "WekaSMOTE",
 ]
