@@ -127,10 +127,9 @@ def _outcomes(trials: list[Trial], checkpoint: Checkpoint | None, n_jobs: int) -
     # The largest tables go first, so that no process is left alone with one at the end.
     cells = [trial.data.X.shape[0] * trial.data.X.shape[1] for trial in trials]
     waiting = sorted(set(range(len(trials))) - set(done), key=lambda number: (-cells[number], number))
-    parallel = Parallel(n_jobs, return_as="generator_unordered", batch_size=1)
-    # The filters are put back here too, since trials on threads would restore each other's.
+    parallel = Parallel(min(n_jobs, len(waiting)) or 1, return_as="generator_unordered", batch_size=1)
     with progress.task("Comparing", sum(cells[n] for n in waiting)) as advance, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="joblib")
+        warnings.filterwarnings("ignore", module="joblib")  # After Ctrl-C it remarks on the unused results.
         try:
             with closing(parallel(delayed(attempt)(number, trials[number]) for number in waiting)) as results:
                 for number, done[number] in results:

@@ -1,17 +1,19 @@
 """One method on one fold: the piece of work that joblib hands to a process or a cluster's worker."""
 
 import time
-import warnings
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import parallel_config
 from numpy.typing import NDArray
 from sklearn.utils.validation import has_fit_parameter
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.estimators.rivals.rows import take_rows
 from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import DataSet
+from rarekin.evaluation.overhearing import overheard
 from rarekin.evaluation.scores import Scores, score_predictions
 from rarekin.tables.encoder import TableEncoder
 
@@ -35,16 +37,16 @@ class Outcome(NamedTuple):
 
 def attempt(number: int, trial: Trial) -> tuple[int, Outcome]:
     """Run a trial. Its warnings and its error come back as text, since it may be in another process."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", RarekinWarning)
-        warnings.simplefilter("ignore", FutureWarning)
+    # On a cluster, a named forest would otherwise send each of its trees out as a task of its own.
+    nesting = parallel_config("threading") if isinstance(trial.contender.method, str) else nullcontext()
+    with overheard() as notes, nesting:
         try:
             outcome = _fit_and_score(trial)
         except RarekinError as error:
             outcome = Outcome(None, error=_one_line(error))
         except Exception as error:  # Whatever one method raises must not cost the others their results.
             outcome = Outcome(None, error=f"{type(error).__name__}: {_one_line(error)}")
-    return number, outcome._replace(notes=tuple(dict.fromkeys(_one_line(w.message) for w in caught)))
+    return number, outcome._replace(notes=tuple(dict.fromkeys(map(_one_line, notes))))
 
 
 def _fit_and_score(trial: Trial) -> Outcome:
@@ -53,11 +55,8 @@ def _fit_and_score(trial: Trial) -> Outcome:
     train, test = take_rows(data.X, learned), take_rows(data.X, tested)
     model = contender.build(data.positive, trial.seed)
     # A method that holds rows out for itself must keep groups together as well.
-    extras = (
-        {"groups": data.groups[learned]}
-        if data.groups is not None and has_fit_parameter(model, "groups")
-        else {}
-    )
+    grouped = data.groups is not None and has_fit_parameter(model, "groups")
+    extras = {"groups": take_rows(data.groups, learned)} if grouped else {}
 
     start = time.perf_counter()
     if contender.needs_encoding:
