@@ -6,13 +6,15 @@ from typing import Annotated
 import typer
 
 from rarekin import __version__
+from rarekin.cli.compare import compare
 from rarekin.cli.evaluate import evaluate
 from rarekin.cli.explain import explain
 from rarekin.cli.fit import fit
 from rarekin.cli.predict import predict
+from rarekin.cli.reproduce import reproduce
 from rarekin.cli.running import GuardedCommand
 
-COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate]
+COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, compare, reproduce]
 
 # Plain help: rich's takes as long again to import, and would read the brackets in users' text as markup.
 app = typer.Typer(

@@ -1,0 +1,139 @@
+"""Wang and Yang's study of DNN: its settings, what it reports, and whether a run bears that out."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.datasets import load_iris
+
+from rarekin import datasets
+from rarekin.estimators.dnn import DNNClassifier
+from rarekin.evaluation.comparison import compare
+from rarekin.evaluation.results import Comparison
+from rarekin.evaluation.standings import LEVEL, Standing, listed
+
+METHODS = ("dnn", "krnn", "pnn", "c45", "smote-knn", "metacost-knn", "metacost-c45")
+# MetaCost's default cost is the class ratio, as in the paper.
+SETTINGS = {"n_neighbors": 3, "krnn.n_neighbors": 1, "pruned": False, "min_leaf": 1, "percentage": 300}
+
+# What the paper reports for DNN.
+REPORTED_SETS = 15
+REPORTED_MEANS = {"auc": 0.9235, "f1": 0.7031, "accuracy": 0.9436}
+REPORTED_WINS = {"auc": 12, "f1": 13, "accuracy": 14}
+REPORTED_CHI_SQUARE = 63.64
+
+IRIS_QUERY = (5.5, 4.2, 1.4, 0.2)
+
+
+class Claim(NamedTuple):
+    statement: str
+    reported: str
+    found: str
+    holds: bool | None  # None if this run can't tell.
+
+    @property
+    def verdict(self) -> str:
+        return {True: "holds", False: "does not hold", None: "not tested"}[self.holds]
+
+
+class IrisExample(NamedTuple):
+    labels: list[str]
+    codes: NDArray[np.int64]
+    query: tuple[float, ...]
+    mapping: Any
+    prediction: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Study:
+    comparison: Comparison
+    iris: IrisExample
+    claims: list[Claim]
+
+    caveat: ClassVar[str] = (
+        "The paper names only 4 of its 15 data sets, and its formulas and tables were not available. So "
+        "the sets, the folds and some steps differ from the authors', and a claim that fails here may hold "
+        "on theirs."
+    )
+
+    def conclusion(self) -> str:
+        tested = [claim for claim in self.claims if claim.holds is not None]
+        held = sum(bool(claim.holds) for claim in tested)
+        return f"This run bears out {held} of the {len(tested)} claims of the paper that it can test."
+
+
+def reproduce(tables: Any = None, **options: Any) -> Study:
+    """Run the paper's methods on `tables`, or on the bundled sets. `options` are those of `compare`."""
+    comparison = compare(tables or bundled_sets(), METHODS, settings=SETTINGS, **options)
+    iris = iris_example()
+    return Study(comparison, iris, judged(comparison, iris))
+
+
+def bundled_sets() -> list[Path]:
+    return [datasets.path(name) for name in datasets.names() if name != "credit_data"]
+
+
+def iris_example() -> IrisExample:
+    """Which 20 rows of setosa and versicolor the paper trains on is unknown. Take the first ten of each."""
+    iris = load_iris()
+    rows, labels = np.r_[0:10, 50:60], iris.target_names[:2]
+    model = DNNClassifier(pos_label="setosa").fit(iris.data[rows], labels[iris.target[rows]])
+    query = np.array([IRIS_QUERY])
+    prediction, probability = str(model.predict(query)[0]), float(model.predict_proba(query).max())
+    return IrisExample(
+        labels.tolist(), iris.target[rows], IRIS_QUERY, model.mapping(query[0]), prediction, probability
+    )
+
+
+def judged(comparison: Comparison, iris: IrisExample) -> list[Claim]:
+    standings = [comparison.standing(score) for score in REPORTED_MEANS]
+    return [
+        *map(_reaches_the_mean, standings),
+        *map(_wins_as_often, standings),
+        *_rank_claims(standings[0]),
+        Claim("DNN calls the Iris example setosa", "setosa", iris.prediction, iris.prediction == "setosa"),
+    ]
+
+
+def _reaches_the_mean(standing: Standing) -> Claim:
+    reported, scores = REPORTED_MEANS[standing.score], standing.values[:, standing.methods.index("dnn")]
+    statement = f"DNN's mean {standing.name} reaches the paper's"
+    if np.isnan(scores).all():
+        return Claim(statement, f"{100 * reported:.2f}", "DNN failed", None)
+    mean = float(np.nanmean(scores))
+    return Claim(statement, f"{100 * reported:.2f}", f"{100 * mean:.2f}", round(mean, 4) >= reported)
+
+
+def _wins_as_often(standing: Standing) -> Claim:
+    """A shared first place counts, which favours the claim."""
+    reported, n = REPORTED_WINS[standing.score], int(standing.best.any(axis=1).sum())
+    wins = int(standing.best[:, standing.methods.index("dnn")].sum())
+    return Claim(
+        f"DNN is best on {standing.name} as often",
+        f"{reported} of {REPORTED_SETS}",
+        f"{wins} of {n}",
+        wins * REPORTED_SETS >= reported * n if n > 1 else None,
+    )
+
+
+def _rank_claims(auc: Standing) -> list[Claim]:
+    differ = Claim(
+        "The methods differ in AUC (Friedman)", f"chi-square {REPORTED_CHI_SQUARE}", "too few sets", None
+    )
+    ahead = Claim("DNN's AUC is ahead of every rival's (Holm)", "all 6 rivals", "too few sets", None)
+    test = auc.test_against("dnn")
+    if test is None:
+        return [differ, ahead]
+    beaten = [str(method) for method, p in test.holm.items() if p < LEVEL and test.z[method] > 0]
+    return [
+        differ._replace(
+            found=f"chi-square {test.statistic:.2f}, p = {test.pvalue:.2g}", holds=test.pvalue < LEVEL
+        ),
+        ahead._replace(
+            found=f"{len(beaten)} of {len(test.holm)}" + (f": {listed(beaten)}" if beaten else ""),
+            holds=len(beaten) == len(METHODS) - 1,
+        ),
+    ]

@@ -1,0 +1,159 @@
+"""The page of a comparison, and that of Wang and Yang's study, which adds the paper's claims to it."""
+
+import os
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rarekin import files
+from rarekin.evaluation.results import Comparison
+from rarekin.evaluation.standings import LEVEL, Standing, listed
+from rarekin.reports.comparison_figures import box_plots, critical_difference_diagram
+from rarekin.reports.mapping import mapping_plot
+from rarekin.reports.page import render
+
+if TYPE_CHECKING:
+    from rarekin.evaluation.study import Study
+
+__all__ = ["write_report"]
+
+_SHOWN = ("auc", "f1", "accuracy", "ap")
+_RANKED = ("auc", "f1", "accuracy")
+_MOST_COLUMNS = 9
+
+
+class Cell(NamedTuple):
+    text: str
+    best: bool = False
+
+
+class Grid(NamedTuple):
+    """A table with a name at the start of each row. Its last `n_summaries` rows sum up the others."""
+
+    corner: str
+    columns: list[str]
+    rows: list[tuple[str, list[Cell]]]
+    n_summaries: int = 0
+
+    def transposed(self, corner: str) -> "Grid":
+        rows = [(name, [cells[place] for _, cells in self.rows]) for place, name in enumerate(self.columns)]
+        return Grid(corner, [name for name, _ in self.rows], rows)
+
+
+def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
+    """Write what `compare` returned as one HTML page that opens offline."""
+    html = comparison_page(comparison)
+    with files.replacing(path) as file:
+        file.write(html.encode(errors="replace"))
+
+
+def comparison_page(comparison: Comparison) -> str:
+    return render("comparison", **_parts(comparison))
+
+
+def study_page(study: "Study") -> str:
+    plot = mapping_plot(study.iris.mapping, study.iris.codes, study.iris.labels, positive=0)
+    return render("study", study=study, iris_plot=plot, **_parts(study.comparison))
+
+
+def _parts(comparison: Comparison) -> dict[str, Any]:
+    standings = [comparison.standing(score) for score in _SHOWN]
+    ranked = [standing for standing in standings if standing.score in _RANKED and standing.test]
+    alone = len(comparison.datasets) == 1
+    return {
+        "comparison": comparison,
+        "datasets": comparison.datasets.to_dicts(),
+        "scores": [("Scores", _single_grid(standings))]
+        if alone
+        else [(_title(s), _score_grid(s)) for s in standings],
+        "boxes": _boxes(comparison),
+        "ranks": _rank_grid(ranked) if ranked else None,
+        "tests": [_tests(standing) for standing in ranked],
+        "left_out": listed(standings[0].left_out),
+        "seconds": _seconds_grid(comparison),
+        "level": LEVEL,
+    }
+
+
+def _title(standing: Standing) -> str:
+    return standing.name[0].upper() + standing.name[1:]
+
+
+def _cells(values: Any, best: Any, form: str = "{:.2f}") -> list[Cell]:
+    texts = ["failed" if np.isnan(value) else form.format(value) for value in values]
+    return [Cell(text, bool(is_best)) for text, is_best in zip(texts, best, strict=True)]
+
+
+def _fitted_to_the_page(grid: Grid) -> Grid:
+    return grid.transposed("Method") if len(grid.columns) > max(_MOST_COLUMNS, len(grid.rows)) else grid
+
+
+def _score_rows(standing: Standing) -> list[tuple[str, list[Cell]]]:
+    rows = zip(standing.datasets, standing.values, standing.best, strict=True)
+    return [(name, _cells(100 * values, best)) for name, values, best in rows]
+
+
+def _score_grid(standing: Standing) -> Grid:
+    means, wins = standing.means.round(10), standing.best.sum(axis=0)
+    summaries = [
+        ("Mean", _cells(100 * means, means == np.fmax.reduce(means))),
+        ("Wins", _cells(wins, (wins == wins.max()) & (wins > 0), "{}")),
+    ]
+    return _fitted_to_the_page(Grid("Data set", standing.methods, _score_rows(standing) + summaries, 2))
+
+
+def _single_grid(standings: list[Standing]) -> Grid:
+    """With one data set, all the scores fit in one table, the best AUC first."""
+    by_score = [(_title(standing), _score_rows(standing)[0][1]) for standing in standings]
+    wins = np.sum([standing.best[0] for standing in standings], axis=0)
+    by_score.append(("Wins", _cells(wins, (wins == wins.max()) & (wins > 0), "{}")))
+    grid = Grid("", standings[0].methods, by_score).transposed("Method")
+    return grid._replace(rows=[grid.rows[j] for j in np.argsort(-standings[0].comparable[0], kind="stable")])
+
+
+def _rank_grid(standings: list[Standing]) -> Grid:
+    tests = [(standing, test) for standing in standings if (test := standing.test)]
+    rows = [
+        (_title(standing), _cells(test.ranks, test.ranks == test.ranks.min())) for standing, test in tests
+    ]
+    first = tests[0][1]
+    grid = Grid("", list(map(str, first.methods)), rows).transposed("Method")
+    return grid._replace(rows=[grid.rows[j] for j in np.argsort(first.ranks, kind="stable")])
+
+
+def _tests(standing: Standing) -> dict[str, Any]:
+    test = standing.test
+    assert test is not None
+    names = list(map(str, test.methods))
+    return {
+        "name": standing.name,
+        "conclusion": standing.conclusion(),
+        "test": test,
+        "holm": [
+            (method, standing.record(str(test.control), str(method)))
+            for method in sorted(test.z, key=test.z.__getitem__, reverse=True)
+        ],
+        "diagram": critical_difference_diagram(names, test.ranks, test.critical_difference),
+    }
+
+
+def _boxes(comparison: Comparison) -> Any:
+    """Over the data sets or, if there is only one, over its folds."""
+    frame = (comparison.folds if len(comparison.datasets) == 1 else comparison.table).drop_nulls("auc")
+    by_method = frame.group_by("method", maintain_order=True).agg(*_RANKED)
+    if by_method.is_empty():
+        return None
+    by_method = by_method.sort(pl.col("auc").list.mean(), descending=True, maintain_order=True)
+    panels = {_title(comparison.standing(s)): [values.to_numpy() for values in by_method[s]] for s in _RANKED}
+    return box_plots(by_method["method"].to_list(), panels)
+
+
+def _seconds_grid(comparison: Comparison) -> Grid:
+    seconds = comparison.table["seconds"].to_numpy().reshape(len(comparison.datasets), -1)
+    rows = [
+        (name, _cells(row, row == np.fmin.reduce(row), "{:,.3f}"))
+        for name, row in zip(comparison.datasets["dataset"], seconds, strict=True)
+    ]
+    grid = Grid("Data set", list(comparison.methods), rows)
+    return grid.transposed("Method") if len(rows) == 1 else _fitted_to_the_page(grid)
