@@ -7,8 +7,8 @@ CLASSES = 1_000
 CELL_CHARACTERS = 100_000
 LINE_CHARACTERS = 10_000_000
 
-# Cells once the omitted ones are filled in: a few bytes can describe a vast, empty table.
-WORKBOOK_CELLS = 50_000_000
+# A few bytes can describe a vast table by leaving cells out.
+WORKBOOK_EMPTY_CELLS = 20_000_000
 ARFF_CELLS = 200_000_000
 
 # Sizes once unpacked: a small archive can hold a huge file.

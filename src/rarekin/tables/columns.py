@@ -29,9 +29,10 @@ class Column:
     kind: Kind
     # The decimal mark of a number or the order of a date, if the file showed one.
     style: str | None = None
-    # A number's "%", currency or unit, and the median of its sizes.
+    # A number's "%", currency or unit, and the median and the largest of its sizes.
     unit: str | None = None
     size: float | None = None
+    largest: float | None = None
     # The spelling of each category, the commonest first.
     categories: tuple[str, ...] = ()
     # Further words, in lower case, that stand for a gap.

@@ -14,7 +14,8 @@ import polars as pl
 from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.tables.cells import Cells, Origin
-from rarekin.tables.layout import LINE, WIDTH, Grid, cells_under_header
+from rarekin.tables.grids import LINE, WIDTH, Grid
+from rarekin.tables.layout import cells_under_header
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.sources import Text
 

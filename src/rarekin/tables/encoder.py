@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.state import SavedState
-from rarekin.tables.inputs import Columns, Floats, Kind, columns_of, warn_of_stray_words
+from rarekin.tables.inputs import Columns, Floats, Kind, columns_of, few_rows_of, warn_of_stray_words
 from rarekin.tables.summaries import commonest, count_words, summarise
 
 _DATE_PARTS = ("days", "weekday", "hour")
@@ -86,7 +86,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             raise RarekinError(f"scale must be 'standard' or None, not {self.scale!r}.")
         if not isinstance(self.max_categories, Integral) or self.max_categories < 1:
             raise RarekinError(f"max_categories must be 1 or more, not {self.max_categories!r}.")
-        table = self._checked(X, reset=True)
+        table = columns_of(X)
+        validate_data(self, X, skip_check_array=True)
         limits.require(self.n_features_in_, limits.COLUMNS, "The number of columns")
         rows, weights = _counted_rows(sample_weight, table.n_rows)
         self._place([table.kind(column) for column in range(self.n_features_in_)])
@@ -102,7 +103,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self._categories: list[list[str]] = []
         self._n_distinct: list[int] = []
         for column in self._text_columns:
-            counts = count_words(np.array(table.words(column), dtype=object)[rows].tolist(), weights)
+            words, codes = table.coded(column)
+            counts = count_words(words, codes[rows], weights)
             known = {word: count for word, count in counts.items() if word is not None}
             warn_of_stray_words(table.names[column], known)
             self._categories.append(commonest(known, self.max_categories) if len(counts) > 1 else [])
@@ -114,7 +116,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         """Encode rows that have the training table's columns, as a new array of float64."""
         if not hasattr(self, "sources_"):
             check_is_fitted(self, "sources_")
-        table = self._checked(X, reset=False)
+        table = self._checked(X)
         values = self._measures(table)
         gaps = np.isnan(values)
         np.copyto(values, self._medians, where=gaps)
@@ -125,11 +127,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             return values
 
         encoded = np.zeros((table.n_rows, len(self.sources_)))
-        encoded[:, : len(self._kept)] = values[:, self._kept]
-        encoded[:, len(self._kept) : len(self._kept) + len(self._flagged)] = gaps[:, self._flagged]
+        n_kept = len(self._kept)
+        encoded[:, :n_kept] = values if n_kept == values.shape[1] else values[:, self._kept]
+        encoded[:, n_kept : n_kept + len(self._flagged)] = gaps[:, self._flagged]
         for column, places in zip(self._text_columns, self._category_places, strict=True):
             if places:
-                found = np.array([places.get(word, -1) for word in table.words(column)])
+                words, codes = table.coded(column)
+                found = np.array([places.get(word, -1) for word in words])[codes]
                 rows = np.flatnonzero(found >= 0)
                 encoded[rows, found[rows]] = 1.0
         return encoded
@@ -164,12 +168,15 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags.input_tags.string = True
         return tags
 
-    def _checked(self, X: Any, reset: bool) -> Columns:
-        table = columns_of(X)
+    def _checked(self, X: Any) -> Columns:
+        table = few_rows_of(X) or columns_of(X)
         # scikit-learn's check costs more than encoding a row does, so skip it where it has nothing to say.
-        unnamed_array = type(X) is np.ndarray and not hasattr(self, "feature_names_in_")
-        if reset or not (unnamed_array and len(table.names) == self.n_features_in_):
-            validate_data(self, X, reset=reset, skip_check_array=True)
+        if hasattr(self, "feature_names_in_"):
+            agrees = hasattr(X, "columns") and table.names == self.feature_names_in_.tolist()
+        else:
+            agrees = type(X) is np.ndarray and len(table.names) == self.n_features_in_
+        if not agrees:
+            validate_data(self, X, reset=False, skip_check_array=True)
         return table
 
     def _names_in(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
@@ -17,21 +18,8 @@ from rarekin.tables.parquet import parts_of, read_parquet
 from rarekin.tables.sources import Location, Text, opened
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_OTHER_FORMATS = {
-    b"%PDF-": "a PDF document",
-    b"\x89PNG": "a picture",
-    b"\xff\xd8\xff": "a picture",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"BZh91AY": "compressed with bzip2",
-    b"ARROW1\0": "an Arrow file",
-    b"SQLite format 3": "a database",
-    b"<!DOCTYPE": "a web page",
-    b"<html": "a web page",
-    b"<?xml": "XML",
-    b'{"': "JSON",
-    b"[{": "JSON",
-}
+# Some programs export these under the name .xls or .csv.
+_OTHER_TEXT = re.compile(r'(?i)\s*(<!doctype|<html|<table|<\?xml|%pdf-|\[?\s*\{\s*")')
 
 
 def read_cells(location: Location, options: ReadOptions, expected: Sequence[str]) -> Generator[Cells]:
@@ -61,22 +49,21 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
         elif head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and path.suffix == ".parquet"):
             is_plain = source.content is source.stored
             yield from read_parquet(source.stored if is_plain else io.BytesIO(source.head(-1)), source.name)
+        elif path.suffix.lower() in (".parquet", ".xlsx"):
+            raise RarekinError(
+                f"{source.name} isn't what its name says: it is damaged, or needs another extension."
+            )
         else:
-            _refuse_other_formats(head, source.name)
             text = Text(source, options.encoding)
             start = text.block(delimited.BLOCK_CHARACTERS)
+            if _OTHER_TEXT.match(start):
+                raise RarekinError(
+                    f"{source.name} is JSON, HTML, XML or PDF. Save the table as CSV or .xlsx."
+                )
             if is_arff(start):
                 yield read_arff(text, start)
             else:
                 yield from delimited.read_delimited(text, start, options, expected)
-
-
-def _refuse_other_formats(head: bytes, name: str) -> None:
-    for mark, kind in _OTHER_FORMATS.items():
-        if head.startswith(mark):
-            raise RarekinError(f"{name} is {kind}. rarekin reads CSV, TSV, Excel, Parquet, ARFF and KEEL.")
-    if name.lower().endswith((".parquet", ".xlsx")):
-        raise RarekinError(f"{name} isn't what its name says: it is damaged, or needs another extension.")
 
 
 def _refuse_long_cells(cells: Cells) -> None:

@@ -1,27 +1,17 @@
-"""Works out what each column of a file holds, and converts it."""
+"""Converts the first file of a kind, and learns how each of its columns is to be read."""
 
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import polars as pl
 
-from rarekin.tables import dates, words
+from rarekin.tables import words
 from rarekin.tables.cells import Cells, note, shown
-from rarekin.tables.columns import MOST_CATEGORIES, Column, Kind, kind_of
+from rarekin.tables.columns import MOST_CATEGORIES, Column, Kind
 from rarekin.tables.conversion import Converter
-from rarekin.tables.numbers import parse_numbers, typical_size
+from rarekin.tables.kinds import judge
+from rarekin.tables.numbers import sizes
 from rarekin.tables.options import ReadOptions
-
-# With no more distinct numbers than this, a column such as 1, 2, 3, "more" may well be categories.
-_FEW_VALUES = 10
-_SAMPLE = 2000
-_DATE_NAME = re.compile(r"(?i:(?<![a-z])(date|datum|fecha)(?![a-z]))|[a-z]Date\b")
-_READABLE: dict[Kind, Callable[[pl.Series], pl.Series]] = {
-    "number": lambda text: parse_numbers(text).values.readable,
-    "date": lambda text: dates.parse_dates(text).readable,
-    "time": lambda text: dates.parse_times(text).is_not_null(),
-}
 
 
 def infer(
@@ -31,9 +21,9 @@ def infer(
 
     The names in `roles` and in `options.text` are spelled as in the file.
     """
-    missing = tuple(sorted({word.strip().lower() for word in options.missing}))
+    missing = options.gap_words
     columns = {
-        name: Column(roles.get(name) or _kind(cells, name, missing), missing=missing)
+        name: Column(roles.get(name) or judge(cells, name, missing), missing=missing)
         for name in cells.frame.columns
     }
     wordy = [name for name, column in columns.items() if column.kind in ("text", "label")]
@@ -49,75 +39,9 @@ def infer(
         values[name], columns[name] = _categories(cells, name, columns[name], exact, gaps_in_file)
     for name, column in columns.items():
         values[name] = _narrowest(cells.frame[name], values[name], column)
-        if column.kind == "number":
-            columns[name] = replace(column, size=typical_size(values[name]))
+        if column.kind == "number" and (found := sizes(values[name])):
+            columns[name] = replace(column, size=found.median, largest=found.largest)
     return pl.DataFrame([values[name] for name in columns]), columns
-
-
-def _kind(cells: Cells, name: str, missing: tuple[str, ...]) -> Kind:
-    stored = cells.frame[name]
-    if cells.origin.typed:
-        if stored.dtype == pl.String and _all_numerals(stored) and stored.n_unique() > 5 * _FEW_VALUES:
-            note(
-                f"{cells.origin.name} stores the numbers in column {name!r} as text, so they are categories."
-            )
-        return kind_of(stored.dtype)
-    kind = _kind_of_text(cells, name, missing) if stored.dtype == pl.String else "number"
-    if kind == "number" and _DATE_NAME.search(name):
-        text = words.trimmed(words.as_text(stored), {*missing, *words.GAPS, *words.DOUBTFUL_GAPS})
-        if 0 < dates.from_numbers(text.cast(pl.Float64, strict=False)).count() == text.count():
-            return "date"
-    return kind
-
-
-def _all_numerals(text: pl.Series) -> bool:
-    return text.cast(pl.Float64, strict=False).null_count() == text.null_count()
-
-
-def _kind_of_text(cells: Cells, name: str, missing: tuple[str, ...]) -> Kind:
-    text = cells.frame[name]
-    if not _all_numerals(text):
-        text = words.trimmed(text, {*missing, *words.GAPS, *words.DOUBTFUL_GAPS})
-        if text.count() == 0:
-            return "text" if words.trimmed(cells.frame[name], words.GAPS).count() else "number"
-    if _all_numerals(text):
-        is_code = text.str.contains(r"^0\d+$|^\d{20,}$")
-        if not is_code.any() or text.str.contains(".", literal=True).any():
-            return "number"
-        note(f"{cells.quote(name, is_code)}, which looks like a code, so the column was read as text.")
-        return "text"
-
-    if text.str.to_lowercase().is_in(list(words.BOOLEANS)).all():
-        return "boolean"
-    with_digits = text.filter(text.str.contains(r"\d").fill_null(False))
-    sample = with_digits.gather_every(1 + len(with_digits) // _SAMPLE)
-    if sample.is_empty():
-        return "text"
-    for kind, readable in _READABLE.items():
-        if 2 * readable(sample).sum() >= len(sample):
-            return kind if _is_all(cells, name, text, readable(text), kind) else "text"
-    return "text"
-
-
-def _is_all(cells: Cells, name: str, text: pl.Series, readable: pl.Series, kind: str) -> bool:
-    """Whether every cell is of the kind. A few strays are refused, and many make it text, with a note."""
-    is_stray = text.is_not_null() & ~readable
-    strays, others = text.filter(is_stray), text.filter(readable)
-    if strays.is_empty():
-        return True
-    are_slips = len(strays) == 1 < len(others) or (
-        others.n_unique() > _FEW_VALUES and (strays.n_unique() <= 3 or 10 * len(strays) < len(others))
-    )
-    if are_slips:
-        cells.refuse(
-            name,
-            is_stray,
-            f"but {len(others):,} of its {text.count():,} values are {kind}s. Correct it; or give "
-            f"--missing {shown(strays[0])} if it stands for a gap; or --text {name!r} for categories.",
-        )
-    if len(others) >= len(strays):
-        note(f"{cells.quote(name, is_stray)} and other text beside {kind}s, so its values are categories.")
-    return False
 
 
 def _gaps_in_use(cells: Cells, converted: Mapping[str, pl.Series]) -> set[str]:
@@ -136,6 +60,8 @@ def _categories(
     advice = f"To keep the column as written, give --text {name!r}."
     if column.missing or not cells.origin.typed:
         text = words.trimmed(text, column.missing if exact else {*column.missing, *words.GAPS})
+    if not exact:
+        text = text.str.normalize("NFC")
     if not exact and (gaps := _doubtful_gaps(text, column.kind, gaps_in_file)):
         is_gap = text.is_in(gaps).fill_null(False)
         note(f"{cells.quote(name, is_gap)}, which was read as a gap. {advice}")

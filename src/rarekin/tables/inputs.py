@@ -18,6 +18,7 @@ from rarekin.errors import RarekinError, RarekinWarning
 Kind = Literal["number", "boolean", "date", "text"]
 Floats = NDArray[np.float64]
 
+_FEW_ROWS = 8
 _EPOCH = np.datetime64(0, "us")
 _BOOLEANS = (bool, np.bool_)
 _DURATIONS = (dt.timedelta, np.timedelta64)
@@ -47,10 +48,8 @@ class Columns(ABC):
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         """A new array of these columns, with NaN for gaps."""
-        values = np.empty((self.n_rows, len(columns)))
-        for place, column in enumerate(columns):
-            values[:, place] = self._converted(column, _as_number, "a number")
-        return values
+        values = [self._converted(column, _as_number, "a number") for column in columns]
+        return np.array(values, dtype=np.float64).reshape(len(columns), self.n_rows).T.copy()
 
     def days(self, column: int) -> Floats:
         """Days since the start of 1970 in UTC, with NaN for gaps."""
@@ -58,6 +57,12 @@ class Columns(ABC):
 
     def words(self, column: int) -> list[str | None]:
         return [cell if cell is None or type(cell) is str else _as_word(cell) for cell in self.cells(column)]
+
+    def coded(self, column: int) -> tuple[list[str | None], NDArray[np.integer]]:
+        """Words, which may repeat, and for each row the place of its own among them."""
+        places: dict[str | None, int] = {}
+        codes = [places.setdefault(word, len(places)) for word in self.words(column)]
+        return list(places), np.array(codes)
 
     def _converted(self, column: int, convert: Any, expected: str) -> list[float]:
         values = []
@@ -99,6 +104,16 @@ class _ArrayColumns(Columns):
         return np.array(chosen, dtype=np.float64, order="C")
 
 
+class _RowColumns(Columns):
+    """A few rows of a frame as Python values, since each call to its library costs more than they do."""
+
+    def __init__(self, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        self.names, self.n_rows, self._rows = names, len(rows), rows
+
+    def cells(self, column: int) -> list[Any]:
+        return _with_gaps([row[column] for row in self._rows])
+
+
 class _FrameColumns(Columns):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
         self._frame = frame
@@ -136,7 +151,7 @@ class _FrameColumns(Columns):
         return super().kind(column)
 
     def numbers(self, columns: Sequence[int]) -> Floats:
-        values = np.empty((self.n_rows, len(columns)))
+        values = np.empty((self.n_rows, len(columns)), order="F")
         for place, column in enumerate(columns):
             dtype = self._dtypes[column]
             if dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean:
@@ -145,7 +160,22 @@ class _FrameColumns(Columns):
                 values[:, place] = series.cast(nw.Float64).to_numpy() if array.dtype == object else array
             else:
                 values[:, place] = super().numbers([column])[:, 0]
-        return values
+        return np.ascontiguousarray(values)
+
+    def coded(self, column: int) -> tuple[list[str | None], NDArray[np.integer]]:
+        if self._dtypes[column] not in (nw.String, nw.Categorical, nw.Enum):
+            return super().coded(column)
+        series = self._series(column)
+        if self._frame.implementation.is_pandas():
+            codes, distinct = series.to_native().factorize()
+        else:
+            series = series.cast(nw.String)
+            distinct = series.drop_nulls().unique().to_list()
+            if not distinct:
+                return super().coded(column)
+            places = list(range(len(distinct)))
+            codes = series.replace_strict(distinct, places, default=-1, return_dtype=nw.Int32).to_numpy()
+        return [*map(_as_word, distinct), None], codes % (len(distinct) + 1)
 
     def days(self, column: int) -> Floats:
         dtype = self._dtypes[column]
@@ -174,6 +204,15 @@ def columns_of(X: Any) -> Columns:
         mixed_lists = isinstance(X, list | tuple) and array.dtype.kind == "U"
         X = np.array(X, dtype=object) if mixed_lists else array
     return _ArrayColumns(X)
+
+
+def few_rows_of(X: Any) -> Columns | None:
+    """A quicker view of a short polars or pandas frame. It tells kinds by cell, so it is not for fitting."""
+    if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
+        return _RowColumns(X.columns, X.rows())
+    if nw.dependencies.is_pandas_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
+        return _RowColumns(X.columns.tolist(), X.to_numpy(dtype=object).tolist())
+    return None
 
 
 def warn_of_stray_words(name: str, counts: dict[str, float]) -> None:
@@ -215,6 +254,8 @@ def _is_numeral(word: str) -> bool:
 
 
 def _as_number(cell: Any) -> float:
+    if type(cell) in (float, int):
+        return float(cell)
     if isinstance(cell, _DURATIONS):
         return float(np.timedelta64(cell, "us") / np.timedelta64(1, "s"))
     if isinstance(cell, dt.time):

@@ -1,32 +1,21 @@
-"""Finds the table in a grid of cells: its header below any title, and its end above any totals."""
+"""Cuts the table out of a grid of cells: the rows below its header and above any totals."""
 
+import math
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import polars as pl
 
 from rarekin.errors import RarekinError
-from rarekin.tables import names
+from rarekin.tables import words
 from rarekin.tables.cells import Cells, Origin, note, shown
+from rarekin.tables.grids import CELLS, FIGURE, LINE, WIDTH, Grid, Row, rows_of
+from rarekin.tables.header import TOP_ROWS, distinct_names, find_header, starts_with_units
+from rarekin.tables.numbers import parse_numbers
 
-LINE, WIDTH = "line", "width"
-
-_TOP_ROWS, _BOTTOM_ROWS = 100, 10
-_FIGURE = re.compile(r"[^\w]*\d[\W\d]*([eE][+-]?\d+)?")
+_BOTTOM_ROWS = 10
 _TOTAL = re.compile(r"(?i)((grand |sub-?)?total(s|e|es)?|totaal|sum(me)?|gesamt(summe)?|average|mean)\W*")
-_CELLS = pl.exclude(LINE, WIDTH)
-
-Row = list[str]
-
-
-class Grid(NamedTuple):
-    """Text columns named "0", "1" and so on, with each row's LINE in the file and its WIDTH in cells."""
-
-    frame: pl.DataFrame
-    share_read: float
 
 
 def cells_under_header(
@@ -38,7 +27,7 @@ def cells_under_header(
     held, done, share_read = pl.DataFrame(), 0.0, 0.0
     for grid in grids:
         # A block is held until the next one shows that it isn't the last, where footnotes may stand.
-        if len(grid.frame) and len(held) > _TOP_ROWS + (header or 0):
+        if len(grid.frame) and len(held) > TOP_ROWS + (header or 0):
             body = body or _Body(held, origin, header, expected)
             yield body.cells(held[:-_BOTTOM_ROWS], share_read - done)
             held, done = held[-_BOTTOM_ROWS:], share_read
@@ -50,11 +39,6 @@ def cells_under_header(
     yield body.cells(body.without_footer(held), 1 - done)
 
 
-def names_found(grid: pl.DataFrame, expected: Sequence[str]) -> int:
-    """The most of the expected names that any of a grid's top rows holds."""
-    return max(_hits(_rows(grid.head(_TOP_ROWS)), expected), default=0)
-
-
 class _Body:
     """The rows below the header."""
 
@@ -62,31 +46,33 @@ class _Body:
         self, top: pl.DataFrame, origin: Origin, header: int | None, expected: Sequence[str]
     ) -> None:
         if header is None:
-            header = _find_header(top.head(_TOP_ROWS), origin, expected)
+            header = find_header(top.head(TOP_ROWS), origin, expected)
         self._header_line = header
         found = top.filter(pl.col(LINE) == header) if header else top.head(1)
         if found.is_empty():
             raise RarekinError(f"{origin.at(header)} is empty, so --header can't name it.")
         self._width: int = found[WIDTH][0]
-        self._header = _rows(found)[0][: self._width] if header else [""] * self._width
+        self._header = rows_of(found)[0][: self._width] if header else [""] * self._width
         named = [place for place, name in enumerate(self._header) if name]
         self._least_width = named[-1] + 1 if named else self._width
-        self._names, repeated = _distinct_names(self._header)
+        self._names, repeated = distinct_names(self._header)
         unnamed = frozenset(name for name, given in zip(self._names, self._header, strict=True) if not given)
         self._origin = replace(origin, unnamed=unnamed, repeated_names=repeated)
+        below = top.filter(pl.col(LINE) > header).head(_BOTTOM_ROWS)
+        if header and starts_with_units(rows_of(below)):
+            self._header_line = below[LINE][0]
+            note(f"{origin.at(self._header_line)} was left out, as the units of the columns.")
 
     def cells(self, grid: pl.DataFrame, share: float) -> Cells:
         grid = self._without_interruptions(grid.filter(pl.col(LINE) > self._header_line))
         self._refuse_ragged(grid)
-        frame = grid.select(
-            (pl.col(str(place)) if str(place) in grid else pl.lit(None, pl.String)).alias(name)
-            for place, name in enumerate(self._names)
-        )
-        return Cells(frame.head(len(grid)), grid[LINE], self._origin, share)
+        found, empty = grid.to_dict(), pl.repeat(None, len(grid), dtype=pl.String, eager=True)
+        frame = pl.DataFrame({name: found.get(str(place), empty) for place, name in enumerate(self._names)})
+        return Cells(frame, grid[LINE], self._origin, share)
 
     def without_footer(self, grid: pl.DataFrame) -> pl.DataFrame:
         end = len(grid)
-        for row in reversed(_rows(grid.tail(_BOTTOM_ROWS))):
+        for row in reversed(rows_of(grid.tail(_BOTTOM_ROWS))):
             line, is_second = grid[LINE][end - 1], end < 2 or grid[LINE][end - 2] <= self._header_line
             if is_second or not self._is_footer(row, grid.head(end)):
                 break
@@ -101,8 +87,13 @@ class _Body:
         if (grid[str(place)].str.strip_chars() == first).sum() > 1:
             return False
         if _TOTAL.fullmatch(first):
-            return bool(others) and all(_FIGURE.fullmatch(cell) for _, cell in others)
-        if others or self._least_width < 2 or _FIGURE.fullmatch(first):
+            if not others or not all(FIGURE.fullmatch(cell) for _, cell in others):
+                return False
+            # A full row may belong to a category named "total" or "average", unless its figures bear it out.
+            is_full = 1 + len(others) >= sum(map(bool, self._header))
+            above = grid.filter(pl.col(LINE) > self._header_line)
+            return not is_full or len(above) > TOP_ROWS or any(_adds_up(above[str(at)]) for at, _ in others)
+        if others or self._least_width < 2 or FIGURE.fullmatch(first):
             return False
         stands_apart = grid[LINE][-1] > grid[LINE][-2] + 1 or grid[WIDTH][-1] == 1
         return stands_apart and (" " in first or not first[:1].isalnum())
@@ -115,7 +106,7 @@ class _Body:
         suspects = grid.filter(first.str.contains("^(#|-*$)") | (first == self._header[0]))
         if suspects.is_empty():
             return grid
-        cells = pl.concat_str(_CELLS.fill_null("").str.strip_chars())
+        cells = pl.concat_str(CELLS.fill_null("").str.strip_chars())
         odd = (
             (first.str.starts_with("#") & (pl.col(WIDTH) == 1))
             | cells.str.contains("^-+$")
@@ -146,89 +137,23 @@ class _Body:
             )
 
 
+def _adds_up(column: pl.Series) -> bool:
+    """Whether the last figure is the sum or the mean of the others."""
+    for figures in parse_numbers(words.trimmed(column)).values.readings.values():
+        above, last = figures[:-1], figures[-1]
+        if (
+            last
+            and above.count() > 1
+            and any(math.isclose(last, above.sum() / n, rel_tol=0.002) for n in (1, above.count()))
+        ):
+            return True
+    return False
+
+
 def _filled(cells: pl.Expr) -> pl.Expr:
     return pl.any_horizontal(cells.str.contains(r"[^\s\x1a\x1c-\x1f]")).fill_null(False)
 
 
 def _without_empty_rows(grid: pl.DataFrame) -> pl.DataFrame:
     first_is_filled = grid.select(_filled(pl.col("0")).all()).item()
-    return grid if first_is_filled else grid.filter(_filled(_CELLS))
-
-
-def _rows(grid: pl.DataFrame) -> list[Row]:
-    return [[(cell or "").strip() for cell in row] for row in grid.select(_CELLS).iter_rows()]
-
-
-def _hits(rows: list[Row], expected: Sequence[str]) -> Iterator[int]:
-    wanted = set(map(names.squeezed, expected))
-    for row in rows:
-        yield len(wanted.intersection(names.squeezed(cell) for cell in set(row) if cell)) if wanted else 0
-
-
-def _find_header(top: pl.DataFrame, origin: Origin, expected: Sequence[str]) -> int:
-    rows = _rows(top.head(max(10, 100_000 // top.width)))
-    counts = [sum(map(bool, row)) for row in rows]
-    place = _likeliest_header(rows, counts, top[WIDTH].to_list())
-    hits = list(_hits(rows, expected))
-    if any(hits):
-        # A title may hold a wanted name too, so the fuller row wins a tie.
-        if hits[place] < max(hits):
-            place = max(range(len(rows)), key=lambda row: (hits[row], counts[row], -row))
-    elif _holds_values(rows[place], rows[place + 1 :]):
-        line = top[LINE][place]
-        raise RarekinError(
-            f"{origin.at(line)} seems to hold values, not the names of columns. Give --header 0 if there "
-            f"are no names (they become column_1, column_2 and so on), or --header {line} if these are names."
-        )
-    header: int = top[LINE][place]
-    if place:
-        note(f"{origin.at(header)} was taken as the header, and what is above it left out. See --header.")
-    return header
-
-
-def _likeliest_header(rows: list[Row], counts: list[int], widths: list[int]) -> int:
-    """The first row that is mostly filled, unless a fuller row of words heads the figures below it."""
-    usual_width = Counter(reversed(widths[: len(rows)])).most_common(1)[0][0]
-    places = [
-        place
-        for place, row in enumerate(rows)
-        if widths[place] == usual_width or not row[0].startswith(("#", "%", "//"))
-    ]
-    fullest = max(counts[place] for place in places if widths[place] <= max(usual_width, widths[places[0]]))
-    # pandas leaves the first column, its index, without a name.
-    first = next(
-        place
-        for place in places
-        if 2 * (counts[place] + (counts[place] == 1 and not rows[place][0])) > fullest
-    )
-    fuller = next((place for place in places if place > first and counts[place] > counts[first]), None)
-    if fuller is not None and not any(map(_FIGURE.fullmatch, rows[fuller])):
-        below = [any(map(_FIGURE.fullmatch, row)) for row in rows[fuller + 1 :]]
-        if fuller - first < len(below) + 3 and 2 * sum(below) > len(below):
-            return fuller
-    return first
-
-
-def _holds_values(row: Row, below: list[Row]) -> bool:
-    figures = [cell for cell in row if _FIGURE.fullmatch(cell)]
-    words = [(place, cell) for place, cell in enumerate(row) if cell and not _FIGURE.fullmatch(cell)]
-    if not figures:
-        return False
-    if words:
-        return any(other[place] == cell for other in below if other != row for place, cell in words)
-    # Columns may be numbered, or named after years.
-    start = int(figures[0]) if re.fullmatch("[01]|(19|20)[0-9][0-9]", figures[0]) else None
-    return start is None or figures != [str(start + step) for step in range(len(figures))]
-
-
-def _distinct_names(header: Row) -> tuple[list[str], tuple[str, ...]]:
-    """A name for each column, and the names that the header has more than once."""
-    given = list(map(names.tidy, header))
-    taken, distinct = set(given), dict[str, None]()
-    for place, name in enumerate(given):
-        if not name or name in distinct:
-            name = f"column_{place + 1}"
-            while name in taken:
-                name += "_"
-        distinct[name] = None
-    return list(distinct), tuple(name for name, count in Counter(given).items() if name and count > 1)
+    return grid if first_is_filled else grid.filter(_filled(CELLS))

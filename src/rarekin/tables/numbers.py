@@ -1,10 +1,13 @@
 """Reads numbers as people write them: 1.234,5 and 1 234.5 and (12) and $5 and 7 %."""
 
+from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from rarekin.tables.conventions import TwoWays
+from rarekin.tables.options import DECIMALS
 
 GROUP_OR_FRACTION = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
 CURRENCY = (
@@ -19,6 +22,9 @@ _PARTS = (
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][+-]?\d+)?)"
     rf"(?P<close>[)-])? ?(?P<after>{CURRENCY}|%|{_MEASURE})?(?P<last>\))?$"
 )
+_CURRENCY_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "zł": "PLN", "Kč": "CZK"}
+# A spreadsheet's accounting format shows 0 as a dash beside the currency.
+_ACCOUNTING_ZERO = rf"^(?:({CURRENCY}) ?-|- ?({CURRENCY}))$"
 _SIGNS = {"": "", "+": "", "-": "-", "()": "-"}
 _EXPONENT = r"(?:[eE][+-]?\d+)?"
 _WITH_POINT = rf"^(?:\d*\.?\d*{_EXPONENT}|[1-9]\d{{0,2}}(?:(?:,\d{{3}})+|(?:,\d\d)+,\d{{3}})(?:\.\d*)?)$"
@@ -32,30 +38,57 @@ class Numbers(NamedTuple):
     units: pl.Series | None
 
 
-def plain_numbers(text: pl.Series) -> Numbers | None:
-    """The quick way, if every cell is a number as a program writes it."""
-    values = text.cast(pl.Float64, strict=False)
-    if values.null_count() > text.null_count():
-        return None
-    values = values.fill_nan(None)
-    has_point = text.str.contains(".", literal=True)
-    by_comma = values
-    if has_point.any():
-        by_comma = pl.select(
-            pl.when(~has_point)
-            .then(values)
-            .when(text.str.contains(GROUP_OR_FRACTION))
-            .then((values * 1000).round())
-        ).to_series()
-    return Numbers(TwoWays({"point": values, "comma": by_comma}), None)
+class Sizes(NamedTuple):
+    median: float
+    largest: float
+
+
+class _PlainWays(TwoWays):
+    """Numbers with one decimal mark and no other sign. Their other reading is worked out only if needed."""
+
+    def __init__(self, text: pl.Series, figures: pl.Series, mark: str, doubtful: int, marked: int) -> None:
+        self._text, self._figures, self._mark = text, figures, mark
+        self.is_doubtful, self.shown = doubtful > 0, {mark} if marked > doubtful else set()
+
+    @cached_property
+    def readings(self) -> dict[str, pl.Series]:  # type: ignore[override]
+        grouped = (self._figures * 1000).round().set(~self._text.str.contains(GROUP_OR_FRACTION), None)
+        other = grouped.zip_with(self._text.str.contains(".", literal=True), self._figures)
+        return {mark: self._figures if mark == self._mark else other for mark in DECIMALS}
+
+    def by(self, convention: str | None) -> pl.Series:
+        return super().by(convention) if self.is_doubtful and convention != self._mark else self._figures
+
+
+def plain_numbers(texts: pl.DataFrame) -> dict[str, Numbers]:
+    """The quick way, for all those columns in which every cell is a number as a program writes it."""
+    found: dict[str, Numbers] = {}
+    for mark in DECIMALS:
+        if mark == "comma":
+            texts = texts.drop(found).select(pl.all().str.replace_many([",", "."], [".", ","]))
+        if not texts.width:
+            break
+        figures = texts.cast(pl.Float64, strict=False)
+        gaps = zip(texts.columns, texts.null_count().row(0), figures.null_count().row(0), strict=True)
+        if names := [name for name, before, after in gaps if before == after]:
+            plain, figures = texts[names], figures[names].fill_nan(None)
+            doubtful = plain.select(pl.all().str.contains(GROUP_OR_FRACTION).sum()).row(0)
+            marked = plain.select(pl.all().str.contains(".", literal=True).sum()).row(0)
+            for text, values, *counts in zip(plain, figures, doubtful, marked, strict=True):
+                found[text.name] = Numbers(_PlainWays(text, values, mark, *counts), None)
+    return found
 
 
 def parse_numbers(text: pl.Series) -> Numbers:
     """`text` is trimmed, with null for gaps."""
-    if plain := plain_numbers(text):
-        return plain
+    if plain := plain_numbers(text.to_frame("text")):
+        return plain["text"]
     cell = (
-        pl.col("text").str.normalize("NFKC").str.replace_many(["\u2212", "\u2013", "\u2019"], ["-", "-", "'"])
+        pl.col("text")
+        .str.normalize("NFKC")
+        .str.replace_many(["\u2212", "\u2013", "\u2019"], ["-", "-", "'"])
+        .str.replace_all("  +", " ")
+        .str.replace(_ACCOUNTING_ZERO, "0 $1$2")
     )
     marks = [pl.col(name) for name in ("open", "sign", "inner", "close", "last")]
     sign = pl.concat_str(marks, ignore_nulls=True).replace_strict(_SIGNS, default=None)
@@ -86,7 +119,17 @@ def hundredths(values: pl.Series) -> pl.Series:
     return (values.cast(pl.String) + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
 
 
-def typical_size(values: pl.Series) -> float | None:
-    sizes = values.cast(pl.Float64).abs()
-    median = sizes.filter((sizes > 0) & sizes.is_finite()).quantile(0.5, "lower")
-    return median if isinstance(median, float) else None
+def sizes(values: pl.Series) -> Sizes | None:
+    """Of the values other than 0, if there are any."""
+    found = np.abs(values.to_numpy(), dtype=np.float64)
+    found = found[(found > 0) & (found < np.inf)]
+    if not len(found):
+        return None
+    middle = (len(found) - 1) // 2
+    return Sizes(float(np.partition(found, middle)[middle]), float(found.max()))
+
+
+def unit_key(unit: str) -> str:
+    """The same for $ and USD, and for 1 day and 2 Days."""
+    unit = _CURRENCY_CODES.get(unit, unit).lower()
+    return unit.removesuffix("s") if len(unit) > 2 else unit

@@ -24,9 +24,10 @@ class ReadOptions:
     dates: str | None = None
     missing: Sequence[str] = ()
     text: Sequence[str] = ()
+    number: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        for field in ("missing", "text"):
+        for field in ("missing", "text", "number"):
             given = getattr(self, field) or ()
             object.__setattr__(self, field, (given,) if isinstance(given, str) else tuple(map(str, given)))
         if self.separator is not None:
@@ -47,3 +48,7 @@ class ReadOptions:
                 raise RarekinError(
                     f"--encoding takes a name such as utf-8, cp1252 or cp1251, not {self.encoding!r}."
                 ) from None
+
+    @property
+    def gap_words(self) -> tuple[str, ...]:
+        return tuple(sorted({word.strip().lower() for word in self.missing}))

@@ -70,6 +70,7 @@ def read_table(
     dates: str | None = None,
     missing: Sequence[str] = (),
     text: Sequence[str] = (),
+    number: Sequence[str] = (),
     ids: Sequence[str] = (),
 ) -> pl.DataFrame:
     """Read a CSV, TSV, Excel, Parquet, ARFF or KEEL file as people save it.
@@ -97,6 +98,8 @@ def read_table(
         More words or numbers that stand for a gap.
     text : sequence of str, default=()
         Columns to read as categories, whatever they look like, with no spellings merged.
+    number : sequence of str, default=()
+        Columns to read as numbers, though they look like codes or dates.
     ids : sequence of str, default=()
         Columns to keep character for character.
 
@@ -111,9 +114,10 @@ def read_table(
     >>> read_table(datasets.path("credit_data")).shape
     (4454, 14)
     """
-    options = ReadOptions(sheet, encoding, separator, header, decimal, dates, missing, text)
+    options = ReadOptions(sheet, encoding, separator, header, decimal, dates, missing, text, number)
     ids = [ids] if isinstance(ids, str) else ids
-    return _learn(_whole(path, options, ids), options, dict.fromkeys(ids, "id"))[0]
+    cells = _whole(path, options, ids)
+    return _learn(cells, options, dict.fromkeys(ids, "id"), cells.frame.columns)[0]
 
 
 def learn_table(
@@ -135,14 +139,11 @@ def learn_table(
     for name in targets:
         if name in ids or name in drop:
             raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
-    kept = [name for name in present if name in ids or name not in drop]
-    options = replace(
-        options, text=[name for name in options.text if not names.match([name], drop, origin.name)]
-    )
-    cells = replace(cells, frame=cells.frame[kept])
+    dropped = set(drop) - set(ids)
+    kept = [name for name in present if name not in dropped]
 
     roles: dict[str, Kind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
-    frame, reading = _learn(cells, options, roles | dict.fromkeys(ids, "id"))
+    frame, reading = _learn(cells, options, roles | dict.fromkeys(ids, "id"), kept)
     refuse_infinite(cells, frame)
     for name in () if numeric_targets else targets:
         limits.require(
@@ -193,11 +194,18 @@ def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> C
     return replace(cells, frame=pl.DataFrame(kept))
 
 
-def _learn(cells: Cells, options: ReadOptions, roles: dict[str, Kind]) -> tuple[pl.DataFrame, Reading]:
+def _learn(
+    cells: Cells, options: ReadOptions, roles: dict[str, Kind], kept: list[str]
+) -> tuple[pl.DataFrame, Reading]:
     origin, present = cells.origin, cells.frame.columns
-    refuse_repeated_names(origin, present)
-    text = [names.find(name, present, origin.name) for name in options.text]
+    refuse_repeated_names(origin, kept)
+    text, number = (
+        [names.find(n, present, origin.name) for n in given] for given in (options.text, options.number)
+    )
+    for name in sorted(set(text) & set(number)):
+        raise RarekinError(f"Column {name!r} can't be both --text and --number. Give one of them.")
     fixed: dict[str, Kind] = dict.fromkeys(text, "text")
+    fixed |= dict.fromkeys(number, "number")
     fixed |= {names.find(name, present, origin.name): kind for name, kind in roles.items()}
-    frame, columns = infer(cells, fixed, replace(options, text=text))
+    frame, columns = infer(replace(cells, frame=cells.frame[kept]), fixed, replace(options, text=text))
     return frame, Reading(columns, origin.separator)

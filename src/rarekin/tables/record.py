@@ -134,13 +134,13 @@ def _lacking(table: str, absent: list[str], spare: list[str]) -> str:
 def _is_column(entry: object) -> bool:
     if not isinstance(entry, dict) or entry.keys() != {"name", *(field.name for field in fields(Column))}:
         return False
-    size, lists = entry["size"], (entry["categories"], entry["missing"])
+    sizes, lists = (entry["size"], entry["largest"]), (entry["categories"], entry["missing"])
     return (
         _is_text(entry["name"])
         and entry["kind"] in get_args(Kind)
         and entry["style"] in (None, *{"number": DECIMALS, "date": DATE_ORDERS}.get(entry["kind"], ()))
         and (entry["unit"] is None or _is_text(entry["unit"]))
-        and (size is None or (isinstance(size, float) and 0 < size < math.inf))
+        and all(size is None or (isinstance(size, float) and 0 < size < math.inf) for size in sizes)
         and all(isinstance(found, list) and all(map(_is_text, found)) for found in lists)
     )
 

@@ -1,6 +1,5 @@
 """Weighted summaries of a column that are the same, bit for bit, in any row order."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,13 +46,17 @@ def summarise(values: Floats, weights: Floats | None) -> Summary:
     return Summary(median, float(mean * unit), float(deviation * unit) or 1.0, True, has_gaps)
 
 
-def count_words(words: list[str | None], weights: Floats | None) -> dict[str | None, float]:
-    if weights is None:
-        return dict(Counter(words))
+def count_words(
+    words: list[str | None], codes: NDArray[np.integer], weights: Floats | None
+) -> dict[str | None, float]:
+    """The weight of each of `words` that occurs, where `codes` are places among them."""
+    if weights is not None:
+        order = np.argsort(weights)
+        codes, weights = codes[order], weights[order]
     counts: dict[str | None, float] = {}
-    order = np.argsort(weights)
-    for row, weight in zip(order.tolist(), weights[order].tolist(), strict=True):
-        counts[words[row]] = counts.get(words[row], 0.0) + weight
+    for word, count in zip(words, np.bincount(codes, weights, len(words)).tolist(), strict=True):
+        if count:
+            counts[word] = counts.get(word, 0) + count
     return counts
 
 

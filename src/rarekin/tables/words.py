@@ -14,16 +14,19 @@ DOUBTFUL_GAPS = frozenset(
     {"na", "none", "nil", "missing", "unknown", "not available", "n/d", "n.d.", "k.a."}
     | {".", "..", "-", "--", "---", "\u2013", "\u2014"}
 )
-BOOLEANS = {"true": True, "false": False}
-LOOSE_BOOLEANS = BOOLEANS | {
-    **dict.fromkeys(["t", "yes", "y", "1", "1.0", "wahr", "vrai"], True),
-    **dict.fromkeys(["f", "no", "n", "0", "0.0", "falsch", "faux"], False),
+ALL_GAPS = GAPS | DOUBTFUL_GAPS
+
+_BOOLEANS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux"], False),
 }
+# Text that was pasted from a page carries marks that take no room.
+_BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\u202a\u202c\u202d"
 
 
 def trimmed(text: pl.Series, gaps: Collection[str] = ()) -> pl.Series:
     """Without the spaces around each cell, and with null for empty cells and for `gaps`, in any case."""
-    cell = pl.col("cell").str.strip_chars()
+    cell = pl.col("cell").str.strip_chars(_BLANKS)
     is_gap = (cell == "") | cell.str.to_lowercase().is_in(sorted(gaps)) if gaps else cell == ""
     return text.to_frame("cell").select(pl.when(~is_gap).then(cell).alias(text.name)).to_series()
 
@@ -37,6 +40,10 @@ def as_text(column: pl.Series) -> pl.Series:
             column.name, [cell if cell is None else str(cell) for cell in column.to_list()], pl.String
         )
     return column.cast(pl.String)
+
+
+def as_booleans(text: pl.Series) -> pl.Series:
+    return trimmed(text).str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
 
 
 def keys(text: pl.Series) -> pl.Series:
@@ -68,7 +75,9 @@ def respelled(text: pl.Series, categories: Sequence[str], gaps: Collection[str])
     bare = trimmed(new, gaps)
     found = new.str.strip_chars()
     found = found.set(~found.is_in(known.implode()), None)
-    for key in (keys, _without_leading_zeros):
+    # A spreadsheet turns yes and no, or 1 and 0, into TRUE and FALSE.
+    is_yes_or_no = 0 < as_booleans(known).count() == len(known)
+    for key in (keys, as_booleans if is_yes_or_no else _without_leading_zeros):
         known_keys = key(known)
         is_alone = known_keys.is_unique()
         matches = key(new).replace_strict(

@@ -1,12 +1,10 @@
 """Reads one sheet of an Excel or OpenDocument workbook."""
 
-import io
-import re
 import zipfile
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import IO, Literal
+from typing import Literal
 
 import fastexcel
 import polars as pl
@@ -15,23 +13,21 @@ from rarekin import limits
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.tables import names
 from rarekin.tables.cells import Cells, Origin, note
-from rarekin.tables.layout import LINE, WIDTH, Grid, cells_under_header, names_found
+from rarekin.tables.grids import LINE, WIDTH, Grid
+from rarekin.tables.header import names_found
+from rarekin.tables.layout import cells_under_header
 from rarekin.tables.numbers import GROUP_OR_FRACTION
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.sources import Source
-
-_FILLED_CELL = re.compile(
-    rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>]{0,200}(?<!/)>"""
-)
-_ADVICE = "Save the table as CSV or Parquet instead."
+from rarekin.tables.workbook_size import ADVICE, check_unpacked_size
 
 
 def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> Cells:
     content = source.head(limits.WORKBOOK_BYTES + 1)
-    limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", _ADVICE)
+    limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", ADVICE)
     try:
         if content.startswith(b"PK"):
-            _check_archive(content, source.name)
+            check_unpacked_size(content, source.name)
         book = fastexcel.read_excel(content)
         sheet, text = _choose_sheet(book, source.name, options.sheet, expected)
         name = source.name if len(book.sheet_names) == 1 else f"{source.name}, sheet {sheet!r}"
@@ -58,43 +54,6 @@ def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str])
     (cells,) = cells_under_header(iter([grid]), Origin(name, unit="row"), options.header, expected)
     columns = zip(cells.frame, numbers[cells.lines - 1], strict=True)
     return replace(cells, frame=pl.DataFrame([_typed(words, values) for words, values in columns]))
-
-
-def _check_archive(content: bytes, name: str) -> None:
-    """Refuse what would unpack to too much, before the reader, which can't be stopped, allocates it."""
-    what = f"The unpacked size of {name} in bytes"
-    with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        parts = archive.infolist()
-        limits.require(sum(part.file_size for part in parts), limits.WORKBOOK_BYTES, what, _ADVICE)
-        for part in parts:
-            # zipfile stops at the declared size, and the reader doesn't. One byte more shows up a false one.
-            declared = part.file_size
-            part.file_size += 1
-            with archive.open(part) as file:
-                rows, columns = _extent(file)
-                if file.tell() > declared:
-                    raise zipfile.BadZipFile
-            limits.require(
-                rows * columns,
-                limits.WORKBOOK_CELLS,
-                f"The number of cells in a sheet of {name}, with the empty ones up to its last,",
-                f"Clear any stray cell far from the table. Or {_ADVICE[0].lower()}{_ADVICE[1:]}",
-            )
-
-
-def _extent(part: IO[bytes]) -> tuple[int, int]:
-    rows, columns, overlap = 0, 0, b""
-    while chunk := part.read(1 << 22):
-        if found := _FILLED_CELL.findall(overlap + chunk):
-            letters, numbers = zip(*found, strict=True)
-            rows = max(rows, *map(int, set(numbers)))
-            columns = max(columns, *map(_column_number, set(letters)))
-        overlap = chunk[-500:]
-    return rows, columns
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))
 
 
 def _load(
