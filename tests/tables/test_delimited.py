@@ -3,6 +3,7 @@ import datetime as dt
 import gzip
 import io
 import sys
+import unicodedata
 
 import polars as pl
 import pytest
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning, datasets, read_table
+from rarekin.tables import sources
 from rarekin.tables.reading import learn_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
@@ -59,6 +61,9 @@ SAVED_AS = {
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "trailing separator below the header": f"{HEADER}\n" + BODY.replace("\n", ",\n"),
     "empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
+    "units": f"{HEADER}\n,(EUR),,,\n{BODY}",
+    "accents apart": unicodedata.normalize("NFD", CLEAN),
+    "invisible marks": CLEAN.replace("1234.5", "\u200e1234.5\u200b"),
     "totals": CLEAN + "Total,1221.25,,,\n",
     "footnotes": CLEAN + "\nSource: the claims desk,,,,\n(4 rows)\n",
     "comment and dashes": f"{HEADER}\n--,--,--,--,--\n" + BODY.replace("\n010", "\n# checked\n010"),
@@ -121,6 +126,21 @@ def test_another_encoding_can_be_given(saved):
 
 def test_a_category_named_total_is_a_row(saved):
     assert len(read_table(saved("loss,paid\nTotal,5\nPartial,2\nTotal,9\n"))) == 3
+    assert len(read_table(saved("loss,paid\nPartial,5\nPartial,2\nTotal,9\n"))) == 3
+    assert len(read_table(saved("grade,paid\ngood,5\nbad,2\naverage,9\n"))) == 3
+
+
+@pytest.mark.parametrize("last", ["Total;1.000,5", "Average;500,25"])
+def test_a_full_row_is_a_total_if_it_adds_up(saved, last):
+    assert read_table(saved(f"shop;paid\na;900\nb;100,5\n{last}\n"))["paid"].to_list() == [900, 100.5]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("sample", [1000, 1002, 1004])
+def test_a_file_longer_than_the_sample_of_its_encoding(saved, monkeypatch, encoding, sample):
+    monkeypatch.setattr(sources, "_SAMPLE_BYTES", sample)
+    path = saved("\ufeffa,b\n" + "数据𝄞,1\n" * 300, encoding=encoding)
+    assert read_table(path).rows() == [("数据𝄞", 1)] * 300
 
 
 def test_unnamed_and_numbered_columns(saved):
@@ -163,7 +183,9 @@ def test_one_column(saved):
         ('a,b\n1,"open\n2,"again\n3,4\n', "line 2: a cell opens a quote"),
         ('a,b\n1,2\n3,"open', "line 3: a cell opens a quote"),
         ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
+        ("red,small,yes\nblue,big,no\nred,big,yes\n", "--header 0"),
         ('{"a": 1}', "is JSON"),
+        ("\n<html><table><tr><td>1,2", "HTML"),
         (gzip.compress(CLEAN.encode())[:-20], "incomplete gzip"),
         (bytes(range(256)) * 4, "usual encoding"),
     ],

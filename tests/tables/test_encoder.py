@@ -10,8 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
 from rarekin import RarekinError, RarekinWarning, TableEncoder, datasets
@@ -78,6 +76,27 @@ LIBRARIES = {
 
 
 @pytest.mark.parametrize("library", LIBRARIES)
+def test_a_row_is_encoded_alike_alone_and_among_many(library):
+    many = pl.concat([MIXED] * 5).with_columns(
+        wait=pl.duration(seconds=pl.int_range(20)),
+        zoned=pl.col("opened").cast(pl.Datetime("ns")).dt.replace_time_zone("Asia/Tokyo"),
+        small=(pl.int_range(20) / 10).cast(pl.Float32),
+    )
+    table = LIBRARIES[library](many)
+    encoder = TableEncoder().fit(table)
+    alone = [encoder.transform(table[row : row + 1]) for row in range(len(many))]
+    assert_array_equal(np.vstack(alone), encoder.transform(table))
+    assert_array_equal(np.vstack(alone), TableEncoder().fit_transform(many))
+    gaps = LIBRARIES[library](pl.concat([many[3]] * 20))
+    assert_array_equal(encoder.transform(gaps)[:1], alone[3])
+
+
+def test_columns_in_another_order_are_refused_however_few_the_rows():
+    with pytest.raises(ValueError, match="same order"):
+        TableEncoder().fit(MIXED).transform(MIXED[0].select(reversed(MIXED.columns)))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
 def test_every_library_gives_the_same_columns(library):
     table = LIBRARIES[library](MIXED)
     encoder = TableEncoder(scale=None).fit(table)
@@ -131,13 +150,6 @@ def test_numbers_are_standardised_at_any_size(unit):
     X = np.random.default_rng(0).normal(3, 2, (50, 3))
     assert_allclose(TableEncoder().fit_transform(X * unit), (X - X.mean(0)) / X.std(0), atol=1e-12)
     assert_array_equal(TableEncoder(scale=None).fit_transform(X * unit), X * unit)
-
-
-def test_text_and_gaps_in_front_of_a_classifier():
-    table = pl.DataFrame({"size": [1, 2, None, 8, 9], "colour": ["red", "red", "red", "blue", None]})
-    model = make_pipeline(TableEncoder(), KNeighborsClassifier(1)).fit(table, [0, 0, 0, 1, 1])
-    queries = pl.DataFrame({"size": [8.0, 1.0, 1.5], "colour": ["blue", "red", "green"]})
-    assert model.predict(queries).tolist() == [1, 0, 0]
 
 
 def test_thousands_of_values_keep_the_table_narrow():

@@ -2,8 +2,11 @@ import datetime as dt
 
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rarekin import RarekinError, RarekinWarning, read_table
+from rarekin.tables.numbers import parse_numbers
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import learn_table
 
@@ -32,7 +35,13 @@ def column(saved):
         (["12.3%", "7 %", "-0.5%", "0"], [0.123, 0.07, -0.005, 0]),
         (["$1,200.50", "-$3", "$-4", "($5.00)", "$(6)", "7"], [1200.5, -3, -4, -5, -6, 7]),
         (["1.200,50 €", "€ 3", "-4€"], [1200.5, 3, -4]),
-        (["EUR 5", "6 EUR"], [5, 6]),
+        (["EUR 5", "6 EUR", "7 €"], [5, 6, 7]),
+        ([" $  1,200.00 ", " $ -   ", " $ (3.50)"], [1200, 0, -3.5]),
+        (["1 day", "2 days"], [1, 2]),
+        (["1,5", "NA", "1,234", "1e3"], [1.5, None, 1.234, 1000]),
+        (["05", *map(str, range(90, 130))], [5, *range(90, 130)]),
+        (["01067", *map(str, range(20000, 20040))], ["01067", *map(str, range(20000, 20040))]),
+        (["+491701234567", "+491717654321"], ["+491701234567", "+491717654321"]),
         (["(12)", "13-", "\u221214", "+15"], [-12, -13, -14, 15]),
         (["1,5E+03", "2e-2", ",5"], [1500, 0.02, 0.5]),
         (["\uff11\uff12", " 3 "], [12, 3]),
@@ -90,6 +99,42 @@ def test_moments_keep_their_time(column):
 def test_numbers_are_dates_only_under_such_a_name(saved):
     frame = read_table(saved("start date,due_date,mileage\n45322,20240131,45322\n"))
     assert frame.row(0) == (dt.date(2024, 1, 31), dt.date(2024, 1, 31), 45322)
+    assert read_table(saved("sales_to_date,YearToDate\n45322,45322\n")).row(0) == (45322, 45322)
+
+
+def test_a_guess_at_codes_or_dates_can_be_overruled(saved):
+    path = saved("paid,update date\n000125,45322\n000090,45323\n")
+    assert read_table(path, number=["PAID", "update date"]).rows() == [(125, 45322), (90, 45323)]
+    with pytest.raises(RarekinError, match="both --text and --number"):
+        read_table(path, number=["paid"], text=["paid"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "said"),
+    [
+        (range(45300, 45320), "If these are a spreadsheet's dates"),
+        (["Wed Jan 31 10:00:00 2024"], "no spelling of a date"),
+        (["true", "false", "maybe", "maybe"], "'maybe' and other text beside booleans"),
+        (["007", "008"], "--number 'x'"),
+    ],
+)
+def test_a_column_that_may_be_meant_otherwise_gets_a_note(column, cells, said):
+    with pytest.warns(RarekinWarning, match=said):
+        assert column(cells) == list(cells)
+
+
+def test_a_decimal_comma_between_commas_is_carried_over_with_a_note(saved):
+    with pytest.warns(RarekinWarning, match="column 'b'.*--decimal"):
+        assert read_table(saved('a,b\n"1,5",1.234\n')).row(0) == (1.5, 1234)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.from_regex(r"-?[0-9]{1,4}([.,][0-9]{1,4})?(e2)?", fullmatch=True), min_size=1, max_size=4))
+def test_the_quick_way_with_numbers_agrees_with_the_general_one(cells):
+    quick, general = (parse_numbers(pl.Series([*cells, last])).values for last in ("0", "$0"))
+    assert (quick.shown, quick.is_doubtful) == (general.shown, general.is_doubtful)
+    for mark in ("point", "comma", None):
+        assert quick.by(mark).to_list() == general.by(mark).to_list()
 
 
 @pytest.mark.parametrize(
@@ -128,6 +173,8 @@ def test_the_rest_of_the_file_settles_a_column(saved, column):
         (["1.5", "2,5", "1.234"], "--decimal"),
         (["5%", "6%", "7"], "line 4.*in %"),
         (["$5", "$6", "€7"], "line 4.*in \\$"),
+        (["5 m", "6 m", "7 ms"], "line 4.*are in m\\."),
+        (["true", "false", "ture"], "line 4.*are booleans"),
         (["5", "6", "7 kg"], "line 4.*no such sign"),
     ],
 )
@@ -156,9 +203,7 @@ def test_spellings_of_a_category_are_merged(column):
     assert column(["aB1", "Ab1", "c2"]) == ["aB1", "Ab1", "c2"]
 
 
-def test_words_that_look_missing_are_values(saved):
-    table = learn_table(saved("x,region,label\n1,NA,None\n2,EU,None\n9,NA,Severe\n"))
-    assert table.frame.rows() == [(1, "NA", "None"), (2, "EU", "None"), (9, "NA", "Severe")]
+def test_a_word_for_a_gap_among_numbers_may_be_a_value_elsewhere(saved):
     frame = read_table(saved("x,region,label\n1,NA,None\nNA,EU,None\n9,NA,Severe\n"))
     assert frame.rows() == [(1, "NA", "None"), (None, "EU", "None"), (9, "NA", "Severe")]
 

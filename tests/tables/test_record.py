@@ -67,6 +67,31 @@ def test_a_per_cent_sign_that_the_first_file_lacked(saved, learned):
         assert frame["x"][0] == value
 
 
+def test_a_lone_fraction_among_the_training_values_stands_as_it_is(saved, learned):
+    reading = learned("id,x,y\n1,2%,a\n2,3%,a\n3,90%,b\n")
+    assert read_as(saved("id,x\n1,0.9\n"), reading).frame["x"][0] == 0.9
+    assert read_as(saved("id,x\n1,3\n"), reading).frame["x"][0] == 0.03
+
+
+def test_what_a_spreadsheet_does_to_signs_and_yes_or_no(saved, learned):
+    reading = learned("id,paid,new,y\n1,$5,yes,a\n2,$6,no,b\n")
+    assert read_as(saved("id,paid,new\n1,USD 7,FALSE\n"), reading).frame.rows() == [("1", 7, "no")]
+
+
+def test_a_column_that_was_empty_may_hold_anything_later(saved, learned):
+    frame = read_as(saved("id,remark\n1,late\n2,7\n"), learned("id,remark,y\n1,,a\n")).frame
+    assert frame["remark"].to_list() == ["late", "7"]
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "said"), [("5", "5000 g", "had no unit"), ("31/01/2024", "01/02/2024", "day first")]
+)
+def test_what_a_file_from_another_source_leaves_open_gets_a_note(saved, learned, first, later, said):
+    reading = learned(f"id;x;y\n1;{first};a\n")
+    with pytest.warns(RarekinWarning, match=said):
+        read_as(saved(f"id,x\n1,{later}\n"), reading)
+
+
 def test_kinds_and_gaps_are_remembered(saved, learned):
     reading = learned("id,code,x,region,y\n1,A,1,NA,a\n2,B,tbd,EU,b\n3,7,2,NA,b\n", missing=["TBD"])
     frame = read_as(saved("id,code,x,region\nNA,7.0,TBD,na\n2,8,,n/a\n"), reading).frame
@@ -131,7 +156,9 @@ def test_a_reading_in_words(learned):
     }
 
 
-@pytest.mark.parametrize("field", ["name", "kind", "style", "unit", "size", "categories", "missing"])
+@pytest.mark.parametrize(
+    "field", ["name", "kind", "style", "unit", "size", "largest", "categories", "missing"]
+)
 @pytest.mark.parametrize("value", [-1.0, [1], {}, "\ud800"])
 def test_a_damaged_record_is_refused(field, value):
     record = Reading.of(pl.DataFrame({"x": [1]})).to_json()

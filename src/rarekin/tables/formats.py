@@ -28,7 +28,7 @@ def read_cells(location: Location, options: ReadOptions, expected: Sequence[str]
     for cells in _runs(location, options, expected):
         name, share = cells.origin.name, share + cells.share
         if len(cells.frame):
-            _refuse_long_cells(cells)
+            refuse_long_cells(cells)
             yield Cells(cells.frame, cells.lines, cells.origin, share)
             share, any_rows = 0.0, True
     if not any_rows:
@@ -66,7 +66,7 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
                 yield from delimited.read_delimited(text, start, options, expected)
 
 
-def _refuse_long_cells(cells: Cells) -> None:
+def refuse_long_cells(cells: Cells) -> None:
     for longest in cells.frame.select(pl.col(pl.String).str.len_bytes().max()):
         if (longest[0] or 0) > limits.CELL_CHARACTERS:
             cells.refuse(

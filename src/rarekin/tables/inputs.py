@@ -207,11 +207,15 @@ def columns_of(X: Any) -> Columns:
 
 
 def few_rows_of(X: Any) -> Columns | None:
-    """A quicker view of a short polars or pandas frame. It tells kinds by cell, so it is not for fitting."""
+    """A quicker view of a short frame. It tells kinds by cell, so it is not for fitting."""
     if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
         return _RowColumns(X.columns, X.rows())
     if nw.dependencies.is_pandas_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
         return _RowColumns(X.columns.tolist(), X.to_numpy(dtype=object).tolist())
+    if nw.dependencies.is_pyarrow_table(X) and 0 < len(X) <= _FEW_ROWS:
+        return _RowColumns(
+            X.column_names, list(zip(*(cells.to_pylist() for cells in X.columns), strict=True))
+        )
     return None
 
 

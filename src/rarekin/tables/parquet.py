@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -28,7 +29,7 @@ def parts_of(folder: Path) -> list[Path]:
 
 def read_parquet(parts: list[Path] | IO[bytes], name: str) -> Iterator[Cells]:
     origin = Origin(name, unit="row", typed=True)
-    try:
+    with refusing_damage(name):
         if isinstance(parts, list):
             table = pl.scan_parquet(parts, glob=False, hive_partitioning=parts[0].parent != parts[-1].parent)
         else:
@@ -41,6 +42,12 @@ def read_parquet(parts: list[Path] | IO[bytes], name: str) -> Iterator[Cells]:
             frame = table.slice(start, step).collect()
             rows = pl.int_range(start + 1, start + len(frame) + 1, eager=True)
             yield Cells(frame, rows, origin, len(frame) / total if total else 1.0)
+
+
+@contextmanager
+def refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise RarekinError(

@@ -159,7 +159,7 @@ def read_as(
     source: Location, reading: Reading, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
 ) -> Table:
     """Read the columns of `reading`, under its names, from a whole file."""
-    cells = _joined(list(read_cells(source, options, reading.names)))
+    cells = _joined(source, options, reading.names)
     frame = Rereader(reading, cells, options, optional).convert(cells)
     reading = reading.select(frame.columns)
     targets, ids = ([n for n in reading.names if reading.columns[n].kind == kind] for kind in ("label", "id"))
@@ -178,14 +178,25 @@ def read_batches(
             start += len(cells.frame)
 
 
-def _joined(runs: list[Cells]) -> Cells:
+def _joined(source: Location, options: ReadOptions, expected: Sequence[str]) -> Cells:
+    runs, rows, share = [], 0, 0.0
+    with closing(read_cells(source, options, expected)) as read:
+        for run in read:
+            runs.append(run)
+            rows, share = rows + len(run.frame), share + run.share
+            limits.require(
+                round(rows * run.frame.width / (share or 1)),
+                limits.TABLE_CELLS,
+                f"Going by its start, the number of cells in {run.origin.name}",
+                "Use a sample of its rows. Only predict takes a table of any length.",
+            )
     frame, lines = pl.concat([run.frame for run in runs]), pl.concat([run.lines for run in runs])
     return Cells(frame, lines, runs[0].origin)
 
 
 def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> Cells:
     """All the cells, less the columns that have neither a name nor a value."""
-    cells = _joined(list(read_cells(source, options, expected)))
+    cells = _joined(source, options, expected)
     kept = [
         column
         for column in cells.frame
