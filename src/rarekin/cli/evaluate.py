@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import check_outputs, with_page
+from rarekin.cli.outputs import check_outputs, with_page, write_results
 from rarekin.cli.running import notes_so_far
 from rarekin.cli.summaries import show_measures
 from rarekin.cli.table_flags import reads_tables
@@ -29,7 +29,8 @@ def evaluate(
     reading: ReadOptions,
 ) -> None:
     """Score a saved model on newly labelled rows."""
-    from rarekin.tables.writing import check_output, write_table
+    from rarekin.reports import wording
+    from rarekin.tables.writing import check_output
     from rarekin.workflow.checking import check_model, score_table
     from rarekin.workflow.goals import redirected
     from rarekin.workflow.saving import open_table_model
@@ -45,8 +46,10 @@ def evaluate(
         return evaluation_page(model, assessment, table_name, notes_so_far())
 
     with with_page(report, page):
-        write_table(score_table(assessment), output, keep_formulas=keep_formulas)
+        write_results(score_table(assessment), output, keep_formulas)
     terminal.heading(f"How the model did on {terminal.count(assessment.n_rows, 'row')} of {table_name}")
     show_measures(assessment)
+    if expected := wording.expectation(model):
+        terminal.say(f"  {expected}")
     if report is not None:
         terminal.say(f"Open {report} in a browser for the report.")

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import check_outputs, with_page
+from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, with_page, write_results
 from rarekin.cli.table_flags import reads_tables
 from rarekin.tables.options import ReadOptions
 
@@ -35,7 +35,7 @@ def explain(
     Each asked row gets a line of its own values, and under it the most telling past rows of each class.
     Without --row or --top, every row is explained.
     """
-    from rarekin.tables.writing import check_output, write_table
+    from rarekin.tables.writing import check_output
     from rarekin.workflow.goals import redirected
     from rarekin.workflow.reasons import explain_rows
     from rarekin.workflow.saving import open_table_model
@@ -43,16 +43,15 @@ def explain(
     check_outputs([output, report], [model_file, table])
     check_output(output)
     model = redirected(open_table_model(model_file), goal, threshold)
-    new = model.read(table, reading)
-    reasons = explain_rows(model, new.frame, row or (), top, neighbours)
+    reasons = explain_rows(model, model.batches(table, reading), row or (), top, neighbours)
 
     def page() -> str:
         from rarekin.reports.reason_page import reason_page
 
-        return reason_page(reasons, new.name)
+        return reason_page(reasons, "standard input" if table == STANDARD_STREAM else table.name)
 
     with with_page(report, page):
-        write_table(reasons.table(), output, keep_formulas=keep_formulas)
+        write_results(reasons.table(), output, keep_formulas)
     terminal.say(f"Explained {terminal.count(len(reasons.asked), 'row')}{f' in {output}' if output else ''}.")
     if report is not None:
         terminal.say(f"Open {report} in a browser to see each beside its past rows.")

@@ -8,9 +8,8 @@ from typer import Option
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, with_page
 from rarekin.cli.running import notes_so_far
-from rarekin.cli.summaries import show_measures
+from rarekin.cli.summaries import CLASSES_LISTED, show_measures
 from rarekin.cli.table_flags import learns_from_tables
-from rarekin.errors import RarekinError
 from rarekin.evaluation.catalogue import METHODS, parse_settings
 from rarekin.tables.options import ReadOptions
 
@@ -20,7 +19,6 @@ if TYPE_CHECKING:
 
 COLUMNS_ONE_BY_ONE = 50
 NAMES_LISTED = 200
-CLASSES_LISTED = 12
 
 _METHODS = ", ".join(name for name, method in METHODS.items() if not method.yardstick)
 
@@ -51,15 +49,19 @@ def fit(
     seed: Annotated[int, Option("--seed", metavar="N", min=0, max=2**32 - 1, help="For what is random.")] = 0,
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="MODEL", help="The model file. Default: TABLE's name, as .rarekin."),
+        Option(
+            "--output",
+            "-o",
+            metavar="MODEL",
+            callback=options.a_file,
+            help="The model file. Default: TABLE's name, as .rarekin.",
+        ),
     ] = None,
     report: options.Report = None,
     *,
     reading: ReadOptions,
 ) -> None:
     """Learn from a labelled table, and say what to expect on new rows."""
-    if output == STANDARD_STREAM:
-        raise RarekinError("A model can't go to standard output. Give -o the name of a file.")
     model_path = output or _default_path(table)
     check_outputs([model_path, report], [table])
 
@@ -140,3 +142,5 @@ def _show_estimate(training: "Training") -> None:
     else:
         show_measures(training.assessment)
         terminal.say(f"  {wording.basis(training.assessment)}")
+    for doubt in wording.doubts(training.assessment):
+        terminal.warning(doubt)

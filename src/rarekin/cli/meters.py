@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rarekin.cli import terminal
-from rarekin.progress import Advance, Watcher
+from rarekin.progress import Advance, watched_by
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -17,8 +17,14 @@ SECONDS_BEFORE_A_LINE = 3.0
 SECONDS_BETWEEN_LINES = 15.0
 
 
-def meter_for_stderr() -> Watcher:
-    return Bars().watch if sys.stderr.isatty() else Lines().watch
+@contextmanager
+def progress_shown() -> Iterator[None]:
+    bars = Bars()
+    try:
+        with watched_by(bars.watch if sys.stderr.isatty() else Lines().watch):
+            yield
+    finally:
+        bars.stop()  # A task in a generator outlives an error, and its bar would cover the message.
 
 
 class Bars:
@@ -38,6 +44,10 @@ class Bars:
             bars.remove_task(task)
             if not bars.tasks:
                 bars.stop()
+
+    def stop(self) -> None:
+        if self._bars is not None:
+            self._bars.stop()
 
 
 def _new_bars() -> "Progress":
@@ -62,34 +72,47 @@ def _new_bars() -> "Progress":
 
 
 class Lines:
-    """Reports on the outermost task alone, and only once it has lasted a few seconds."""
+    """Now and then, a line on the outermost task whose pace is known."""
 
     def __init__(self) -> None:
-        self._busy = False
+        self._tasks: list[_Task] = []
+        self._due = 0.0
 
     @contextmanager
     def watch(self, description: str, total: float | None) -> Iterator[Advance]:
-        if self._busy:
-            yield lambda amount: None
-            return
-        done, due = 0.0, time.monotonic() + SECONDS_BEFORE_A_LINE
-        # The pace is taken from the end of the first step, which may have spent its time compiling.
-        first: tuple[float, float] | None = None
+        if not self._tasks:
+            self._due = time.monotonic() + SECONDS_BEFORE_A_LINE
+        self._tasks.append(task := _Task(description, total))
 
         def advance(amount: float) -> None:
-            nonlocal done, due, first
-            done, now = done + amount, time.monotonic()
-            then, done_then = first = first or (now, done)
-            if total and done_then < done < total and now >= max(due, then + 1):
-                due = now + SECONDS_BETWEEN_LINES
-                left = _duration((now - then) * (total - done) / (done - done_then))
-                terminal.say(f"{description}: {done / total:.0%}, about {left} left")
+            task.advance(amount, now := time.monotonic())
+            if now >= self._due and (line := next(filter(None, map(_Task.line, self._tasks)), None)):
+                self._due = now + SECONDS_BETWEEN_LINES
+                terminal.say(line)
 
-        self._busy = True
         try:
             yield advance
         finally:
-            self._busy = False
+            self._tasks.remove(task)
+
+
+class _Task:
+    def __init__(self, description: str, total: float | None) -> None:
+        self._description, self._total = description, total
+        self._done = self._now = 0.0
+        # The pace is taken from the end of the first step, which may have spent its time compiling.
+        self._first: tuple[float, float] | None = None
+
+    def advance(self, amount: float, now: float) -> None:
+        self._done, self._now = self._done + amount, now
+        self._first = self._first or (now, self._done)
+
+    def line(self) -> str | None:
+        then, done_then = self._first or (self._now, self._done)
+        if not self._total or not done_then < self._done < self._total or self._now < then + 1:
+            return None
+        left = (self._now - then) * (self._total - self._done) / (self._done - done_then)
+        return f"{self._description}: {self._done / self._total:.0%}, about {_duration(left)} left"
 
 
 def _duration(seconds: float) -> str:

@@ -3,9 +3,23 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
+
+from rarekin.cli.outputs import STANDARD_STREAM
 
 GOALS = "f1, accuracy, balanced, recall=0.9, precision=0.8, or cost=10 (a miss costs ten false alarms)"
+
+_TABLE_EXTENSIONS = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arff"}
+
+
+def a_file(path: Path | None) -> Path | None:
+    """For a page or a model. Under a table's name it would be mistaken for one, and might replace one."""
+    if path == STANDARD_STREAM:
+        raise BadParameter("this can't go to standard output. Give the name of a file.")
+    if path is not None and path.suffix.lower() in _TABLE_EXTENSIONS:
+        raise BadParameter(f"this is no table, so its name shouldn't end in {path.suffix}.")
+    return path
+
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file that `rarekin fit` wrote.")]
 TableFile = Annotated[
@@ -50,7 +64,8 @@ Output = Annotated[
     ),
 ]
 Report = Annotated[
-    Path | None, Option("--report", metavar="PAGE.html", help="Also write a page to open in a browser.")
+    Path | None,
+    Option("--report", metavar="PAGE.html", callback=a_file, help="Also write a page to open in a browser."),
 ]
 KeepFormulas = Annotated[
     bool,

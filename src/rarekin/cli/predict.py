@@ -1,14 +1,13 @@
 """`rarekin predict`"""
 
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from rarekin import progress
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import check_outputs
+from rarekin.cli.outputs import check_outputs, results_writer
+from rarekin.cli.summaries import CLASSES_LISTED
 from rarekin.cli.table_flags import reads_tables
 from rarekin.tables.options import ReadOptions
 
@@ -37,7 +36,7 @@ def predict(
     Columns are matched by name, and extra ones are ignored. The column `unusual` marks the rows that are
     unlike anything in training.
     """
-    from rarekin.tables.writing import check_output, table_writer
+    from rarekin.tables.writing import check_output
     from rarekin.workflow.goals import redirected
     from rarekin.workflow.predictions import riskiest
     from rarekin.workflow.saving import open_table_model
@@ -47,35 +46,27 @@ def predict(
     check_output(output)
     model = redirected(open_table_model(model_file), goal, threshold)
     tally = Tally(model)
-    batches = _predicted(model, table, reading, tally)
-    with table_writer(output, keep_formulas=keep_formulas) as write:
-        for predictions in [riskiest(model, batches, top)] if sort or top else batches:
-            write(predictions)
+    predictions: Iterable[pl.DataFrame] = map(tally.predict, model.batches(table, reading))
+    if sort or top:
+        predictions = [riskiest(model, predictions, top)]
+    with results_writer(output, keep_formulas) as write:
+        for batch in predictions:
+            write(batch)
     _show_tally(model, tally)
     if output is not None:
         terminal.say(f"Wrote {terminal.count(min(tally.rows, top or tally.rows), 'row')} to {output}.")
 
 
-def _predicted(
-    model: "TableModel", table: Path, reading: ReadOptions, tally: "Tally"
-) -> Iterator["pl.DataFrame"]:
-    from rarekin.workflow.predictions import predict_frame
-
-    with progress.task("Predicting", 1) as advance:
-        for batch in model.batches(table, reading):
-            predictions = predict_frame(model, batch.frame, batch.start)
-            tally.add(batch.frame, predictions)
-            yield predictions
-            advance(batch.share)
-
-
 def _show_tally(model: "TableModel", tally: "Tally") -> None:
     rows = terminal.count(tally.rows, "row")
-    if model.positive is None:
-        terminal.say(f"Predicted {rows}.")
+    if model.positive is not None:
+        label = model.labels[model.positive]
+        terminal.say(
+            f"Flagged {tally.given[label]:,} of {rows} as {str(label)!r}: probability above {model.cut:.3g}."
+        )
     else:
-        label = str(model.labels[model.positive])
-        terminal.say(f"Flagged {tally.flagged:,} of {rows} as {label!r}: probability above {model.cut:.3g}.")
+        counts = [f"{str(label)!r} ({count:,})" for label, count in tally.given.most_common()]
+        terminal.say(f"Predicted {rows}{': ' if counts else ''}{terminal.listed(counts, CLASSES_LISTED)}.")
     if tally.unusual:
         terminal.note(
             f"{terminal.count(tally.unusual, 'row')} {'is' if tally.unusual == 1 else 'are'} unlike anything "

@@ -1,5 +1,7 @@
 """What surrounds every command: notes, progress, the notice of compiling, and errors as one message."""
 
+import signal
+import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,12 +10,17 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from rarekin import progress
 from rarekin.cli import terminal
-from rarekin.cli.meters import meter_for_stderr
+from rarekin.cli.meters import progress_shown
 from rarekin.errors import RarekinError, RarekinWarning
 
 MISTAKE, INTERRUPTED = 2, 130
+
+_COMPILING = "Compiling for this computer. Each part is compiled once, so later runs start quickly."
+_COMPILING_EACH_TIME = (
+    "Compiling for this computer. No folder can keep the result, so every run will do so again. To avoid "
+    "that, set NUMBA_CACHE_DIR to a folder that you can write to."
+)
 
 _notes: dict[str, None] = {}
 
@@ -23,7 +30,8 @@ class GuardedCommand(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         try:
-            with _warnings_as_notes(), progress.watched_by(meter_for_stderr()), _compiling_announced():
+            _let_ctrl_c_end_a_wait()
+            with _warnings_as_notes(), progress_shown(), _compiling_announced():
                 return super().invoke(ctx)
         except RarekinError as error:
             _fail(str(error))
@@ -46,6 +54,14 @@ def notes_so_far() -> list[str]:
 def _fail(message: str) -> NoReturn:
     terminal.error(message)
     raise typer.Exit(MISTAKE)
+
+
+def _let_ctrl_c_end_a_wait() -> None:
+    """Importing polars makes a read of standard input start again after Ctrl-C, and so wait for ever."""
+    import polars  # noqa: F401
+
+    if sys.platform != "win32":
+        signal.siginterrupt(signal.SIGINT, True)
 
 
 @contextmanager
@@ -72,10 +88,12 @@ def _compiling_announced() -> Iterator[None]:
     class Announcer(event.Listener):  # type: ignore[misc]
         announced = False
 
-        def on_start(self, _: object) -> None:
+        def on_start(self, begun: Any) -> None:
             if not self.announced:
                 self.announced = True
-                terminal.say("Compiling for this computer. That happens once; later runs start quickly.")
+                terminal.say(
+                    _COMPILING if begun.data["dispatcher"].stats.cache_path else _COMPILING_EACH_TIME
+                )
 
         def on_end(self, _: object) -> None:
             pass

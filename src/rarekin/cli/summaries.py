@@ -7,6 +7,8 @@ from rarekin.cli import terminal
 if TYPE_CHECKING:
     from rarekin.workflow.assessment import Assessment, NumberAssessment
 
+CLASSES_LISTED = 12
+
 
 def show_measures(assessment: "Assessment | NumberAssessment") -> None:
     from rarekin.reports import wording

@@ -2,12 +2,15 @@
 
 import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import typer
 
 # Control characters could move the cursor or retitle the window; the others reverse the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_LEAST_ROOM = 24
 
 
 def printable(text: object) -> str:
@@ -24,23 +27,25 @@ def listed(items: Sequence[str], most: int) -> str:
 
 
 def say(text: str = "") -> None:
-    _write(printable(text))
+    """Leading spaces indent every line."""
+    words = printable(text)
+    _write(words[: len(words) - len(words.lstrip(" "))], words.lstrip(" "))
 
 
 def heading(text: str) -> None:
-    _write("\n" + _styled(printable(text), bold=True))
+    _write("\n", printable(text), bold=True)
 
 
 def note(text: str) -> None:
-    _write(f"{_styled('Note:', 'yellow')} {printable(text)}")
+    _write(_styled("Note: ", fg="yellow"), printable(text))
 
 
 def warning(text: str) -> None:
-    _write(f"{_styled('Warning:', 'yellow', bold=True)} {printable(text)}")
+    _write(_styled("Warning: ", fg="yellow", bold=True), printable(text))
 
 
 def error(text: str) -> None:
-    _write(f"{_styled('Error:', 'red')} {printable(text)}")
+    _write(_styled("Error: ", fg="red"), printable(text))
 
 
 def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), align: str = "") -> None:
@@ -54,16 +59,22 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), align: s
         for cell, width, side in zip(cells, widths, align.ljust(len(cells), "<"), strict=False):
             gap = " " * (width - cell_len(cell))
             padded.append(gap + cell if side == ">" else cell + gap)
-        line = "  " + "  ".join(padded).rstrip()
-        _write(_styled(line, dim=True) if header and number == 0 else line)
+        _write("  ".join(["", *padded[:-1], ""]), padded[-1], dim=bool(header and number == 0) or None)
 
 
-def _styled(
-    text: str, colour: str | None = None, *, bold: bool | None = None, dim: bool | None = None
-) -> str:
-    return typer.style(text, fg=colour, bold=bold, dim=dim) if sys.stderr.isatty() else text
+def _styled(text: str, **style: Any) -> str:
+    return typer.style(text, **style) if sys.stderr.isatty() and any(style.values()) else text
 
 
-def _write(line: str) -> None:
+def _write(start: str, words: str, **style: Any) -> None:
+    """On a terminal, the words wrap in the room that `start` leaves."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        indent = Text.from_ansi(start.lstrip("\n")).cell_len
+        if (room := Console(stderr=True).width - indent - 1) >= _LEAST_ROOM:
+            lines = textwrap.wrap(words, room, break_long_words=False, break_on_hyphens=False)
+            words = ("\n" + " " * indent).join(lines)
     # Through sys.stderr as it is now: while bars are shown, rich stands in for it and prints above them.
-    print(line, file=sys.stderr, flush=True)
+    print(_styled((start + words).rstrip(" "), **style), file=sys.stderr, flush=True)

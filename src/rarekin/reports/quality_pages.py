@@ -26,7 +26,7 @@ def fit_page(training: Training, strengths: dict[str, float], notes: list[str]) 
         summary=METHODS[str(model.method)].summary,
         basis=assessment and wording.basis(assessment),
         bars=[(name, value, value / ranked[0][1]) for name, value in ranked if value > 0],
-        notes=notes,
+        notes=wording.doubts(assessment) + notes,
         **_quality(model, assessment),
     )
 
@@ -34,7 +34,10 @@ def fit_page(training: Training, strengths: dict[str, float], notes: list[str]) 
 def evaluation_page(
     model: TableModel, assessment: Assessment | NumberAssessment, table_name: str, notes: list[str]
 ) -> str:
-    return render("evaluate", table_name=table_name, notes=notes, **_quality(model, assessment))
+    expected = wording.expectation(model)
+    return render(
+        "evaluate", table_name=table_name, expected=expected, notes=notes, **_quality(model, assessment)
+    )
 
 
 def _quality(model: TableModel, assessment: Assessment | NumberAssessment | None) -> dict[str, Any]:

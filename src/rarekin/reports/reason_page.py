@@ -1,7 +1,7 @@
 """The page of `explain`: each row beside the past rows that decided it."""
 
 import datetime as dt
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -77,7 +77,7 @@ class _Cards:
         self._reasons, self._model, self._past = reasons, reasons.model, past
         self._rare = reasons.model.labels[reasons.model.rarest] if reasons.model.labels else None
         self._gaps = {
-            column.name: NOTABLE_GAP * (_comparable(column).to_frame().std().item() or 0)
+            column.name: NOTABLE_GAP * cast(float, _comparable(column).std() or 0)
             for column in past.frame[reasons.model.features]
             if column.dtype.is_numeric() or column.dtype.is_temporal()
         }

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from rarekin.workflow.assessment import Assessment, NumberAssessment
+from rarekin.workflow.table_model import TableModel
 
 _BASES = {
     "rows": "each scored by a model that left it out",
@@ -62,10 +63,41 @@ def rule(assessment: Assessment | NumberAssessment) -> str:
         return ""
     if assessment.positive is None or assessment.threshold is None:
         return "Each figure is an average over the classes."
-    label = assessment.labels[assessment.positive]
+    label, goal = assessment.labels[assessment.positive], assessment.goal
     return (
-        f"The threshold is {assessment.threshold:.3g}: a row is flagged above that probability of {label!r}."
+        f"A row is flagged when its probability of {label!r} is above {assessment.threshold:.3g}"
+        f"{f', a threshold set for the goal {goal}' if goal else ''}."
     )
+
+
+def expectation(model: TableModel) -> str:
+    """What `fit` expected of the model as it now decides, to hold new figures against."""
+    scores = model.held_out or getattr(model.final, "held_out_", None)
+    if scores is None or model.positive is None:
+        return ""
+    outcome = Assessment.of(model, scores).outcome(model.positive)
+    return (
+        f"The training rows promised a precision of {_text(outcome.precision, '.1%')} and a recall of "
+        f"{_text(outcome.recall, '.1%')}."
+    )
+
+
+def doubts(assessment: Assessment | NumberAssessment | None) -> list[str]:
+    """Says outright when the figures mean that the model is of no use."""
+    advice = "It needs more rows, or columns that say more about the target."
+    if isinstance(assessment, NumberAssessment):
+        return [
+            f"The model predicts {misses.target!r} no better than its mean would. {advice}"
+            for misses in assessment.targets
+            if misses.r2 <= 0
+        ]
+    if assessment is None:
+        return []
+    if assessment.quality.auc.low <= 0.5:
+        return [f"The model may be no better than guessing: its AUC could be 0.5. {advice}"]
+    if assessment.positive is not None and not assessment.outcome(assessment.positive).flagged:
+        return ["The model flagged none of the held-out rows. Fit it with another --goal, such as balanced."]
+    return []
 
 
 def _of_numbers(assessment: NumberAssessment) -> list[Measure]:

@@ -55,12 +55,13 @@ class Assessment:
     decided: NDArray[np.int64]
     positive: int | None
     threshold: float | None
+    goal: str | None = None
     known_quality: Quality | None = None  # The estimator's own, if it has one.
 
     @classmethod
     def of(cls, model: TableModel, scores: HeldOut, quality: Quality | None = None) -> Self:
         labels = [str(label) for label in model.labels]
-        return cls(labels, scores, model.decide(scores.proba), model.positive, model.cut, quality)
+        return cls(labels, scores, model.decide(scores.proba), model.positive, model.cut, model.goal, quality)
 
     @cached_property
     def quality(self) -> Quality:
@@ -91,10 +92,14 @@ class Assessment:
 
     def thresholds(self, code: int) -> list[tuple[float, Outcome]]:
         """Falling thresholds: the one in use, and each round one that flags more rows than the last."""
+        risks = self.scores.proba[:, code]
         found: list[tuple[float, Outcome]] = []
-        for threshold in sorted({*ROUND_THRESHOLDS, self.threshold or 0.5}, reverse=True):
-            outcome = self._outcome(code, self.scores.proba[:, code] > threshold)
-            if threshold == self.threshold or outcome.flagged > (found[-1][1].flagged if found else 0):
+        for threshold in sorted(
+            {*ROUND_THRESHOLDS, 0.5 if self.threshold is None else self.threshold}, reverse=True
+        ):
+            in_use = threshold == self.threshold
+            outcome = self._outcome(code, self.decided == code if in_use else risks > threshold)
+            if in_use or outcome.flagged > (found[-1][1].flagged if found else 0):
                 found.append((threshold, outcome))
         return found
 

@@ -1,7 +1,8 @@
 """Tells rows that are unlike anything in training, for which any model's answer is a guess.
 
 A row is unusual if a number lies far outside its column's range, if it has a new category in a column that
-otherwise repeats itself, or if it is far from every training row once the columns are standardised.
+otherwise repeats itself, if it has a gap in a column that never had one, or if it is far from every training
+row once the columns are standardised.
 """
 
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ REACH_FACTOR = 1.5
 # One changed category moves a row by the root of 2, and that alone must not make it unusual.
 LEAST_REACH = 2.0
 MARGIN = 0.5  # How far past its range a number may lie, as a share of that range.
-NEW_CATEGORY_CHANCE = 0.02
+SURPRISE = 0.02  # A new category or a gap is unusual only if it had at most this chance.
 
 _USUAL, _FAR = -2, -1
 _FARTHEST = 1e6  # Standard deviations. Clipping to it keeps squares finite.
@@ -37,6 +38,7 @@ class Familiarity:
     low: NDArray[np.float64]
     high: NDArray[np.float64]
     closed: NDArray[np.int64]  # The text columns in which a new category would be a surprise.
+    complete: NDArray[np.int64]  # The columns in which a gap would be one.
 
     @classmethod
     def of(cls, table: pl.DataFrame) -> Self:
@@ -54,7 +56,8 @@ class Familiarity:
         low, high = rows.min(axis=0), rows.max(axis=0)
         margin = MARGIN * (high - low)
         landmarks = np.vstack([sample, np.unique(outlying, axis=0)]).astype(np.float32)
-        return cls(encoder, landmarks, reach, low - margin, high + margin, _closed_columns(table, encoder))
+        closed, complete = _closed_columns(table, encoder), _complete_columns(table, encoder)
+        return cls(encoder, landmarks, reach, low - margin, high + margin, closed, complete)
 
     def unusual(self, table: pl.DataFrame) -> NDArray[np.bool_]:
         step = max(1, _BLOCK_CELLS // len(self.low))
@@ -62,25 +65,42 @@ class Familiarity:
 
     def why_unusual(self, row: pl.DataFrame) -> str | None:
         culprit = int(self._culprits(row)[0])
-        if culprit < 0:
-            return None if culprit == _USUAL else "no training row has such a combination of values"
+        if culprit == _USUAL:
+            return None
+        if culprit == _FAR:
+            return f"no training row has such a combination of values, above all in {self._farthest_in(row)}"
         name, value = row.columns[culprit], row[0, culprit]
+        if value is None:
+            return f"{name} is missing, which it never was in training"
         if isinstance(value, str):
             return f"no training row has {name} = {value!r:.60}"
-        return f"{name} = {value} is far outside the training rows' range"
+        shown = f"{value:.10g}" if isinstance(value, float) else value
+        return f"{name} = {shown} is far outside the training rows' range"
 
     def _culprits(self, table: pl.DataFrame) -> NDArray[np.int64]:
         """For each row: the place of the column that makes it unusual, or else one of the two marks."""
-        rows, sources = self.encoder.transform(table), self.encoder.sources_
-        np.clip(rows, -_FARTHEST, _FARTHEST, out=rows)
+        rows, sources = self._encoded(table), self.encoder.sources_
         culprits = np.where(self._index.nearest(rows, 1)[0][:, 0] > self.reach**2, _FAR, _USUAL)
         for column in self.closed.tolist():
             filled = table.to_series(column).is_not_null().to_numpy()
             culprits[filled & ~rows[:, sources == column].any(axis=1)] = column
+        for column in self.complete.tolist():
+            if (values := table.to_series(column)).has_nulls():
+                culprits[values.is_null().to_numpy()] = column
         outside = (rows < self.low) | (rows > self.high)
         strays = np.flatnonzero(outside.any(axis=1))
         culprits[strays] = sources[outside[strays].argmax(axis=1)]
         return culprits
+
+    def _farthest_in(self, row: pl.DataFrame) -> str:
+        """The column in which the row differs most from the nearest landmark."""
+        encoded = self._encoded(row)
+        gaps = encoded[0] - self.landmarks[self._index.nearest(encoded, 1)[1][0, 0]]
+        return row.columns[int(np.bincount(self.encoder.sources_, gaps**2).argmax())]
+
+    def _encoded(self, table: pl.DataFrame) -> NDArray[np.float64]:
+        rows = self.encoder.transform(table)
+        return np.clip(rows, -_FARTHEST, _FARTHEST, out=rows)
 
     @cached_property
     def _index(self) -> NeighbourIndex:
@@ -103,6 +123,7 @@ class Familiarity:
             state.array("low", (width,)),
             state.array("high", (width,)),
             state.indices("closed", ("closed",), len(features)),
+            state.indices("complete", ("complete",), len(features)),
         )
 
 
@@ -113,6 +134,11 @@ def _closed_columns(table: pl.DataFrame, encoder: TableEncoder) -> NDArray[np.in
         if column.dtype == pl.String:
             counts = column.drop_nulls().unique_counts().to_numpy()
             all_encoded = (encoder.sources_ == place).sum() == len(counts)
-            if all_encoded and (counts == 1).sum() <= NEW_CATEGORY_CHANCE * counts.sum():
+            if all_encoded and (counts == 1).sum() <= SURPRISE * counts.sum():
                 closed.append(place)
     return np.array(closed, dtype=np.int64)
+
+
+def _complete_columns(table: pl.DataFrame, encoder: TableEncoder) -> NDArray[np.int64]:
+    used = np.unique(encoder.sources_).tolist() if SURPRISE * len(table) >= 1 else []
+    return np.array([place for place in used if not table.to_series(place).has_nulls()], dtype=np.int64)

@@ -33,7 +33,7 @@ def redirected(model: TableModel, goal: str | None, threshold: float | None) -> 
         raise RarekinError(f"--threshold is a probability, from 0 to 1; got {threshold}.")
     if model.positive is None:
         raise _needs_a_positive_class("--threshold")
-    return replace(model, threshold=threshold)
+    return replace(model, threshold=threshold, aimed_at=None)
 
 
 def _aimed_at(model: TableModel, goal: str) -> TableModel:
@@ -50,7 +50,8 @@ def _aimed_at(model: TableModel, goal: str) -> TableModel:
     rule = rule_for(Goal.parse(goal), model.held_out, model.rarest, counts / counts.sum())
     if rule.shortfall is not None:
         warnings.warn(rule.shortfall, RarekinWarning, stacklevel=3)
-    return replace(model, threshold=rule.threshold, factors=rule.factors if rule.threshold is None else None)
+    factors = rule.factors if rule.threshold is None else None
+    return replace(model, threshold=rule.threshold, factors=factors, aimed_at=goal)
 
 
 def _needs_a_positive_class(what: str) -> RarekinError:

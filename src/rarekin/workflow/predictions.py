@@ -16,7 +16,10 @@ def predict_frame(model: TableModel, frame: pl.DataFrame, start: int = 0) -> pl.
     `frame` has been read as the training table was: by `model.batches`, or by `model.conformed`. Without an
     id column the rows are numbered, and `start` is how many came before this batch.
     """
-    features = frame[model.features]
+    return named_predictions(model, row_names(model, frame, start), frame[model.features])
+
+
+def named_predictions(model: TableModel, names: pl.Series, features: pl.DataFrame) -> pl.DataFrame:
     if model.labels:
         probabilities = model.probabilities(features)
         answers = [pl.Series(PREDICTION, model.labels).gather(model.decide(probabilities))]
@@ -27,7 +30,6 @@ def predict_frame(model: TableModel, frame: pl.DataFrame, start: int = 0) -> pl.
         answers = list(map(pl.Series, several if several[1:] else [PREDICTION], values))
     if model.familiarity is not None:
         answers.append(pl.Series(UNUSUAL, model.familiarity.unusual(features)))
-    names = row_names(model, frame, start)
     return pl.DataFrame([names.alias(apart(names.name, [answer.name for answer in answers])), *answers])
 
 

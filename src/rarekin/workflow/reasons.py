@@ -1,19 +1,19 @@
 """The past rows behind each asked row's prediction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rarekin.errors import RarekinError, did_you_mean
-from rarekin.workflow.predictions import apart, predict_frame, risk_place, row_names
+from rarekin.errors import RarekinError
+from rarekin.tables.reading import Batch
+from rarekin.workflow.choosing import choose_rows
+from rarekin.workflow.predictions import apart
 from rarekin.workflow.table_model import TableModel
 
 COLUMNS_NAMED = 3
-_IDS_SEARCHED_FOR_A_HINT = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,24 +63,16 @@ class Reasons:
 
 
 def explain_rows(
-    model: TableModel, frame: pl.DataFrame, ids: Sequence[str], top: int | None, per_class: int
+    model: TableModel, batches: Iterable[Batch], ids: Sequence[str], top: int | None, per_class: int
 ) -> Reasons:
-    """Explain the rows with these ids, or all if there are none; with `top`, only the riskiest of those."""
+    """Explain the rows that `choose_rows` picks."""
     final = model.final
     if not hasattr(final, "explain") and not hasattr(final, "kneighbors"):
         raise RarekinError(
             f"The answers of {model.method or type(final).__name__} don't rest on single training rows, so "
             "there are none to show. Fit with another --method, such as rare, dnn or knn."
         )
-    names = row_names(model, frame)
-    chosen = _rows_named(names, ids) if ids else np.arange(len(frame))
-    predictions = predict_frame(model, frame[chosen])
-    predictions.replace_column(0, names.gather(chosen).alias(predictions.columns[0]))
-    if top is not None:
-        order = np.argsort(-predictions.to_series(risk_place(model)).to_numpy(), kind="stable")[:top]
-        chosen, predictions = chosen[order], predictions[order]
-
-    asked = frame[model.features][chosen]
+    asked, predictions = choose_rows(model, batches, ids, top)
     rows = model.final_input(asked)
     pairs = final.explain(rows, n=per_class) if hasattr(final, "explain") else None
     if hasattr(final, "kneighbors"):
@@ -89,24 +81,6 @@ def explain_rows(
     near_in = final.explain_columns(rows) if hasattr(final, "explain_columns") else None
     shown = asked if model.past is None else model.past.typed_alike(asked)
     return Reasons(model, shown, predictions, pairs, near_in)
-
-
-def _rows_named(names: pl.Series, ids: Sequence[str]) -> NDArray[np.int64]:
-    """In the order asked. Case and stray spaces are forgiven when no id matches exactly."""
-    texts = names.cast(pl.String)
-    found: list[int] = []
-    for wanted in ids:
-        rows = (texts == wanted).arg_true()
-        if rows.is_empty():
-            rows = (texts.str.strip_chars().str.to_lowercase() == wanted.strip().lower()).arg_true()
-        if rows.is_empty():
-            if names.dtype != pl.String:
-                hint = f" Rows are numbered from 1 to {len(names):,}."
-            else:
-                hint = did_you_mean(wanted, islice(texts.drop_nulls(), _IDS_SEARCHED_FOR_A_HINT))
-            raise RarekinError(f"The table has no {names.name} {wanted!r}.{hint}")
-        found += rows
-    return np.array(list(dict.fromkeys(found)), dtype=np.int64)
 
 
 def _with_distances(
@@ -118,4 +92,6 @@ def _with_distances(
         return nearest
     pairs = pairs.join(nearest, on=["query", "row"], how="left", maintain_order="left")
     # A voter that is not among the k nearest is tied with the last of them.
-    return pairs.with_columns(pairs["distance"].fill_null(pl.Series(distances[:, -1]).gather(pairs["query"])))
+    last = pl.Series(distances[:, -1]).gather(pairs["query"])
+    pairs = pairs.with_columns(pairs["distance"].fill_null(last))
+    return pairs.sort("query", -pl.col("weight"), "distance", maintain_order=True)

@@ -32,6 +32,7 @@ def save_table_model(model: TableModel, path: Path) -> None:
         "held_out": model.held_out and model.held_out.export(),
         "threshold": model.threshold,
         "factors": model.factors,
+        "goal": model.aimed_at,
     }
     write_model(path, model.estimator, record)
 
@@ -50,7 +51,9 @@ def _restored(estimator: Any, record: SavedState) -> TableModel:
     features = list(estimator.feature_names_in_)
     targets = record.values("targets", str)
     record.require(len(targets) == 1 or (targets and not n_classes), "targets", "are too many or too few")
-    id_, rest = (record.value(name, str) if record.has(name) else None for name in ("id", "rest"))
+    id_, rest, goal = (
+        record.value(name, str) if record.has(name) else None for name in ("id", "rest", "goal")
+    )
     columns = [*([] if id_ is None else [id_]), *features, *targets]
     positive = record.integer("positive", high=1) if n_classes == 2 else None
     reading = Reading.from_json(record.value("reading", object))
@@ -69,6 +72,7 @@ def _restored(estimator: Any, record: SavedState) -> TableModel:
         HeldOut.restore(_part(record, "held_out"), n_classes) if record.has("held_out") else None,
         record.number("threshold", 0, 1) if record.has("threshold") and n_classes == 2 else None,
         record.array("factors", (n_classes,), low=0) if record.has("factors") else None,
+        goal,
     )
 
 

@@ -11,10 +11,11 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
+from rarekin import progress
 from rarekin.errors import RarekinWarning
 from rarekin.estimators.rare.held_out import HeldOut
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.reading import Batch, Table, read_as, read_batches
+from rarekin.tables.reading import Batch, read_batches
 from rarekin.tables.record import Reading
 from rarekin.workflow.familiarity import Familiarity
 from rarekin.workflow.past_rows import PastRows
@@ -39,6 +40,7 @@ class TableModel:
     # Either of these takes the place of the estimator's own way of deciding.
     threshold: float | None = None
     factors: NDArray[np.float64] | None = None
+    aimed_at: str | None = None  # The goal that either was set for.
 
     @property
     def final(self) -> Any:
@@ -65,6 +67,12 @@ class TableModel:
             return self.threshold
         return float(getattr(self.final, "threshold_", 0.5))
 
+    @property
+    def goal(self) -> str | None:
+        if self.threshold is not None or self.factors is not None:
+            return self.aimed_at
+        return str(self.final.goal) if has_goals(self.estimator) else None
+
     def final_input(self, features: pl.DataFrame) -> Any:
         return features if self.final is self.estimator else self.estimator[:-1].transform(features)
 
@@ -84,14 +92,11 @@ class TableModel:
 
     def batches(self, source: Path, options: ReadOptions) -> Iterator[Batch]:
         """A file's rows, read as the training table was, in constant memory where its format allows."""
-        for batch in read_batches(source, self._reading_of_new_rows, options, optional=self._ids):
-            self._note_a_missing_id(batch.frame)
-            yield batch
-
-    def read(self, source: Path, options: ReadOptions) -> Table:
-        table = read_as(source, self._reading_of_new_rows, options, optional=self._ids)
-        self._note_a_missing_id(table.frame)
-        return table
+        with progress.task("Predicting", 1) as advance:
+            for batch in read_batches(source, self._reading_of_new_rows, options, optional=self._ids):
+                self._note_a_missing_id(batch.frame)
+                yield batch
+                advance(batch.share)
 
     def conformed(self, frame: Any) -> pl.DataFrame:
         """A polars, pandas or Arrow frame with the training table's names, types and spellings."""
