@@ -1,3 +1,8 @@
+from functools import cache
+from types import SimpleNamespace
+
+import numpy as np
+import polars as pl
 import pytest
 from typer.testing import CliRunner
 
@@ -14,3 +19,62 @@ def rarekin():
         return result
 
     return run
+
+
+@pytest.fixture(scope="session")
+def answers(rarekin):
+    """Runs a command, and reads the CSV that it prints. Ids and labels stay text."""
+
+    def run(*arguments, text=("claim", "id", "neighbour", "prediction", "label"), **more):
+        output = rarekin(*arguments, **more).stdout
+        return pl.read_csv(output.encode(), schema_overrides=dict.fromkeys(text, pl.String))
+
+    return run
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Writes lines to a file in an empty folder, which is made the current one."""
+    monkeypatch.chdir(tmp_path)
+
+    def written(name, *lines):
+        (tmp_path / name).write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
+        return tmp_path / name
+
+    return written
+
+
+def invented_claims(n_rows, first):
+    random = np.random.default_rng(first)
+    amount, channel = (
+        random.lognormal(7, 0.5, n_rows).round(2),
+        random.choice(["web", "post", "phone"], n_rows),
+    )
+    risk = 2.5 * (np.log(amount) - 7) / 0.5 + 2 * (channel == "web") + random.logistic(size=n_rows)
+    return pl.DataFrame(
+        {
+            "claim": [f"{number:05}" for number in range(first, first + n_rows)],
+            "amount": amount,
+            "age": pl.Series(random.integers(18, 80, n_rows)).scatter([3, 7], None),
+            "channel": channel,
+            "outcome": np.where(risk > 3.8, "fraud", "ok"),
+        }
+    )
+
+
+@pytest.fixture(scope="session")
+def claims(tmp_path_factory, rarekin):
+    """Past and new claims, as frames and as files, and `model(method, *options)` fitted on the past ones."""
+    folder = tmp_path_factory.mktemp("claims")
+    past, new = invented_claims(400, 1), invented_claims(200, 1001)
+    past.write_csv(folder / "past.csv")
+    new.write_csv(folder / "new.csv")
+    fit = ["fit", folder / "past.csv", "--target", "outcome", "--id", "claim"]
+
+    @cache
+    def model(method, *options):
+        path = tmp_path_factory.mktemp(method) / "model.rarekin"
+        rarekin(*fit, "--method", method, *options, "-o", path)
+        return path
+
+    return SimpleNamespace(past=past, new=new, new_file=folder / "new.csv", fit=fit, model=model)

@@ -47,3 +47,9 @@ def test_the_days_just_after_training_are_not_unusual():
     assert (
         not Familiarity.of(pl.DataFrame({"day": days[:365]})).unusual(pl.DataFrame({"day": days[365:]})).any()
     )
+
+
+def test_a_gap_is_unusual_only_in_a_column_that_had_none(credit):
+    familiarity, row = Familiarity.of(credit), credit.drop_nulls()[0]
+    assert familiarity.why_unusual(row.with_columns(Age=None)).startswith("Age is missing")
+    assert familiarity.why_unusual(row.with_columns(Income=None)) is None

@@ -1,0 +1,96 @@
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import polars as pl
+import pytest
+
+ODD_COLUMN, ODD_LABEL, ODD_ID = "<script>alert(1)</script>", r"_$\no{$<b>", "<img src=x>"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.html, self.tags, self.links, self.texts = html, set(), [], []
+        self.feed(html)
+        self.text = " ".join(" ".join(self.texts).split())
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href", "xlink:href")]
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def opened(path):
+    return Page(path.read_text(encoding="utf-8"))
+
+
+@pytest.fixture(scope="module")
+def pages(rarekin, claims, tmp_path_factory):
+    """A folder with each command's page, for a table whose text looks like markup."""
+    folder = tmp_path_factory.mktemp("pages")
+    table, model = folder / "$x$ & y.csv", folder / "m.rarekin"
+    claims.past.rename({"amount": ODD_COLUMN}).with_columns(
+        pl.col("outcome").replace("fraud", ODD_LABEL), claim=pl.col("claim").replace("00001", ODD_ID)
+    ).write_csv(table)
+    roles = ("--target", "outcome", "--id", "claim", "--method", "dnn")
+    rarekin("fit", table, *roles, "-o", model, "--report", folder / "fit.html")
+    rarekin("explain", model, table, "--row", ODD_ID, "--report", folder / "explain.html")
+    rarekin("evaluate", model, table, "--report", folder / "evaluate.html")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [("fit", [ODD_COLUMN]), ("explain", [ODD_COLUMN, ODD_ID, f"density of {ODD_LABEL}"]), ("evaluate", [])],
+)
+def test_a_page_needs_no_other_file_and_shows_text_as_typed(name, typed, pages):
+    page = opened(pages / f"{name}.html")
+    assert all(link.startswith("#") for link in page.links)
+    assert not page.tags & {"script", "link", "img", "b"}
+    assert "svg" in page.tags
+    for text in ["$x$ & y.csv", ODD_LABEL, *typed]:
+        assert text in page.text
+
+
+def test_the_fit_page_has_every_part_and_agrees_with_the_terminal(rarekin, claims, write, tmp_path):
+    said = rarekin(*claims.fit[:4], "--report", "page.html").stderr
+    page = opened(tmp_path / "page.html")
+    parts = ["Precision against recall", "Calibration", "Rows flagged", "Caught", "Missed", "(in use)"]
+    for part in [*parts, "The columns that matter amount", "How each column was read", "looks like an id"]:
+        assert part in re.sub("Each column's share.*?cause. ", "", page.text)
+    for name in ("Precision", "Recall", "AUC"):
+        assert f"{name} {re.search(rf'  {name} +([0-9.%]+)', said)[1]} likely" in page.text
+
+
+def test_the_explain_page_marks_what_differs(rarekin, write, tmp_path):
+    write("t.csv", "size,colour,y", "10,red,bad", "11,blue,ok", "90,,ok")
+    rarekin("fit", "t.csv", "--target", "y", "--method", "knn", "--set", "n_neighbors=3")
+    rarekin("explain", "t.rarekin", "t.csv", "--row", 1, "--report", "page.html")
+    cells = re.findall(
+        r'<td(?: class="(\w+)")?>(?:<span class="gap">)?(\w+)<', opened(tmp_path / "page.html").html
+    )
+    assert [cell for cell in cells if cell[1] != "0"] == [
+        *[("own", "10"), ("", "10"), ("", "11"), ("higher", "90")],
+        *[("own", "red"), ("", "red"), ("other", "blue"), ("other", "missing")],
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+@pytest.mark.parametrize("name", ["fit", "explain"])
+def test_a_browser_shows_the_page_without_complaint(name, pages, tmp_path):
+    flags = (
+        "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync dump-dom"
+    )
+    flags += " disable-component-update enable-logging=stderr"
+    flags += " no-sandbox" if hasattr(os, "geteuid") and os.geteuid() == 0 else ""
+    command = ["chromium", *(f"--{flag}" for flag in flags.split()), f"--user-data-dir={tmp_path}"]
+    shown = subprocess.run(
+        [*command, (pages / f"{name}.html").as_uri()], capture_output=True, encoding="utf-8", check=True
+    )
+    assert ODD_COLUMN in Page(shown.stdout).text
+    assert "CONSOLE" not in shown.stderr
