@@ -1,0 +1,68 @@
+"""Peak memory of `rarekin predict` as the table grows: python -m benchmarks.streaming"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+
+from rarekin import datasets, read_table
+
+COMMAND = [sys.executable, "-m", "rarekin"]
+TRAINING_ROWS = 1000
+
+
+def long_table(rows: pl.DataFrame, length: int) -> pl.LazyFrame:
+    """Rows drawn from `rows`, each with an id and a price of its own."""
+    random = np.random.default_rng(0)
+    block = rows[random.integers(len(rows), size=100_000)].with_columns(
+        pl.col("Price") + random.random(100_000).round(2)
+    )
+    repeated = pl.concat([block.lazy()] * -(-length // len(block))).head(length)
+    return repeated.with_row_index("id").with_columns(pl.format("C-{}", "id").alias("id"))
+
+
+def peak_bytes(*arguments: object) -> int:
+    process = psutil.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, process.memory_info().rss)
+        time.sleep(0.01)
+    if process.returncode:
+        raise SystemExit(f"rarekin {' '.join(map(str, arguments))} failed.")
+    return peak
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--method", default="rare")
+    parser.add_argument("--rows", type=int, nargs="+", default=[1_000_000, 10_000_000])
+    parser.add_argument("--formats", nargs="+", default=["csv", "parquet"], choices=["csv", "parquet"])
+    options = parser.parse_args()
+
+    credit = read_table(datasets.path("credit_data"))
+    with tempfile.TemporaryDirectory() as name:
+        past, model = Path(name, "past.csv"), Path(name, "model.rarekin")
+        credit.head(TRAINING_ROWS).with_row_index("id").write_csv(past)
+        peak_bytes("fit", past, "--target", "class", "--id", "id", "--method", options.method, "-o", model)
+        peak_bytes("predict", model, past, "-o", Path(name, "compiled.csv"))
+        print(f"{'format':8} {'rows':>12} {'file, MB':>9} {'peak, MB':>9} {'to the first':>13}")
+        for extension in options.formats:
+            table, output, peaks = Path(name, f"new.{extension}"), Path(name, f"out.{extension}"), []
+            for length in options.rows:
+                getattr(long_table(credit.drop("class"), length), f"sink_{extension}")(table)
+                peaks.append(peak_bytes("predict", model, table, "-o", output))
+                assert getattr(pl, f"scan_{extension}")(output).select(pl.len()).collect().item() == length
+                sizes = f"{table.stat().st_size / 1e6:9.0f} {peaks[-1] / 1e6:9.0f}"
+                print(f"{extension:8} {length:12,} {sizes} {peaks[-1] / peaks[0]:13.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    main()
