@@ -75,8 +75,8 @@ def test_the_explain_page_marks_what_differs(rarekin, write, tmp_path):
         r'<td(?: class="(\w+)")?>(?:<span class="gap">)?(\w+)<', opened(tmp_path / "page.html").html
     )
     assert [cell for cell in cells if cell[1] != "0"] == [
-        *[("own", "10"), ("", "10"), ("", "11"), ("higher", "90")],
-        *[("own", "red"), ("", "red"), ("other", "blue"), ("other", "missing")],
+        *[("usual", "11"), ("own", "10"), ("", "10"), ("", "11"), ("higher", "90")],
+        *[("usual", "blue"), ("own", "red"), ("", "red"), ("other", "blue"), ("other", "missing")],
     ]
 
 

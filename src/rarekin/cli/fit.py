@@ -124,13 +124,13 @@ def _show_examples(examples: "Examples", positive_was_given: bool) -> None:
 def _show_columns(columns: list[tuple[str, str, str]]) -> None:
     terminal.heading("How each column was read")
     if len(columns) <= COLUMNS_ONE_BY_ONE:
-        terminal.table(columns, header=["column", "read as", "used as"])
+        terminal.table(columns, header=["column", "read as", "used"])
         return
     alike: dict[tuple[str, str], list[str]] = {}
     for name, read_as, used_as in columns:
         alike.setdefault((read_as, used_as), []).append(name)
     for (read_as, used_as), names in alike.items():
-        terminal.say(f"  Read as {read_as}; used as {used_as}: {terminal.listed(names, NAMES_LISTED)}")
+        terminal.say(f"  Read as {read_as}; {used_as}: {terminal.listed(names, NAMES_LISTED)}")
 
 
 def _show_estimate(training: "Training") -> None:

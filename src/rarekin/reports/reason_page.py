@@ -1,7 +1,8 @@
 """The page of `explain`: each row beside the past rows that decided it."""
 
 import datetime as dt
-from typing import Any, NamedTuple, cast
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,6 +29,14 @@ class Cell(NamedTuple):
     mark: str = ""  # "higher", "lower" or "other", if it differs notably from the asked row's.
 
 
+class Line(NamedTuple):
+    column: str
+    is_text: bool
+    usual: Cell  # The training rows' median, or their commonest value.
+    own: Cell
+    others: list[Cell]
+
+
 class Neighbour(NamedTuple):
     name: str
     label: str
@@ -42,9 +51,9 @@ class Card(NamedTuple):
     flagged: bool
     risk: float
     unusual: str | None
-    near_in: list[str]
+    near_in: list[Line]
     neighbours: list[Neighbour]
-    lines: list[tuple[str, list[Cell]]]  # A column's name, the row's own value, then each neighbour's.
+    lines: list[Line]
     plot: Markup | None
 
 
@@ -76,11 +85,7 @@ class _Cards:
     def __init__(self, reasons: Reasons, past: PastRows) -> None:
         self._reasons, self._model, self._past = reasons, reasons.model, past
         self._rare = reasons.model.labels[reasons.model.rarest] if reasons.model.labels else None
-        self._gaps = {
-            column.name: NOTABLE_GAP * cast(float, _comparable(column).std() or 0)
-            for column in past.frame[reasons.model.features]
-            if column.dtype.is_numeric() or column.dtype.is_temporal()
-        }
+        self._standards = cache(lambda name: _standards(past.frame[name]))
 
     def of(self, query: int, plotted: bool) -> Card:
         reasons, model = self._reasons, self._model
@@ -91,7 +96,7 @@ class _Cards:
         near_in = [] if reasons.near_in is None else reasons.near_in.filter(query=query)["column"].to_list()
         past = self._past.frame[pairs["row"]]
         lines = [
-            (name, self._cells(asked[name], past[name]))
+            self._line(asked[name], past[name])
             for name in list(dict.fromkeys(near_in + model.features))[:MOST_COLUMNS]
         ]
         predicted = answer[PREDICTION if model.labels else answer.columns[1]][0]
@@ -101,7 +106,7 @@ class _Cards:
             flagged=predicted == self._rare,
             risk=answer[0, risk_place(model)],
             unusual=None if model.familiarity is None else model.familiarity.why_unusual(asked),
-            near_in=near_in[:COLUMNS_NAMED],
+            near_in=lines[: min(len(near_in), COLUMNS_NAMED)],
             neighbours=self._neighbours(pairs, past),
             lines=lines,
             plot=self._plot(asked) if plotted else None,
@@ -117,11 +122,11 @@ class _Cards:
             for name, label, pair in zip(names, labels, pairs.iter_rows(named=True), strict=True)
         ]
 
-    def _cells(self, own: pl.Series, others: pl.Series) -> list[Cell]:
-        gap = self._gaps.get(own.name)
-        mine, theirs = _comparable(own)[0], _comparable(others)
-        marks = [_mark(mine, other, gap) for other in theirs]
-        return [Cell(_text(own[0])), *map(Cell, map(_text, others), marks)]
+    def _line(self, own: pl.Series, others: pl.Series) -> Line:
+        usual, gap = self._standards(own.name)
+        marks = [_mark(_comparable(own)[0], other, gap) for other in _comparable(others)]
+        cells = list(map(Cell, map(_text, others), marks))
+        return Line(own.name, own.dtype == pl.String, Cell(_text(usual)), Cell(_text(own[0])), cells)
 
     def _plot(self, asked: pl.DataFrame) -> Markup | None:
         model = self._model
@@ -130,6 +135,16 @@ class _Cards:
             return None
         labels = [str(label) for label in model.labels]
         return mapping_plot(model.final.mapping(asked), self._past.codes, labels, model.rarest)
+
+
+def _standards(column: pl.Series) -> tuple[Any, float | None]:
+    """A training column's usual value and, if its values have an order, the gap that is notable."""
+    filled = column.drop_nulls().sort()
+    if filled.is_empty():
+        return None, None
+    if filled.dtype.is_numeric() or filled.dtype.is_temporal():
+        return filled[len(filled) // 2], NOTABLE_GAP * float(_comparable(filled).to_numpy().std())
+    return filled.mode().min(), None
 
 
 def _comparable(column: pl.Series) -> pl.Series:

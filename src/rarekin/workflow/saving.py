@@ -1,5 +1,6 @@
 """A `TableModel` to and from a model file. What is not the estimator goes in the manifest's `table`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -97,10 +98,8 @@ def _around(estimator: Any, path: Path) -> TableModel:
     encoder = encoder_of(estimator)
     kinds = ["number"] * len(features) if encoder is None else encoder.kinds_
     empty = pl.DataFrame(schema={name: _TYPES[kind] for name, kind in zip(features, kinds, strict=True)})
-    positive = None
-    if is_classifier(final) and len(labels := final.classes_.tolist()) == 2:
-        positive = labels.index(getattr(final, "pos_label_", labels[1]))
-    return TableModel(estimator, features, Reading.of(empty), positive)
+    model = TableModel(estimator, features, Reading.of(empty))
+    return replace(model, positive=model.rarest) if len(model.labels) == 2 else model
 
 
 def _predicts_one_thing(final: Any) -> bool:

@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 
 from rarekin import progress
 from rarekin.errors import RarekinWarning
+from rarekin.estimators.labels import positive_class
 from rarekin.estimators.rare.held_out import HeldOut
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Batch, read_batches
@@ -57,8 +58,8 @@ class TableModel:
         if self.positive is not None:
             return self.positive
         if self.past is None or self.past.codes is None:
-            return len(self.labels) - 1
-        return int(np.bincount(self.past.codes).argmin())
+            return self.labels.index(getattr(self.final, "pos_label_", self.labels[-1]))
+        return positive_class(self.final.classes_, np.bincount(self.past.codes).astype(np.float64))
 
     @property
     def cut(self) -> float | None:

@@ -1,5 +1,6 @@
 """Fits a method on a table's examples, and finds out what to expect of it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -41,11 +42,12 @@ class Training:
         """Each column's name, how it was read, and how it was used."""
         examples, encoder = self.examples, encoder_of(self.model.estimator)
         uses: dict[str | None, str] = dict.fromkeys(examples.feature_names, "as it is")
-        uses |= {} if encoder is None else encoder.treatments_
-        uses |= dict.fromkeys(examples.targets, "the target")
-        uses[examples.group] = "the group; not learned from"
-        uses[examples.time] = "the time; not learned from"
-        uses[examples.id] = "the id; not learned from"
+        if encoder is not None:
+            uses |= {name: _without_the_kind(words) for name, words in encoder.treatments_.items()}
+        uses |= dict.fromkeys(examples.targets, "as the target")
+        uses[examples.group] = "as the group; not learned from"
+        uses[examples.time] = "as the time; not learned from"
+        uses[examples.id] = "as the id; not learned from"
         return [
             (name, read_as, uses.get(name, "left out: the file doesn't list it as an input"))
             for name, read_as in examples.table.reading.describe().items()
@@ -72,6 +74,12 @@ def train(examples: Examples, recipe: Recipe, always_estimate: bool = False) -> 
         why = f"on over {ESTIMATE_UP_TO:,} rows this method makes one only if you give --report or --goal."
         return Training(model, examples, why_no_estimate=why)
     return _with_estimate(model, examples, recipe)
+
+
+def _without_the_kind(treatment: str) -> str:
+    """It stands beside how the column was read, which has said the kind already."""
+    kind = "^(number|boolean|date|text)"
+    return re.sub(kind, "as it is", re.sub(f"{kind}[:,] ", "", treatment))
 
 
 def _remembering(estimator: Any, examples: Examples, method: str) -> TableModel:
