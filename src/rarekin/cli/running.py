@@ -1,10 +1,13 @@
 """What surrounds every command: notes, progress, the notice of compiling, and errors as one message."""
 
+import gc
 import signal
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
 from typing import Any, NoReturn
 
 import typer
@@ -30,7 +33,7 @@ class GuardedCommand(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         try:
-            _let_ctrl_c_end_a_wait()
+            _load_libraries()
             with _warnings_as_notes(), progress_shown(), _compiling_announced():
                 return super().invoke(ctx)
         except RarekinError as error:
@@ -56,11 +59,18 @@ def _fail(message: str) -> NoReturn:
     raise typer.Exit(MISTAKE)
 
 
-def _let_ctrl_c_end_a_wait() -> None:
-    """Importing polars makes a read of standard input start again after Ctrl-C, and so wait for ever."""
-    import polars  # noqa: F401
-
+@cache
+def _load_libraries() -> None:
+    # What they build lasts as long as the process, and sweeping it for garbage takes a fifth of a short run.
+    gc.disable()
+    try:
+        for library in ("polars", "numba", "sklearn"):
+            import_module(library)
+    finally:
+        gc.freeze()
+        gc.enable()
     if sys.platform != "win32":
+        # polars makes a read of standard input start again after Ctrl-C, and so wait for ever.
         signal.siginterrupt(signal.SIGINT, True)
 
 
