@@ -137,7 +137,9 @@ class Filter:
         route = Route(
             search.groups.start, search.groups.stop, int(homes[count // 2]) // GROUP, seeds, by_products
         )
-        self._layout.scan(self._metric.form, Queries(points, norms, homes, limits), route, lists)
+        self._layout.scan(
+            self._metric.form, Queries(points, norms.astype(np.float32), homes, limits), route, lists
+        )
 
         found = Candidates(chosen, lists.counts, lists.slots, np.empty((count, capacity)))
         recheck(self._originals, search.queries, chosen, lists, limits, found.reduced)

@@ -164,7 +164,7 @@ class KernelIndex:
                 Squares() if self._fades else UnfusedSquares(),
                 Queries(points, norms[task[0]], on_route, np.full(len(block), reach, points.dtype)),
                 Route(run.start, run.stop, run.start, 1, False),
-                FadingSums(terms, packed.least_scale, margin) if self._fades else EndingSums(terms),
+                FadingSums(terms, 1 / packed.least_scale, margin) if self._fades else EndingSums(terms),
             )
             with np.errstate(divide="ignore"):
                 sums[task[1], task[0]] = np.log(scaled) - exponents.astype(np.float64) * math.log(2)

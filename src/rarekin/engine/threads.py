@@ -1,9 +1,10 @@
 """Runs blocks of work on threads, in a way that Ctrl-C and a progress bar can get between them."""
 
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from threading import Thread
 from typing import TypeVar
 
 from joblib import cpu_count
@@ -56,15 +57,40 @@ def run_blocks(
     """The result of `work` on each block, in order. Keep a block under about a fifth of a second."""
     if len(blocks) == 1:
         return [work(blocks[0])]
-    threads = min(thread_count(n_jobs), len(blocks))
-    pool = ThreadPoolExecutor(threads) if threads > 1 else None
-    results = []
+    results: dict[int, Result] = {}
+    failures: list[BaseException] = []
+    waiting = deque(enumerate(blocks))
+
+    def take_blocks() -> Iterator[None]:
+        while not failures:
+            try:
+                place, block = waiting.popleft()
+            except IndexError:
+                return
+            results[place] = work(block)
+            yield
+
+    def assist() -> None:
+        try:
+            deque(take_blocks(), maxlen=0)
+        except BaseException as failure:
+            failures.append(failure)
+
+    # This thread works too: waking it for each result would cost more than a small block does.
+    assistants, reported = [], 0
     try:
+        for _ in range(min(thread_count(n_jobs), len(blocks)) - 1):
+            (assistant := Thread(target=assist)).start()
+            assistants.append(assistant)
         with progress.task(description, len(blocks)) as advance:
-            for result in pool.map(work, blocks) if pool else map(work, blocks):
-                results.append(result)
-                advance(1)
+            for _ in take_blocks():
+                advance((done := len(results)) - reported)
+                reported = done
+            advance(len(blocks) - reported)
     finally:
-        if pool:
-            pool.shutdown(cancel_futures=True)
-    return results
+        waiting.clear()
+        for assistant in assistants:
+            assistant.join()
+    if failures:
+        raise failures[0]
+    return [results[place] for place in range(len(blocks))]

@@ -12,7 +12,7 @@ from rarekin.engine.kernels.layout import GROUP, PANEL, Array, Boxes, Frame, Pan
 from rarekin.engine.kernels.scan import TILE, Queries, Route, Scratch, scan
 from rarekin.engine.kernels.splits import ROW_BITS, Splits, find_homes, split
 from rarekin.engine.kernels.vectors import VECTOR_BYTES
-from rarekin.engine.threads import run_blocks, spans
+from rarekin.engine.threads import run_blocks, spans, thread_count
 from rarekin.errors import RarekinError
 
 # In units of a typical row's distance from the centre. Squares of this still add up safely in float32.
@@ -68,7 +68,10 @@ class Tree:
         self._splits = Splits(np.zeros(self.n_panels, np.int64), np.zeros(self.n_panels))
         self.order = among.astype(np.int64)
         # The top levels go one at a time, until there are enough runs to keep the threads busy.
-        span, handover = self._span, min(max(self._span // 8, GROUP), 64 * GROUP)
+        span, handover = (
+            self._span,
+            min(max(self._span // (2 * thread_count(self._n_jobs)), GROUP), 64 * GROUP),
+        )
         while span > 1:
             finest = span // 2 if span > handover else 1
             self._split_runs(rows, span, finest)
@@ -119,7 +122,9 @@ class Tree:
         )
         runs = spans(self.n_panels, GROUP * min(-(-self.n_groups // 8), 16))
         run_blocks(
-            lambda run: pack(rows, self.order, frame, run.start, run.stop, panels),
+            lambda run: pack(
+                rows, self.order, frame, (run.start, run.stop), panels, np.empty((self.n_columns, PANEL + 8))
+            ),
             runs,
             self._n_jobs,
             "Indexing",
@@ -145,7 +150,7 @@ class Layout:
     def scan(self, form: Form, queries: Queries, route: Route, state: Any) -> None:
         n_queries = len(queries.points)
         work = Scratch(
-            aligned((TILE, self._lanes), self.dtype),
+            aligned((TILE, PANEL), self.dtype),
             np.empty((n_queries, self._group_slots), self.dtype),
             # An odd number of cache lines a row keeps the rows out of each other's cache sets.
             np.empty((GROUP + 2, max(n_queries, GROUP) // 32 * 32 + 48), np.uint32),

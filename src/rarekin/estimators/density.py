@@ -104,7 +104,7 @@ class KernelDensity(BaseEstimator):
         """The log density at each row."""
         check_is_fitted(self, "_index")
         queries: Any = X if is_plain_array(self, X) else validate_data(self, X, dtype=np.float64, reset=False)
-        return self._index.log_sums(queries, None, self.n_jobs) - self._log_total
+        return np.asarray(self._index.log_sums(queries, None, self.n_jobs) - self._log_total)
 
     def score(self, X: ArrayLike, y: Any = None) -> float:
         """The sum of the rows' log densities."""

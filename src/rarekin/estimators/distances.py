@@ -70,7 +70,7 @@ def read_distance(metric: Any, p: Any, metric_params: Any) -> Distance:
         warnings.warn(message, SyntaxWarning, stacklevel=4)
     if metric in ("minkowski", "p"):
         p, w = arguments.pop("p", 2 if p is None else p), arguments.pop("w", None)
-        if not isinstance(p, Real) or not p > 0:
+        if not isinstance(p, Real) or not float(p) > 0:
             raise RarekinError(f"p must be a number above 0; got {p!r}.")
         if w is None and p in _BY_POWER:
             return Distance(_BY_POWER[float(p)], arguments)

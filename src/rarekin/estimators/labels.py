@@ -16,7 +16,7 @@ def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
     return classes, codes.astype(np.int64, copy=False)
 
 
-def require_two_classes(classes: NDArray[Any], class_weights: NDArray[np.float64]) -> None:
+def require_two_classes(classes: NDArray[Any], class_weights: NDArray[Any]) -> None:
     present = classes[class_weights > 0].tolist()
     if len(present) < 2:
         raise RarekinError(
@@ -25,7 +25,7 @@ def require_two_classes(classes: NDArray[Any], class_weights: NDArray[np.float64
         )
 
 
-def positive_class(classes: NDArray[Any], class_weights: NDArray[np.float64], pos_label: Any = None) -> int:
+def positive_class(classes: NDArray[Any], class_weights: NDArray[Any], pos_label: Any = None) -> int:
     """The place of `pos_label`, else of the rarest class. Among equally rare ones, the last."""
     labels = classes.tolist()
     if pos_label is None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rarekin.engine.compiler import inlined, kernel
-from rarekin.engine.kernels.layout import Array
+from rarekin.engine.kernels.layout import Array, fetch_row
 from rarekin.engine.kernels.shortlists import Shortlists
 
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, COSINE = range(5)
@@ -93,6 +93,12 @@ def recheck(
                 lists.slots[at, kept] = lists.slots[at, place]
                 kept += lists.roughs[at, place] <= limits[at]
             lists.counts[at] = kept
-            for place in range(kept):
-                row = lists.slots[at, place] = originals.order[lists.slots[at, place]]
-                reduced[at, place] = _reduced_distance(originals, row, queries, chosen[at])
+    for at in range(len(chosen)):
+        for place in range(lists.counts[at]):
+            lists.slots[at, place] = originals.order[lists.slots[at, place]]
+    for at in range(len(chosen)):
+        ahead = min(at + 2, len(chosen) - 1)
+        for place in range(min(lists.counts[ahead], 32)):
+            fetch_row(originals.rows, lists.slots[ahead, place])
+        for place in range(lists.counts[at]):
+            reduced[at, place] = _reduced_distance(originals, lists.slots[at, place], queries, chosen[at])

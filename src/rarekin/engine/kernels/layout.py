@@ -10,7 +10,23 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from rarekin.engine.compiler import inlined, kernel
-from rarekin.engine.kernels.vectors import filled, fma, greatest, lanes, least, load, store
+from rarekin.engine.kernels.vectors import (
+    Vector,
+    filled,
+    fma,
+    greater,
+    greatest,
+    item,
+    lanes,
+    least,
+    lesser,
+    load,
+    load_as_many,
+    prefetch,
+    put,
+    rounded_for,
+    store,
+)
 
 Array = NDArray[Any]
 
@@ -48,32 +64,56 @@ def framed(frame: Frame, value: float, column: int) -> float:
 
 
 @inlined
+def _framed_piece(frame: Frame, staged: Array, column: int, place: int, like: Array) -> Vector:
+    moved = (load_as_many(staged, column * (PANEL + 8) + place, like) - frame.centre[column]) * frame.scale
+    return rounded_for(greater(lesser(moved, frame.reach), -frame.reach), like)
+
+
+@inlined
 def _widen(boxes: Boxes, box: int, column: int, low: float, high: float) -> None:
     place = (box // lanes(boxes.lows), column, box % lanes(boxes.lows))
     boxes.lows[place] = low if low < boxes.lows[place] else boxes.lows[place]
     boxes.highs[place] = high if high > boxes.highs[place] else boxes.highs[place]
 
 
+@inlined
+def fetch_row(rows: Array, row: int) -> None:
+    """Ask for a row some time before it is read. The CPU follows a long one by itself."""
+    n_columns = rows.shape[1]
+    prefetch(rows, row * n_columns)
+    prefetch(rows, row * n_columns + n_columns // 2)
+    prefetch(rows, row * n_columns + n_columns - 1)
+
+
 @kernel
-def pack(rows: Array, order: Array, frame: Frame, first_panel: int, end_panel: int, panels: Panels) -> None:
-    """Fill these panels and widen their boxes. The last row of all is repeated to the end of its panel."""
+def pack(
+    rows: Array, order: Array, frame: Frame, span: tuple[int, int], panels: Panels, staged: Array
+) -> None:
+    """Fill these panels and widen their boxes. The last row of all is repeated to the end of its panel.
+
+    `staged` is float64 scratch space, of shape (columns, PANEL + 8) so that its lines share no cache set.
+    """
     coordinates = panels.coordinates
     width, n_columns, last = lanes(coordinates), rows.shape[1], len(order) - 1
-    for piece in range(first_panel * PANEL // width, end_panel * PANEL // width):
-        for lane in range(width):
-            slot = piece * width + lane
-            row = order[slot if slot < last else last]
+    for panel in range(span[0], span[1]):
+        for place in range(PANEL):
+            slot = panel * PANEL + place
+            fetch_row(rows, item(order, min(slot + 24, last)))
+            start = item(order, min(slot, last)) * n_columns
             for column in range(n_columns):
-                coordinates[piece, column, lane] = framed(frame, rows[row, column], column)
-        panel = piece * width // PANEL
-        norms = filled(load(coordinates, 0), 0.0)
+                put(staged, column * (PANEL + 8) + place, item(rows, start + column))
+        for place in range(0, PANEL, width):
+            store(panels.norm_terms, panel * PANEL + place, filled(load(coordinates, 0), 0.0))
         for column in range(n_columns):
-            values = load(coordinates, (piece * n_columns + column) * width)
-            norms = fma(values, values, norms)
-            low, high = least(values), greatest(values)
+            lows = highs = _framed_piece(frame, staged, column, 0, coordinates)
+            for place in range(0, PANEL, width):
+                values, slot = _framed_piece(frame, staged, column, place, coordinates), panel * PANEL + place
+                store(coordinates, slot * n_columns + column * width, values)
+                store(panels.norm_terms, slot, fma(values * -0.5, values, load(panels.norm_terms, slot)))
+                lows, highs = lesser(lows, values), greater(highs, values)
+            low, high = least(lows), greatest(highs)
             _widen(panels.panel_boxes, panel, column, low, high)
             _widen(panels.group_boxes, panel // GROUP, column, low, high)
-        store(panels.norm_terms, piece * width, norms * -0.5)
 
 
 @kernel

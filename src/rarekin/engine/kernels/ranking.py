@@ -4,8 +4,10 @@ import math
 
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.layout import Array
+from rarekin.engine.kernels.vectors import item
 
 NO_ROW = 2**62
+_FEW = 160
 
 
 @inlined
@@ -40,6 +42,20 @@ def _sort_heap(heap: Array, rows: Array, base: int, size: int) -> None:
         _sink(heap, rows, base, last, 0, reduced, row)
 
 
+@inlined
+def _rank_by_counting(
+    count: int, listed: Array, exact: Array, at: int, k: int, base: int, reduced: Array, rows: Array
+) -> None:
+    """An entry's place is the number that precede it. That is quadratic, but has no branch to mispredict."""
+    first = at * listed.shape[1]
+    for entry in range(first, first + count):
+        distance, row, place = item(exact, entry), item(listed, entry), 0
+        for other in range(first, first + count):
+            place += _precedes(item(exact, other), item(listed, other), distance, row)
+        if place < k:
+            reduced[base + place], rows[base + place] = distance, row
+
+
 @kernel
 def sort_runs(counts: Array, rows: Array, reduced: Array) -> None:
     base = 0
@@ -66,6 +82,9 @@ def rank(
     """
     for at in range(len(chosen)):
         base, size = chosen[at] * k, 0
+        if k <= counts[at] <= _FEW and not len(next_copy):
+            _rank_by_counting(counts[at], listed, exact, at, k, base, reduced, rows)
+            continue
         for place in range(counts[at]):
             distance, row = exact[at, place], listed[at, place]
             while row >= 0:

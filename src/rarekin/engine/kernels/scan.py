@@ -1,4 +1,4 @@
-"""The one scan. It hands a reduction every piece of rows that comes within a query's limit.
+"""The one scan. It hands a reduction every panel that comes within a query's limit.
 
 A reduction is a named tuple with a variant of `absorb`, which may lower the query's limit as it learns.
 Whether a box is opened is decided for each query alone, so no result depends on the others in a block.
@@ -12,10 +12,13 @@ from rarekin.engine.kernels.layout import GROUP, PANEL, Array, Boxes, Panels
 from rarekin.engine.kernels.vectors import (
     Vector,
     at_most,
+    fence,
     filled,
     fma,
     greater,
+    item,
     lanes,
+    lesser,
     load,
     lowest_bit,
     store,
@@ -46,13 +49,13 @@ class Route(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    distances: Array  # (TILE, lanes)
+    distances: Array  # (TILE, PANEL)
     group_gaps: Array  # (queries, groups rounded up to whole vectors)
     waiting: Array  # (GROUP + 2, max(queries, GROUP)): each panel's queries; their counts; tests to skip
 
 
 def absorb(state: Any, query: int, first_slot: int, distances: Array, member: int, limits: Array) -> None:
-    """Take in `distances[member]`, from a query to the rows from `first_slot` on. Some are past the limit."""
+    """Take in `distances[member]`, from a query to the panel at `first_slot`. Some are past the limit."""
     raise NotImplementedError("Only compiled code can call this.")
 
 
@@ -84,6 +87,7 @@ def tile_distances(
         b = extend(form, b, values - points[tile[1], column])
         c = extend(form, c, values - points[tile[2], column])
         d = extend(form, d, values - points[tile[3], column])
+        fence()
     return a, b, c, d
 
 
@@ -106,87 +110,57 @@ def _tile_products(
 
 @inlined
 def _measure_tile(
-    form: Form, panels: Panels, piece: int, queries: Queries, tile: Any, by_products: bool, distances: Array
-) -> int:
-    """A bit for each of the tile's queries that has a row within its limit."""
-    if by_products:
-        a, b, c, d = _tile_products(panels, piece, queries, tile)
-    else:
-        a, b, c, d = tile_distances(form, panels.coordinates, piece, queries.points, tile)
-    limits, width = queries.limits, lanes(distances)
-    near_a, near_b = at_most(a, limits[tile[0]]), at_most(b, limits[tile[1]])
-    near_c, near_d = at_most(c, limits[tile[2]]), at_most(d, limits[tile[3]])
-    if not near_a | near_b | near_c | near_d:
-        return 0
-    store(distances, 0, a)
-    store(distances, width, b)
-    store(distances, 2 * width, c)
-    store(distances, 3 * width, d)
-    return int((near_a != 0) + 2 * (near_b != 0) + 4 * (near_c != 0) + 8 * (near_d != 0))
+    form: Form, panels: Panels, panel: int, queries: Queries, tile: Any, by_products: bool, distances: Array
+) -> None:
+    width = lanes(distances)
+    for place in range(0, PANEL, width):
+        piece = panel * (PANEL // width) + place // width
+        if by_products:
+            sums = _tile_products(panels, piece, queries, tile)
+        else:
+            sums = tile_distances(form, panels.coordinates, piece, queries.points, tile)
+        for member in range(TILE):
+            store(distances, member * PANEL + place, sums[member])
 
 
 @inlined
-def _measure_one(
-    form: Form, panels: Panels, piece: int, queries: Queries, query: int, distances: Array
-) -> int:
-    width, n_columns = lanes(distances), queries.points.shape[1]
-    sums = filled(load(distances, 0), 0.0)
-    for column in range(n_columns):
-        values = load(panels.coordinates, (piece * n_columns + column) * width)
-        sums = extend(form, sums, values - queries.points[query, column])
-    store(distances, 0, sums)
-    return int(at_most(sums, queries.limits[query]) != 0)
+def _measure_one(form: Form, panels: Panels, panel: int, points: Array, query: int, distances: Array) -> None:
+    width, n_columns = lanes(distances), points.shape[1]
+    for place in range(0, PANEL, width):
+        sums = filled(load(distances, 0), 0.0)
+        for column in range(n_columns):
+            values = load(panels.coordinates, (panel * PANEL + place) * n_columns + column * width)
+            sums = extend(form, sums, values - item(points, query * n_columns + column))
+        store(distances, place, sums)
+
+
+@inlined
+def _has_row_within(distances: Array, member: int, limit: float) -> bool:
+    nearest = load(distances, member * PANEL)
+    for place in range(lanes(distances), PANEL, lanes(distances)):
+        nearest = lesser(nearest, load(distances, member * PANEL + place))
+    return bool(at_most(nearest, limit))
 
 
 @inlined
 def _visit_waiting(
-    form: Form,
-    panels: Panels,
-    group: int,
-    wanted: int,
-    queries: Queries,
-    route: Route,
-    work: Scratch,
-    state: Any,
+    form: Form, panels: Panels, panel: int, queries: Queries, by_products: bool, work: Scratch, state: Any
 ) -> None:
-    """Show each wanted panel of a group to the queries that wait for it, while it sits in the cache."""
-    width, waiting = lanes(queries.points), work.waiting
-    while wanted:
-        place = lowest_bit(wanted)
-        wanted &= wanted - 1
-        count, waiting[GROUP, place] = waiting[GROUP, place], 0
-        first_piece = (group * GROUP + place) * (PANEL // width)
-        for piece in range(first_piece, first_piece + PANEL // width):
-            at = 0
-            while at < count:
-                if at + TILE <= count:
-                    tile = (
-                        waiting[place, at],
-                        waiting[place, at + 1],
-                        waiting[place, at + 2],
-                        waiting[place, at + 3],
-                    )
-                    near = _measure_tile(
-                        form, panels, piece, queries, tile, route.by_products, work.distances
-                    )
-                    step = TILE
-                else:
-                    near, step = (
-                        _measure_one(form, panels, piece, queries, waiting[place, at], work.distances),
-                        1,
-                    )
-                while near:
-                    member = lowest_bit(near)
-                    near &= near - 1
-                    absorb(
-                        state,
-                        waiting[place, at + member],
-                        piece * width,
-                        work.distances,
-                        member,
-                        queries.limits,
-                    )
-                at += step
+    """Show a panel to the queries that wait for it, while it sits in the cache."""
+    waiting, place, distances = work.waiting, panel % GROUP, work.distances
+    first = place * waiting.shape[1]
+    last, waiting[GROUP, place] = first + waiting[GROUP, place] - 1, 0
+    for at in range(first, last + 1, TILE):
+        if at == last:
+            _measure_one(form, panels, panel, queries.points, item(waiting, at), distances)
+        else:
+            third, fourth = item(waiting, min(at + 2, last)), item(waiting, min(at + 3, last))
+            tile = item(waiting, at), item(waiting, at + 1), third, fourth
+            _measure_tile(form, panels, panel, queries, tile, by_products, distances)
+        for member in range(min(TILE, last + 1 - at)):
+            query = item(waiting, at + member)
+            if _has_row_within(distances, member, item(queries.limits, query)):
+                absorb(state, query, panel * PANEL, distances, member, queries.limits)
 
 
 @inlined
@@ -243,4 +217,8 @@ def scan(form: Form, panels: Panels, queries: Queries, route: Route, work: Scrat
                 places = _panels_in_reach(form, panels, group, queries, query, work.waiting) & ~seeds
             _enlist(query, places & present, work.waiting)
             wanted |= places & present
-        _visit_waiting(form, panels, group, wanted, queries, route, work, state)
+        while wanted:
+            _visit_waiting(
+                form, panels, group * GROUP + lowest_bit(wanted), queries, route.by_products, work, state
+            )
+            wanted &= wanted - 1

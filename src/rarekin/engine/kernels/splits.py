@@ -11,7 +11,7 @@ import numpy as np
 
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.layout import PANEL, Array
-from rarekin.engine.kernels.vectors import float_bits
+from rarekin.engine.kernels.vectors import float_bits, item, put
 
 ROW_BITS = 31
 _ROW_MASK = (1 << ROW_BITS) - 1
@@ -32,9 +32,9 @@ def _widest_column(rows: Array, keys: Array, start: int, end: int, moments: Arra
     for at in range(n_sampled):
         row = keys[start + at * stride] & _ROW_MASK
         for column in range(n_columns):
-            step = np.float64(rows[row, column]) - rows[origin, column]
-            moments[0, column] += step
-            moments[1, column] += step * step
+            step = np.float64(item(rows, row * n_columns + column)) - item(rows, origin * n_columns + column)
+            put(moments, column, item(moments, column) + step)
+            put(moments, n_columns + column, item(moments, n_columns + column) + step * step)
     widest, most = 0, 0.0
     for column in range(n_columns):
         spread = moments[1, column] * n_sampled - moments[0, column] * moments[0, column]
@@ -45,25 +45,55 @@ def _widest_column(rows: Array, keys: Array, start: int, end: int, moments: Arra
 
 
 @inlined
-def _select(keys: Array, start: int, end: int, place: int) -> None:
-    """Quickselect, stopped when few keys around `place` are still on the wrong side of it."""
+def _file(keys: Array, at: int, cut: int, key: int, pivot: int) -> int:
+    """One step of a partition. Swapping every key, not only the low ones, leaves no branch to mispredict."""
+    put(keys, at, item(keys, cut))
+    put(keys, cut, key)
+    return cut + (key < pivot)
+
+
+@inlined
+def _partition(keys: Array, start: int, end: int, pivot: int) -> int:
+    cut, whole = start, end - (end - start) % 8
+    for at in range(start, whole, 8):
+        # Read ahead: some CPUs hold each read back until they know where every earlier write goes.
+        a, b, c, d = item(keys, at), item(keys, at + 1), item(keys, at + 2), item(keys, at + 3)
+        e, f, g, h = item(keys, at + 4), item(keys, at + 5), item(keys, at + 6), item(keys, at + 7)
+        for step in range(8):
+            cut = _file(keys, at + step, cut, (a, b, c, d, e, f, g, h)[step], pivot)
+    for at in range(whole, end):
+        cut = _file(keys, at, cut, item(keys, at), pivot)
+    return cut
+
+
+@inlined
+def _pivot(keys: Array, start: int, end: int, place: int) -> int:
+    """Of five keys, one that likely leaves `place` in the smaller part."""
+    step = (end - start) // 5
+    sample: tuple[int, ...] = (
+        item(keys, start),
+        item(keys, start + step),
+        item(keys, start + 2 * step),
+        item(keys, start + 3 * step),
+        item(keys, end - 1),
+    )
+    a, b, c, d, e = sample
+    if place - start < step:
+        return min(min(min(a, b), min(c, d)), e) + 1
+    if end - place < step:
+        return max(max(max(a, b), max(c, d)), e)
+    return max(min(b, c), min(max(b, c), d))
+
+
+@inlined
+def _select(keys: Array, start: int, cut: int, end: int, place: int) -> None:
+    """Quickselect from a first cut, stopped when few keys are still on the wrong side of `place`."""
     enough = 4 + (end - start) // 256
     for _ in range(64):
-        size = end - start
-        if size <= enough or place in (start, end):
+        start, end = (cut, end) if cut <= place else (start, cut)
+        if end - start <= enough or place == start:
             return
-        a, b, c = keys[start + size // 4], keys[start + size // 2], keys[end - 1 - size // 4]
-        a, b = (a, b) if a < b else (b, a)
-        pivot = a if c < a else b if c > b else c
-        # Swapping every key, not only the low ones, leaves no branch to mispredict.
-        cut = np.uint64(start)
-        for at in range(np.uint64(start), np.uint64(end)):
-            key = keys[at]
-            keys[at] = keys[cut]
-            keys[cut] = key
-            cut += np.uint64(key < pivot)
-        middle: int = np.int64(cut)  # type: ignore[assignment]
-        start, end = (middle, end) if middle <= place else (start, middle)
+        cut = _partition(keys, start, end, _pivot(keys, start, end, place))
 
 
 @kernel
@@ -83,12 +113,13 @@ def split(
             if middle * PANEL >= end:
                 continue
             column = _widest_column(rows, keys, start, end, moments)
-            mean = moments[0, column]
-            for at in range(np.uint64(start), np.uint64(end)):
-                row = keys[at] & _ROW_MASK
-                bits = float_bits(rows[row, np.uint64(column)] - mean)
-                keys[at] = (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) & ~_ROW_MASK | row
-            _select(keys, start, end, middle * PANEL)
+            mean, n_columns = moments[0, column], rows.shape[1]
+            # Reading comes first, in a loop of its own, so that many reads can wait for memory at once.
+            for at in range(start, end):
+                row = item(keys, at) & _ROW_MASK
+                bits = float_bits(item(rows, row * n_columns + column) - mean)
+                put(keys, at, (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) & ~_ROW_MASK | row)
+            _select(keys, start, _partition(keys, start, end, 0), end, middle * PANEL)
             splits.columns[middle] = column
             splits.thresholds[middle] = rows[keys[middle * PANEL] & _ROW_MASK, column]
 

@@ -209,16 +209,16 @@ def biased_exponent(_: Any, a: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), context.get_value_type(vector).as_pointer())
+    place = _place(context, builder, signature, values)
+    return builder.bitcast(place, context.get_value_type(vector).as_pointer())
 
 
-def _loading(array: Any, vector: _VectorType) -> tuple[Any, Emit]:
+def _loading(array: Any, vector: _VectorType, *others: Any) -> tuple[Any, Emit]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, vector)
         return builder.load(address, align=4, typ=context.get_value_type(vector))
 
-    return vector(array, types.intp), generate
+    return vector(array, types.intp, *others), generate
 
 
 @_intrinsic
@@ -233,11 +233,72 @@ def load_short(_: Any, array: Any, offset: Any) -> Any:
 
 
 @_intrinsic
+def load_as_many(_: Any, array: Any, offset: Any, like: Any) -> Any:
+    """As many items as a vector from the array `like` holds."""
+    return _loading(array, _VectorType(array.dtype, _VectorType(like.dtype).count), like)
+
+
+@_intrinsic
+def rounded_for(_: Any, vector: Any, array: Any) -> Any:
+    """A vector in the array's precision."""
+    kind = _VectorType(array.dtype, vector.count)
+    return kind(vector, array), lambda context, builder, _, values: builder.fptrunc(
+        values[0], context.get_value_type(kind)
+    )
+
+
+@_intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values, vector), align=4)
 
     return types.void(array, types.intp, vector), generate
+
+
+def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
+
+
+@_intrinsic
+def item(_: Any, array: Any, offset: Any) -> Any:
+    """One number, by its offset in a contiguous array. Plain indexing spends time on negative indices."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_place(context, builder, signature, values))
+
+    return array.dtype(array, types.intp), generate
+
+
+@_intrinsic
+def put(_: Any, array: Any, offset: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _place(context, builder, signature, values))
+
+    return types.void(array, types.intp, array.dtype), generate
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start to bring an item into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_place(context, builder, signature, values), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        declared = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, to keep, as data.
+        builder.call(declared, [address, *map(cgutils.int32_t, (0, 3, 1))])
+
+    return types.void(array, types.intp), generate
+
+
+@_intrinsic
+def fence(_: Any) -> Any:
+    """Emits nothing, but LLVM moves no work across it. Mixed rounds of a loop can spill registers."""
+
+    def generate(_: Any, builder: Any, *__: Any) -> None:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+
+    return types.void(), generate
 
 
 @_intrinsic

@@ -200,7 +200,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
 
     def _encoded(self, X: Any) -> Array:
         check_is_fitted(self, "_choices")
-        return self.encoder_.transform(X)
+        return np.asarray(self.encoder_.transform(X))
 
     def _probabilities(self, queries: Array) -> Array:
         probabilities = np.zeros((len(queries), len(self.classes_)))

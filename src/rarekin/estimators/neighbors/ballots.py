@@ -35,7 +35,7 @@ class Ballots:
         """Batches of sums, of shape (ks, queries, columns), from one search. The ks ascend."""
         width = len(ks) * self.n_columns + (math.ceil(ks[-1]) if callable(poll.weights) else 0)
         for near in self.voters.nearby(poll.queries, ks[-1], poll.own, poll.n_jobs, width):
-            shells = self._shells(poll, near) if len(near.spilling) else _NO_SHELLS
+            shells = self.shells(poll, near) if len(near.spilling) else _NO_SHELLS
             distances, sums = self.voters.index.metric.distances(near.reduced), []
             # What a function gives one rank may depend on the others, and so on k.
             for some in ks[:, None] if callable(poll.weights) else [ks]:
@@ -52,7 +52,7 @@ class Ballots:
         radii = np.full(poll.queries.shape[0], math.inf)
         return self._sums_in_reach(poll, radii, on_the_radius=False)[:, :-1]
 
-    def _shells(self, poll: Poll, near: Nearby) -> Shells:
+    def shells(self, poll: Poll, near: Nearby) -> Shells:
         chosen = near.queries.start + near.spilling
         own = None if poll.own is None else poll.own[chosen]
         tied = Poll(poll.queries[chosen], own, "uniform", poll.n_jobs)

@@ -122,7 +122,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
             votes = pairs.share * self._factors_of(pairs) * self._class_factors[codes[pairs.row]]
             weights = shares_of(votes, np.bincount(pairs.query, votes)[pairs.query])
             query = pairs.queries.start + pairs.query
-            frames.append(heaviest_rows(query, pairs.row, weights, codes, self.classes_, n))
+            frames.append(heaviest_rows(query, pairs.row, weights, codes, self.classes_, n, in_order=True))
         return pl.concat(frames)
 
     def __sklearn_tags__(self) -> Tags:
@@ -131,7 +131,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         return tags
 
     def _classes(self) -> list[Array]:
-        return self.classes_ if self.outputs_2d_ else [self.classes_]  # type: ignore[no-any-return]
+        return self.classes_ if self.outputs_2d_ else [self.classes_]
 
     def _cast(self, voters: Voters) -> Ballots:
         sizes = np.array([len(classes) for classes in self._classes()])
@@ -141,7 +141,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         if len(by_output) != len(sizes):
             raise RarekinError(f"class_weight has {len(by_output)} entries for {len(sizes)} outputs.")
         outputs = zip(by_output, self._classes(), self._codes.T, strict=True)
-        self._class_factors = np.concatenate([_class_factors(*output, voters.repeats) for output in outputs])
+        self._class_factors = np.concatenate([class_factors(*output, voters.repeats) for output in outputs])
         columns = self._codes + firsts
         amounts = self._class_factors[columns]
         self._score_weights = voters.repeats if given is None else voters.repeats * amounts.prod(axis=1)
@@ -189,7 +189,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         self._import_rows(rows, state)
 
 
-def _class_factors(class_weight: Any, classes: Array, codes: Array, repeats: Array) -> Array:
+def class_factors(class_weight: Any, classes: Array, codes: Array, repeats: Array) -> Array:
     if class_weight is None:
         return np.ones(len(classes))
     if class_weight == "balanced":

@@ -45,7 +45,7 @@ class NeighbourVoter(NeighbourSearch, metaclass=ABCMeta):
 
     def _fit_rows(self, rows: Any, sample_weight: ArrayLike | None) -> None:
         self._seat(rows, as_repeats(sample_weight, rows.shape[0]))
-        vars(self).pop("k_scores_", None)
+        self.__dict__.pop("k_scores_", None)
         if self.n_neighbors == "auto":
             self.k_scores_ = self._score_every_k()
             # Rounded, so that a last digit can't decide between equal scores.

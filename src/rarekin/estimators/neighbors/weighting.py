@@ -18,7 +18,7 @@ _SOFTENING = 0.001
 def named_factors(weights: Weights, distances: Array, nearest: Array) -> Array:
     """1/d is scaled so that the nearest row's is 1: it then can't overflow, and exact matches vote alone."""
     if weights == "distance":
-        return np.divide(nearest, distances, out=np.ones(distances.shape), where=distances > nearest)  # type: ignore[no-any-return]
+        return np.divide(nearest, distances, out=np.ones(distances.shape), where=distances > nearest)
     return 1 / (distances + _SOFTENING) if weights == "inverse" else np.ones(distances.shape)
 
 
@@ -50,4 +50,4 @@ def _called(weights: Callable[[Array], Any], distances: Array, repeats: Array, k
     )
     # A row lighter than one copy may hold no rank of its own.
     shared_rank = given[queries, np.minimum(ends - repeats, n_ranks - 1).astype(np.int64)]
-    return np.where(counts > 0, sums / np.maximum(counts, 1), shared_rank)
+    return np.asarray(np.where(counts > 0, sums / np.maximum(counts, 1), shared_rank))

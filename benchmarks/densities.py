@@ -1,0 +1,73 @@
+"""Kernel sums and DNN: python -m benchmarks.densities [pairs] [kde] [dnn] [cover]"""
+
+import importlib.util
+import sys
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import logsumexp
+
+import rarekin
+from benchmarks.measuring import best_seconds, data_folder, large_table, peak_megabytes, seconds, standardised
+
+
+def pairs():
+    """Scaled to [0, 1] at DNN's bandwidth, where no box can be skipped."""
+    X = large_table("cover")[0]
+    X = (X - X.min(axis=0)) / np.ptp(X, axis=0)
+    rows, queries = X[:50_000], X[-4000:]
+    for rtol in 1e-4, 0:
+        for threads in 1, 2:
+            model = rarekin.KernelDensity(bandwidth=0.43, rtol=rtol, n_jobs=threads).fit(rows)
+            rate = len(rows) * len(queries) / best_seconds(lambda model=model: model.score_samples(queries))
+            print(f"rtol={rtol}, threads={threads}: {rate / 1e9:.2f} billion kernel pairs a second")
+
+
+def kde():
+    from sklearn.neighbors import KernelDensity
+
+    X = standardised(large_table("aloi")[0])
+    rows, queries, few = X[4000:], X[:4000], X[:100]
+    for width in 0.3, 1.0:
+        ours = rarekin.KernelDensity(bandwidth=width).fit(rows)
+        each = best_seconds(lambda ours=ours: ours.score_samples(queries)) / len(queries)
+        peers = [
+            KernelDensity(
+                bandwidth=width, rtol=1e-4, algorithm=tree, leaf_size=size, breadth_first=False
+            ).fit(rows)
+            for tree in ("kd_tree", "ball_tree")
+            for size in (40, 400)
+        ]
+        theirs = min(seconds(lambda peer=peer: peer.score_samples(few)) for peer in peers) / len(few)
+        volume = np.log(len(rows)) + X.shape[1] / 2 * np.log(2 * np.pi * width**2)
+        exact = logsumexp(-cdist(few, rows, "sqeuclidean") / (2 * width**2), axis=1) - volume
+        error = np.abs(ours.score_samples(few) - exact).max()
+        print(
+            f"aloi, bandwidth {width}: {each * 1e6:.1f} µs a query, scikit-learn {theirs * 1e6:.0f} µs, "
+            f"ratio {theirs / each:.0f}; largest error {error:.1e}"
+        )
+
+
+def dnn():
+    spec = importlib.util.spec_from_file_location("plain", data_folder() / "prototypes" / "dnn.py")
+    spec.loader.exec_module(plain := importlib.util.module_from_spec(spec))
+    X, y = large_table("cover")
+    rows, labels, queries = X[:10_000], y[:10_000].astype(int), X[-4000:]
+    ours = best_seconds(lambda: rarekin.DNNClassifier().fit(rows, labels).predict_proba(queries), least=4)
+    theirs = best_seconds(lambda: plain.dnn(rows, labels, queries))
+    print(f"DNN on 10,000 rows: {ours * 1e3:.0f} ms, plain NumPy {theirs:.2f} s, ratio {theirs / ours:.0f}")
+
+
+def cover():
+    """Run this one alone: the peak is the whole process's."""
+    X, y = large_table("cover")
+    model = rarekin.DNNClassifier()
+    fitting, predicting = seconds(lambda: model.fit(X, y)), seconds(lambda: model.predict(X[:10_000] + 0.5))
+    print(
+        f"{len(X):,} rows: fit {fitting:.1f} s, 10,000 queries {predicting:.1f} s, {peak_megabytes():.0f} MB"
+    )
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["pairs", "kde", "dnn"]:
+        {"pairs": pairs, "kde": kde, "dnn": dnn, "cover": cover}[name]()
