@@ -1,0 +1,91 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.spatial.distance import cdist
+from sklearn import neighbors as reference
+
+from rarekin import KNeighborsRegressor, NearestNeighbors, RarekinError, load, save
+
+RNG = np.random.default_rng(0)
+ROWS, QUERIES = RNG.random((200, 4)), RNG.random((15, 4))
+
+METRICS = [
+    ({}, {"metric": "euclidean"}),
+    ({"metric": "l1"}, {"metric": "cityblock"}),
+    ({"p": np.inf}, {"metric": "chebyshev"}),
+    ({"p": 3}, {"metric": "minkowski", "p": 3}),
+    ({"p": 0.5}, {"metric": "minkowski", "p": 0.5}),
+    ({"metric_params": {"w": np.arange(1.0, 5)}}, {"metric": "minkowski", "w": np.arange(1.0, 5)}),
+    ({"metric": "cosine"}, {"metric": "cosine"}),
+    ({"metric": "canberra"}, {"metric": "canberra"}),
+    (
+        {"metric": "mahalanobis", "metric_params": {"V": 4 * np.eye(4)}},
+        {"metric": "mahalanobis", "VI": np.eye(4) / 4},
+    ),
+    ({"metric": lambda a, b: abs(a[0] - b[0])}, {"metric": lambda a, b: abs(a[0] - b[0])}),
+]
+
+
+@pytest.mark.parametrize(("parameters", "arguments"), METRICS)
+def test_every_kind_of_metric_matches_cdist(parameters, arguments):
+    model, distances = NearestNeighbors(**parameters).fit(ROWS), cdist(QUERIES, ROWS, **arguments)
+    found, rows = model.kneighbors(QUERIES)
+    assert_array_equal(rows, distances.argsort()[:, :5])
+    assert_allclose(found, np.sort(distances)[:, :5], atol=1e-14)
+    # A radius that `kneighbors` gave includes the row that it came from.
+    assert_array_equal(np.stack(model.radius_neighbors(QUERIES, found[:, -1])[1]), rows)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "chebyshev"])
+@pytest.mark.parametrize(
+    ("rows_as", "queries_as"),
+    [(sparse.csr_array, np.asarray), (np.asarray, sparse.coo_matrix), (sparse.csc_matrix, sparse.csr_array)],
+)
+def test_sparse_rows_give_the_dense_answers(metric, rows_as, queries_as):
+    expected = NearestNeighbors(metric=metric).fit(ROWS).kneighbors(QUERIES)
+    assert_allclose(
+        NearestNeighbors(metric=metric).fit(rows_as(ROWS)).kneighbors(queries_as(QUERIES)), expected
+    )
+
+
+@pytest.mark.parametrize("queries", [QUERIES, None])
+@pytest.mark.parametrize("mode", ["connectivity", "distance"])
+@pytest.mark.parametrize("graph", ["kneighbors_graph", "radius_neighbors_graph"])
+def test_graphs_match_scikit_learn(graph, mode, queries):
+    ours, theirs = (
+        getattr(kind(radius=0.3).fit(ROWS), graph)(queries, mode=mode)
+        for kind in (NearestNeighbors, reference.NearestNeighbors)
+    )
+    assert type(ours) is type(theirs)
+    assert_allclose(ours.toarray(), theirs.toarray())
+
+
+def test_a_precomputed_graph_serves_while_it_lists_enough():
+    graphs = reference.KNeighborsTransformer(n_neighbors=5).fit(ROWS)
+    model = KNeighborsRegressor(metric="precomputed").fit(graphs.transform(ROWS), ROWS[:, 0])
+    expected = KNeighborsRegressor().fit(ROWS, ROWS[:, 0]).predict(QUERIES)
+    assert_allclose(model.predict(graphs.transform(QUERIES)), expected)
+    with pytest.raises(RarekinError, match="7 neighbors per samples are required"):
+        model.set_params(n_neighbors=7).predict(graphs.transform(QUERIES))
+
+
+def test_too_many_neighbours_are_refused():
+    with pytest.raises(RarekinError, match="n_neighbors = 3, n_samples_fit = 3"):
+        NearestNeighbors().fit(ROWS[:3]).kneighbors(n_neighbors=3)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_queries_must_be_finite(value):
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        NearestNeighbors().fit(ROWS).kneighbors(np.full((1, 4), value))
+
+
+@pytest.mark.parametrize("rows", [ROWS, ROWS.astype(np.float32), sparse.csr_array(ROWS)])
+def test_saved_and_pickled_searches_answer_alike(rows, tmp_path):
+    model = NearestNeighbors(metric="manhattan").fit(rows)
+    save(model, tmp_path / "a.rarekin")
+    for copy in load(tmp_path / "a.rarekin"), pickle.loads(pickle.dumps(model)):
+        assert_array_equal(copy.kneighbors(QUERIES), model.kneighbors(QUERIES))
