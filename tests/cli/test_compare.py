@@ -5,8 +5,12 @@ import pytest
 
 from rarekin import compare, datasets
 from rarekin.evaluation import comparison
+from rarekin.evaluation.catalogue import METHODS, build_method
 
 WINE, GLASS = datasets.path("wine"), datasets.path("glass")
+RIVALS = [
+    name for name, m in METHODS.items() if not (m.yardstick or m.regressor or name in ("rare", "dnn", "knn"))
+]
 
 
 @pytest.fixture(autouse=True)
@@ -89,7 +93,7 @@ def test_the_same_command_resumes_after_ctrl_c(rarekin, monkeypatch, unfinished,
         (["--methods", "c45", "--set", "min_leaf=0"], "No method gave a result"),
         (["--folds", "1"], "folds must be"),
         (["--report", "no/such/folder.html"], "no folder"),
-        (["--report", "same.csv", "-o", "same.csv"], "already uses"),
+        (["--checkpoint", "same.csv", "-o", "same.csv"], "already uses"),
     ],
 )
 def test_a_mistake_gets_one_message(rarekin, arguments, message):
@@ -106,3 +110,15 @@ def test_reproduce_sets_the_papers_figures_beside_its_own(rarekin, tmp_path):
     for shown in (run.stderr, (tmp_path / "study.html").read_text("utf-8")):
         for words in (own, "92.35", "70.31", "94.36", "63.64", "setosa", "does not hold"):
             assert words in shown
+
+
+@pytest.mark.parametrize("method", RIVALS)
+def test_a_rivals_model_file_predicts_as_the_fitted_method_does(rarekin, tmp_path, method):
+    table = pl.read_csv(datasets.path("credit_data"))[::15]
+    table.write_csv(tmp_path / "a.csv")
+    model = tmp_path / "a.rarekin"
+    rarekin("fit", tmp_path / "a.csv", "--target", "class", "--method", method, "-o", model)
+    X, y = table.drop("class"), table["class"]
+    expected = build_method(method).fit(X, y).predict_proba(X)[:, 1]
+    found = results(rarekin("predict", model, tmp_path / "a.csv"))["p_positive"]
+    assert found.to_list() == pytest.approx(expected, abs=1e-4)

@@ -134,7 +134,7 @@ def test_a_failure_is_recorded_and_the_rest_go_on():
         (True, False, True), (False, False, True), (False, False, False)
     ]  # fmt: skip
     assert found.table["status"].to_list()[:3] == ["ok", "failed", "ok"]
-    assert "two: broken failed: ZeroDivisionError: division by zero" in found.notes
+    assert "two and three: broken failed: ZeroDivisionError: division by zero" in found.notes
     assert "only one row holds 1" in found.table["error"][-1]
 
 

@@ -39,10 +39,9 @@ class Checkpoint:
         self._saved: dict[str, Outcome] = {}
         for line in lines:
             with suppress(ValueError, TypeError):
-                key, scores, fit, predict, notes = json.loads(line)
-                self._saved[key] = Outcome(
-                    Scores(*map(float, scores)), float(fit), float(predict), tuple(map(str, notes))
-                )
+                key, scores, (fit, predict), notes = json.loads(line)
+                seconds = float(fit), float(predict)
+                self._saved[key] = Outcome(Scores(*map(float, scores)), seconds, tuple(map(str, notes)))
 
     def finished(self) -> dict[int, Outcome]:
         """By their place among the trials, the outcomes that the file already holds."""
@@ -60,14 +59,11 @@ def _keys(trials: Sequence[Trial]) -> list[str]:
     tables = {data: _table_digest(data) for data in {trial.data for trial in trials}}
     methods = {name: _method_digest(c) for name, c in {t.contender.name: t.contender for t in trials}.items()}
     versions = (__version__, sklearn.__version__)
-    return [
-        joblib.hash(
-            repr(
-                (versions, tables[t.data], methods[t.contender.name], t.seed, joblib.hash(t.places == t.fold))
-            )
-        )
-        for t in trials
-    ]
+    keys = []
+    for t in trials:
+        tested = joblib.hash(t.places == t.fold)
+        keys.append(joblib.hash(repr((versions, tables[t.data], methods[t.contender.name], t.seed, tested))))
+    return keys
 
 
 def _table_digest(data: DataSet) -> str:

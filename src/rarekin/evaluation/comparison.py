@@ -22,6 +22,8 @@ from rarekin.evaluation.results import Comparison, summarised
 from rarekin.evaluation.trials import Outcome, Trial, attempt
 from rarekin.tables.options import ReadOptions
 
+_OVERHEAD_IN_CELLS = 10_000  # What any fit costs, however small its table. It steadies the progress bar.
+
 
 def compare(
     tables: Any,
@@ -125,7 +127,7 @@ def _outcomes(trials: list[Trial], checkpoint: Checkpoint | None, n_jobs: int) -
         message = f"Resuming: {len(done):,} of the {len(trials):,} fits were finished earlier."
         warnings.warn(message, RarekinWarning, stacklevel=3)
     # The largest tables go first, so that no process is left alone with one at the end.
-    cells = [trial.data.X.shape[0] * trial.data.X.shape[1] for trial in trials]
+    cells = [trial.data.X.shape[0] * trial.data.X.shape[1] + _OVERHEAD_IN_CELLS for trial in trials]
     waiting = sorted(set(range(len(trials))) - set(done), key=lambda number: (-cells[number], number))
     parallel = Parallel(min(n_jobs, len(waiting)) or 1, return_as="generator_unordered", batch_size=1)
     with progress.task("Comparing", sum(cells[n] for n in waiting)) as advance, warnings.catch_warnings():

@@ -15,7 +15,7 @@ from rarekin.evaluation.data_sets import DataSet
 from rarekin.evaluation.folds import Folds
 from rarekin.evaluation.ranks import FriedmanResult
 from rarekin.evaluation.scores import Scores
-from rarekin.evaluation.standings import SCORE_NAMES, Standing, listed
+from rarekin.evaluation.standings import SCORE_NAMES, Standing, few, listed
 from rarekin.evaluation.trials import Outcome, Trial
 
 _KEYS = {"dataset": pl.String, "method": pl.String}
@@ -93,15 +93,7 @@ def summarised(
     errors = {(t.data.name, t.contender.name): found.error for t, found in outcomes[::-1] if found.error}
     # A mean over only the folds that worked could not be set beside the others.
     fold_rows = [
-        (
-            t.data.name,
-            t.contender.name,
-            t.repeat,
-            t.fold,
-            *found.scores,
-            found.fit_seconds,
-            found.predict_seconds,
-        )
+        (t.data.name, t.contender.name, t.repeat, t.fold, *found.scores, *found.seconds)
         for t, found in outcomes
         if found.scores and (t.data.name, t.contender.name) not in errors
     ]
@@ -110,7 +102,6 @@ def summarised(
         pl.col(Scores._fields).mean(),
         pl.col("auc", "f1").std().name.suffix("_sd"),
         folds=pl.len().cast(pl.Int64),
-        # The median, because a process's first fold also pays for loading code.
         seconds=(pl.col("fit_seconds") + pl.col("predict_seconds")).median().round(4),
     )
     cells = [
@@ -165,4 +156,7 @@ def _notes(dealt: Mapping[str, Folds | str], outcomes: Sequence[tuple[Trial, Out
             speakers[name, f"failed: {outcome.error}"][method] = None
         for remark in outcome.notes:
             speakers[name, f"warned: {remark}"][method] = None
-    return notes + [f"{name}: {listed(list(methods))} {words}" for (name, words), methods in speakers.items()]
+    places: dict[str, list[str]] = defaultdict(list)
+    for (name, words), methods in speakers.items():
+        places[f"{few(list(methods))} {words}"].append(name)
+    return notes + [f"{listed(names)}: {remark}" for remark, names in places.items()]

@@ -18,6 +18,7 @@ SCORE_NAMES = {
     "recall": "recall",
 }
 LEVEL = 0.05
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,10 +97,11 @@ class Standing:
             others = beaten[0] if len(beaten) == 1 else "every other method"
             others += " that could be ranked" if len(beaten) > 1 and not self.complete[1].all() else ""
             return f"{scope} {test.control} has the best {self.name}, significantly ahead of {others}."
-        ahead = f" and is significantly ahead of {_few(beaten)}," if beaten else ","
+        ahead = f" and is significantly ahead of {few(beaten)}," if beaten else ","
+        rest = listed(level) if len(level) <= _MOST_NAMED else f"the other {len(level)}"
         return (
             f"{scope} there is no single winner: {test.control} ranks first on {self.name}{ahead} "
-            f"but the tests can't separate it from {_few(level)}."
+            f"but the tests can't separate it from {rest}."
         )
 
     def _without_tests(self) -> str:
@@ -117,7 +119,7 @@ class Standing:
         row = int(ran.any(axis=1).argmax())
         highest = [self.methods[j] for j in np.flatnonzero(self.best[row])]
         return (
-            f"On {self.datasets[row]}, {_few(highest)} scored the highest {self.name} "
+            f"On {self.datasets[row]}, {few(highest)} scored the highest {self.name} "
             f"({np.nanmax(self.values[row]):.3f}), but the rank tests can name no winner from one data set."
         )
 
@@ -126,5 +128,5 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def _few(names: Sequence[str]) -> str:
-    return listed(names) if len(names) <= 5 else f"{len(names)} methods"
+def few(names: Sequence[str]) -> str:
+    return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} methods"

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import nullcontext
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rarekin.errors import RarekinError
 from rarekin.estimators.rivals.rows import take_rows
+from rarekin.evaluation.catalogue import METHODS, build_method
 from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import DataSet
 from rarekin.evaluation.overhearing import overheard
@@ -29,8 +31,7 @@ class Trial(NamedTuple):
 
 class Outcome(NamedTuple):
     scores: Scores | None
-    fit_seconds: float = 0.0
-    predict_seconds: float = 0.0
+    seconds: tuple[float, float] = (0.0, 0.0)  # To fit, and to predict.
     notes: tuple[str, ...] = ()
     error: str | None = None
 
@@ -54,6 +55,8 @@ def _fit_and_score(trial: Trial) -> Outcome:
     learned, tested = np.flatnonzero(trial.places != trial.fold), np.flatnonzero(trial.places == trial.fold)
     train, test = take_rows(data.X, learned), take_rows(data.X, tested)
     model = contender.build(data.positive, trial.seed)
+    if isinstance(contender.method, str) and not METHODS[contender.method].yardstick:
+        _load_code(contender.method)
     # A method that holds rows out for itself must keep groups together as well.
     grouped = data.groups is not None and has_fit_parameter(model, "groups")
     extras = {"groups": take_rows(data.groups, learned)} if grouped else {}
@@ -75,7 +78,14 @@ def _fit_and_score(trial: Trial) -> Outcome:
     if np.isnan(by_class).any():
         raise RarekinError("It gave scores that are not numbers (NaN).")
     scores = score_predictions(data.y[tested], np.ravel(predicted), by_class, classes, data.positive)
-    return Outcome(scores, fitted - start, end - fitted)
+    return Outcome(scores, (fitted - start, end - fitted))
+
+
+@cache
+def _load_code(method: str) -> None:
+    """Run a method on a few rows, so that a process's first fold isn't timed while code loads or compiles."""
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    build_method(method).fit(X, X.sum(axis=1) > 1).predict_proba(X)
 
 
 def _class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float64]:

@@ -140,7 +140,13 @@ def _tests(standing: Standing) -> dict[str, Any]:
 
 def _boxes(comparison: Comparison) -> Any:
     """Over the data sets or, if there is only one, over its folds."""
-    frame = (comparison.folds if len(comparison.datasets) == 1 else comparison.table).drop_nulls("auc")
+    frame = comparison.folds
+    if len(comparison.datasets) > 1:  # As with the means, every box must be of the same data sets.
+        standing = comparison.standing("auc")
+        sets, methods = map(np.compress, standing.complete, (standing.datasets, standing.methods))
+        frame = comparison.table.filter(
+            pl.col("dataset").is_in(sets.tolist()), pl.col("method").is_in(methods.tolist())
+        )
     by_method = frame.group_by("method", maintain_order=True).agg(*_RANKED)
     if by_method.is_empty():
         return None

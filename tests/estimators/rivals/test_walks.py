@@ -95,7 +95,7 @@ def test_one_half_flags_nothing_however_the_labels_sort(labels):
 
 
 @pytest.mark.parametrize("kind", [KRNNClassifier, PNNClassifier])
-@pytest.mark.parametrize(("y", "message"), [([0, 1, 2], "the target has 3"), ([1, 1, 1], "only one class")])
+@pytest.mark.parametrize(("y", "message"), [([0, 1, 2], "target has 3"), ([1, 1, 1], "only one class")])
 def test_only_two_classes_will_do(kind, y, message):
     with pytest.raises(RarekinError, match=message):
         kind().fit([[0], [1], [2]], y)

@@ -47,8 +47,8 @@ class WalkingRival(NeighbourRival):
     def _prepare(self) -> None:
         if len(self.classes_) > 2:
             raise RarekinError(
-                f"Only binary classification is supported. {type(self).__name__} tells two classes apart, "
-                f"and the target has {len(self.classes_)}. Set one against the rest (--positive LABEL)."
+                f"Only binary classification is supported. The target has {len(self.classes_)} classes: "
+                "set one against the rest, as --positive LABEL does."
             )
         super()._prepare()
         is_positive = self._codes[self._order] == self._positive
