@@ -66,9 +66,10 @@ def test_a_regressor_gets_its_errors(rarekin, answers, write):
     assert scores.row(0) == pytest.approx(("price", 2, 3.5, 12.5**0.5, 1 - 12.5 / 36.5**2))
 
 
-def test_scoring_the_training_rows_comes_with_a_caution(rarekin, claims):
-    assert "400 of these rows" in rarekin("evaluate", claims.model("knn"), claims.fit[1]).stderr
-    assert "flatter" not in rarekin("evaluate", claims.model("knn"), claims.new_file).stderr
+@pytest.mark.parametrize("command", ["evaluate", "predict"])
+def test_the_training_rows_come_with_a_caution(command, rarekin, claims):
+    assert "has seen their labels" in rarekin(command, claims.model("knn"), claims.fit[1]).stderr
+    assert "has seen their labels" not in rarekin(command, claims.model("knn"), claims.new_file).stderr
 
 
 @pytest.mark.parametrize("method", ["rare", "knn"])

@@ -142,9 +142,14 @@ def test_time_holds_out_the_latest_rows(method, rarekin, write):
     day, x = np.arange(400)[::-1], np.random.default_rng(0).normal(size=400)
     dates = np.datetime64("2024-01-01") + day
     pl.DataFrame({"day": dates, "x": x, "y": np.where(day < 320, x, -x) > 0.7}).write_csv("t.csv")
-    result = rarekin("fit", "t.csv", "--target", "y", "--time", "day", "--method", method)
+    result = rarekin("fit", "t.csv", "--target", "y", "--time", "day", "--drop", "day", "--method", method)
     assert printed("AUC", result) < 0.5
     assert list(load("t.rarekin").feature_names_in_) == ["x"]
+
+
+def test_a_chosen_number_of_neighbours_is_told(rarekin, claims, write):
+    said = rarekin(*claims.fit, *KNN, "--set", "n_neighbors=auto").stderr
+    assert f"by leave-one-out, is {load('past.rarekin')[-1].n_neighbors_}." in said
 
 
 def test_a_large_table_is_fitted_again_only_when_asked(rarekin, claims, write, monkeypatch):

@@ -42,11 +42,11 @@ def test_a_new_category_is_unusual_only_where_categories_repeat():
     assert Familiarity.of(table).unusual(new).tolist() == [False, True, False]
 
 
-def test_the_days_just_after_training_are_not_unusual():
-    days = np.datetime64("2024-01-01") + np.arange(400)
-    assert (
-        not Familiarity.of(pl.DataFrame({"day": days[:365]})).unusual(pl.DataFrame({"day": days[365:]})).any()
-    )
+def test_later_dates_are_expected_but_much_earlier_ones_are_not():
+    start = np.datetime64("2024-01-01")
+    familiarity = Familiarity.of(pl.DataFrame({"day": start + np.arange(30)}))
+    new = pl.DataFrame({"day": start + np.array([31, 400, -400])})
+    assert familiarity.unusual(new).tolist() == [False, False, True]
 
 
 def test_a_gap_is_unusual_only_in_a_column_that_had_none(credit):

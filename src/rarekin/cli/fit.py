@@ -87,6 +87,10 @@ def fit(
 
     with with_page(report, page):
         save_table_model(training.model, model_path)
+    if hasattr(training.model.final, "k_scores_"):
+        terminal.say(
+            f"The best number of neighbours, by leave-one-out, is {training.model.final.n_neighbors_}."
+        )
     _show_columns(training.columns)
     _show_estimate(training)
     terminal.say()

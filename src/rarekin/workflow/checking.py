@@ -29,8 +29,7 @@ def check_model(
     targets = list(targets) or model.targets
     table = read_as(source, _reading_with(model, targets), options)
     frame = table.frame[labelled_rows(table.frame[targets], table.name)]
-    if model.past is not None and (seen := model.past.count_among(frame[model.features])) > len(frame) / 2:
-        _note(f"{seen:,} of these rows are just like training rows, so the scores may flatter the model.")
+    model.note_if_learned_from(frame)
     if not model.labels:
         truth, predicted = frame[targets].cast(pl.Float64).to_numpy(), model.values(frame[model.features])
         if truth.shape != predicted.shape:

@@ -92,7 +92,7 @@ def read_examples(source: Path, options: ReadOptions, roles: Roles, numeric_targ
         options,
         targets=list(roles.targets) or None,
         ids=list(dict.fromkeys(name for name in (roles.id, roles.group) if name is not None)),
-        drop=list(roles.drop),
+        drop=[name for name in roles.drop if name != roles.time],
         numeric_targets=numeric_targets,
     )
     if not roles.targets and table.declared_target is None:

@@ -2,7 +2,7 @@
 
 A row is unusual if a number lies far outside its column's range, if it has a new category in a column that
 otherwise repeats itself, if it has a gap in a column that never had one, or if it is far from every training
-row once the columns are standardised.
+row once the columns are standardised. New rows are expected to be later, so a later date is never unusual.
 """
 
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Familiarity:
     encoder: TableEncoder
     landmarks: NDArray[np.float32]  # Every training row is within reach of one of these.
     reach: float
-    low: NDArray[np.float64]
+    low: NDArray[np.float64]  # The range of each encoded column.
     high: NDArray[np.float64]
     closed: NDArray[np.int64]  # The text columns in which a new category would be a surprise.
     complete: NDArray[np.int64]  # The columns in which a gap would be one.
@@ -54,10 +54,9 @@ class Familiarity:
         outlying = rows[index.nearest(rows, 1)[0][:, 0] > (0.99 * reach) ** 2]
 
         low, high = rows.min(axis=0), rows.max(axis=0)
-        margin = MARGIN * (high - low)
         landmarks = np.vstack([sample, np.unique(outlying, axis=0)]).astype(np.float32)
         closed, complete = _closed_columns(table, encoder), _complete_columns(table, encoder)
-        return cls(encoder, landmarks, reach, low - margin, high + margin, closed, complete)
+        return cls(encoder, landmarks, reach, low, high, closed, complete)
 
     def unusual(self, table: pl.DataFrame) -> NDArray[np.bool_]:
         step = max(1, _BLOCK_CELLS // len(self.low))
@@ -87,7 +86,8 @@ class Familiarity:
         for column in self.complete.tolist():
             if (values := table.to_series(column)).has_nulls():
                 culprits[values.is_null().to_numpy()] = column
-        outside = (rows < self.low) | (rows > self.high)
+        margin = MARGIN * (self.high - self.low)
+        outside = (rows < self.low - margin) | (rows > self.high + margin)
         strays = np.flatnonzero(outside.any(axis=1))
         culprits[strays] = sources[outside[strays].argmax(axis=1)]
         return culprits
@@ -100,7 +100,13 @@ class Familiarity:
 
     def _encoded(self, table: pl.DataFrame) -> NDArray[np.float64]:
         rows = self.encoder.transform(table)
-        return np.clip(rows, -_FARTHEST, _FARTHEST, out=rows)
+        return np.clip(rows, -_FARTHEST, self._ceilings, out=rows)
+
+    @cached_property
+    def _ceilings(self) -> NDArray[np.float64]:
+        is_date = np.array(self.encoder.kinds_)[self.encoder.sources_] == "date"
+        is_day = is_date & [name.endswith(" (days)") for name in self.encoder.get_feature_names_out()]
+        return np.where(is_day, self.high, _FARTHEST)
 
     @cached_property
     def _index(self) -> NeighbourIndex:
@@ -120,8 +126,8 @@ class Familiarity:
             encoder,
             landmarks,
             state.number("reach", low=0, high=1e100),
-            state.array("low", (width,)),
-            state.array("high", (width,)),
+            state.array("low", (width,), low=-_FARTHEST, high=_FARTHEST),
+            state.array("high", (width,), low=-_FARTHEST, high=_FARTHEST),
             state.indices("closed", ("closed",), len(features)),
             state.indices("complete", ("complete",), len(features)),
         )

@@ -26,11 +26,12 @@ class PastRows:
             columns.append(narrowed if narrowed.cast(column.dtype).equals(column) else column)
         return pl.DataFrame(columns)
 
-    def count_among(self, rows: pl.DataFrame) -> int:
-        """How many of `rows` agree with some past row in each of their columns."""
+    def are_most_of(self, rows: pl.DataFrame) -> bool:
+        """Whether `rows` are mostly past rows. Where those repeat each other, new ones would as well."""
         own = self.frame[rows.columns]
-        hashes = pl.concat([own, rows], how="vertical_relaxed").hash_rows().to_numpy()
-        return int(np.isin(hashes[len(own) :], hashes[: len(own)]).sum())
+        hashes = pl.concat([own, rows], how="vertical_relaxed").hash_rows()
+        past, new = hashes[: len(own)], hashes[len(own) :]
+        return past.is_unique().sum() > len(past) / 2 and new.is_in(past.implode()).sum() > len(new) / 2
 
     def export(self) -> dict[str, Any]:
         return {"columns": export_frame(self.frame), "numbers": self.numbers, "codes": self.codes}

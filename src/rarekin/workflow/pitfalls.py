@@ -47,9 +47,9 @@ def _ids(examples: Examples) -> Iterator[str]:
         for column in examples.features.iter_columns():
             if _looks_like_an_id(column):
                 yield (
-                    f"Column {column.name!r} looks like an id: nearly every row has a value of its own. "
-                    "A model can learn nothing lasting from that. Name it with --id, or leave it out with "
-                    "--drop."
+                    f"Column {column.name!r} looks like an id: nearly every row has a value of its own, and "
+                    "a model can learn nothing lasting from that. If it names the rows, give it to --id; "
+                    "otherwise leave it out with --drop."
                 )
 
 

@@ -95,13 +95,24 @@ class TableModel:
         """A file's rows, read as the training table was, in constant memory where its format allows."""
         with progress.task("Predicting", 1) as advance:
             for batch in read_batches(source, self._reading_of_new_rows, options, optional=self._ids):
-                self._note_a_missing_id(batch.frame)
+                if not batch.start:
+                    self._note_a_missing_id(batch.frame)
+                    self.note_if_learned_from(batch.frame)
                 yield batch
                 advance(batch.share)
 
     def conformed(self, frame: Any) -> pl.DataFrame:
         """A polars, pandas or Arrow frame with the training table's names, types and spellings."""
         return self._reading_of_new_rows.apply(frame, optional=self._ids)
+
+    def note_if_learned_from(self, frame: pl.DataFrame) -> None:
+        if self.past is not None and self.past.are_most_of(frame[self.features]):
+            warnings.warn(
+                "Most of these rows are training rows. The model has seen their labels, so it will look "
+                "better on them than on new rows.",
+                RarekinWarning,
+                stacklevel=3,
+            )
 
     @property
     def _ids(self) -> list[str]:
