@@ -80,6 +80,17 @@ def test_the_explain_page_marks_what_differs(rarekin, write, tmp_path):
     ]
 
 
+def test_with_several_classes_no_threshold_is_offered(rarekin, claims, write, tmp_path):
+    rarekin("fit", claims.fit[1], "--target", "channel", "--id", "claim", "--report", "fit.html")
+    text = opened(tmp_path / "fit.html").text
+    assert "Class by class" in text
+    assert "--threshold" not in text
+    said = rarekin("explain", "past.rarekin", claims.new_file, "--row", "01001", "--report", "why.html")
+    answer = pl.read_csv(said.stdout.encode()).row(0, named=True)
+    probability = answer[f"p_{answer['prediction']}"]
+    assert f"“{answer['prediction']}” is {probability:.1%}" in opened(tmp_path / "why.html").text
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 @pytest.mark.parametrize("name", ["fit", "explain"])
 def test_a_browser_shows_the_page_without_complaint(name, pages, tmp_path):

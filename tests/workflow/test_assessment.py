@@ -42,6 +42,6 @@ def test_the_curve_is_scikit_learns(honest):
 
 def test_honest_probabilities_lie_on_the_diagonal(honest):
     predicted, observed, low, high = honest.calibration(1)
-    assert len(predicted) == 10
+    assert len(predicted) == 12
     np.testing.assert_allclose(observed, predicted, atol=0.03)
     assert ((low < observed) & (observed < high)).all()

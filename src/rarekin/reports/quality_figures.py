@@ -22,6 +22,7 @@ def precision_recall_plot(assessment: Assessment, code: int) -> Figure:
     axes.fill_between(recall, precision, step="pre", color=COMMON, alpha=0.08, linewidth=0)
     axes.step(recall, precision, where="pre", color=COMMON, linewidth=2, label="the model")
     axes.axhline(precision[-1], color=MUTED, linestyle=":", label="flagging at random")
+    axes.set_ylim(_up_to(precision.max()))
     outcome = assessment.outcome(code)
     axes.plot(outcome.recall, outcome.precision, "o", color=RARE, markersize=9, label="as it is set now")
     figure.legend(loc="outside upper center", ncols=3, columnspacing=1.2, handlelength=1.4)
@@ -36,6 +37,8 @@ def calibration_plot(assessment: Assessment, code: int) -> Figure:
     axes.plot([0, 1], [0, 1], color=MUTED, linestyle=":", label="perfectly honest")
     axes.vlines(predicted, low, high, color=COMMON, alpha=0.35, linewidth=3)
     axes.plot(predicted, observed, "o-", color=COMMON, linewidth=1.5, label="the model")
+    limits = _up_to(max(predicted.max(), high.max()))
+    axes.set(xlim=limits, ylim=limits)
     figure.legend(loc="outside upper center", ncols=2, reverse=True, handlelength=1.4)
     return figure
 
@@ -50,9 +53,15 @@ def misses_plot(misses: Misses) -> Figure:
     return figure
 
 
+def _up_to(largest: float) -> tuple[float, float]:
+    """An axis of shares. With a very rare class they are all small, and it ends early."""
+    end = next((end for end in (0.01, 0.02, 0.05, 0.1, 0.25, 0.5) if largest <= end), 1.0)
+    return -0.02 * end, 1.04 * end
+
+
 def _shares(across: str, up: str) -> tuple[Figure, Axes]:
     figure = Figure(figsize=_SIZE)
-    axes = figure.add_subplot(xlabel=across, ylabel=up, xlim=(-0.02, 1.02), ylim=(-0.02, 1.04))
+    axes = figure.add_subplot(xlabel=across, ylabel=up, xlim=_up_to(1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure, axes

@@ -21,7 +21,9 @@ MOST_PLOTS = 20
 MOST_NEIGHBOURS = 20
 OPEN_COLUMNS, MOST_COLUMNS = 15, 100
 CELL_CHARACTERS = 200
-NOTABLE_GAP = 0.5  # In standard deviations of the training rows.
+# Two numbers differ clearly if they are further apart than both of these.
+NOTABLE_DEVIATIONS = 0.5
+NOTABLE_SHARE = 0.25  # Of the asked row's own distance from the usual: two huge amounts are alike.
 
 
 class Cell(NamedTuple):
@@ -50,6 +52,7 @@ class Card(NamedTuple):
     prediction: str
     flagged: bool
     risk: float
+    confidence: float | None  # The predicted class's probability.
     unusual: str | None
     near_in: list[Line]
     neighbours: list[Neighbour]
@@ -91,20 +94,22 @@ class _Cards:
         reasons, model = self._reasons, self._model
         asked, answer = reasons.asked.slice(query, 1), reasons.predictions.slice(query, 1)
         pairs = reasons.pairs.filter(pl.col("query") == query).head(MOST_NEIGHBOURS)
+        predicted = answer[PREDICTION if model.labels else answer.columns[1]][0]
         if model.labels:
-            pairs = pairs.sort(pl.col("label") != self._rare, "label", maintain_order=True)
+            first = pl.col("label") == (predicted if model.positive is None else self._rare)
+            pairs = pairs.sort(~first, -pl.col("weight").sum().over("label"), "label", maintain_order=True)
         near_in = [] if reasons.near_in is None else reasons.near_in.filter(query=query)["column"].to_list()
         past = self._past.frame[pairs["row"]]
         lines = [
             self._line(asked[name], past[name])
             for name in list(dict.fromkeys(near_in + model.features))[:MOST_COLUMNS]
         ]
-        predicted = answer[PREDICTION if model.labels else answer.columns[1]][0]
         return Card(
             name=_text(answer[0, 0]),
             prediction=_text(predicted),
             flagged=predicted == self._rare,
             risk=answer[0, risk_place(model)],
+            confidence=answer[f"p_{predicted}"][0] if model.labels else None,
             unusual=None if model.familiarity is None else model.familiarity.why_unusual(asked),
             near_in=lines[: min(len(near_in), COLUMNS_NAMED)],
             neighbours=self._neighbours(pairs, past),
@@ -123,10 +128,13 @@ class _Cards:
         ]
 
     def _line(self, own: pl.Series, others: pl.Series) -> Line:
-        usual, gap = self._standards(own.name)
-        marks = [_mark(_comparable(own)[0], other, gap) for other in _comparable(others)]
+        usual, deviation = self._standards(own.name)
+        mine, gap = _comparable(own)[0], None
+        if mine is not None and deviation is not None:
+            gap = max(NOTABLE_DEVIATIONS * deviation, NOTABLE_SHARE * abs(mine - _comparable(usual)[0]))
+        marks = [_mark(mine, other, gap) for other in _comparable(others)]
         cells = list(map(Cell, map(_text, others), marks))
-        return Line(own.name, own.dtype == pl.String, Cell(_text(usual)), Cell(_text(own[0])), cells)
+        return Line(own.name, own.dtype == pl.String, Cell(_text(usual[0])), Cell(_text(own[0])), cells)
 
     def _plot(self, asked: pl.DataFrame) -> Markup | None:
         model = self._model
@@ -137,14 +145,14 @@ class _Cards:
         return mapping_plot(model.final.mapping(asked), self._past.codes, labels, model.rarest)
 
 
-def _standards(column: pl.Series) -> tuple[Any, float | None]:
-    """A training column's usual value and, if its values have an order, the gap that is notable."""
+def _standards(column: pl.Series) -> tuple[pl.Series, float | None]:
+    """A training column's usual value and, if its values have an order, their standard deviation."""
     filled = column.drop_nulls().sort()
     if filled.is_empty():
-        return None, None
+        return column.head(1), None
     if filled.dtype.is_numeric() or filled.dtype.is_temporal():
-        return filled[len(filled) // 2], NOTABLE_GAP * float(_comparable(filled).to_numpy().std())
-    return filled.mode().min(), None
+        return filled.slice(len(filled) // 2, 1), float(_comparable(filled).to_numpy().std())
+    return filled.mode().sort().head(1), None
 
 
 def _comparable(column: pl.Series) -> pl.Series:
@@ -168,7 +176,7 @@ def _text(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, float):
-        return f"{value:.10g}"
+        return f"{round(value, 2):.15g}" if abs(value) >= 1000 else f"{value:.6g}"
     if isinstance(value, dt.datetime) and value.time() == dt.time():
         return str(value.date())
     return shortened(str(value), CELL_CHARACTERS)

@@ -105,11 +105,15 @@ def _of_numbers(assessment: NumberAssessment) -> list[Measure]:
     for misses in assessment.targets:
         of = f" of {misses.target}" if assessment.targets[1:] else ""
         found += [
-            Measure(f"Mean error{of}", f"{misses.mae:,.4g}", "", "how far off a prediction is on average"),
-            Measure(f"RMSE{of}", f"{misses.rmse:,.4g}", "", "the same, with large misses counting more"),
+            Measure(f"Mean error{of}", _amount(misses.mae), "", "how far off a prediction is on average"),
+            Measure(f"RMSE{of}", _amount(misses.rmse), "", "the same, with large misses counting more"),
             Measure(f"R²{of}", _text(misses.r2, ".3f"), "", "1 is perfect; always saying the mean gives 0"),
         ]
     return found
+
+
+def _amount(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
 def _text(value: float, form: str) -> str:

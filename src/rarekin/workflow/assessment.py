@@ -14,8 +14,8 @@ from rarekin.workflow.table_model import TableModel
 
 Floats = NDArray[np.float64]
 
-ROUND_THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01)
-CALIBRATION_EDGES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9)
+ROUND_THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
+CALIBRATION_EDGES = (0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9)
 LEAST_ROWS_IN_A_BIN = 15
 
 
@@ -91,7 +91,7 @@ class Assessment:
         return self._outcome(code, self.decided == code)
 
     def thresholds(self, code: int) -> list[tuple[float, Outcome]]:
-        """Falling thresholds: the one in use, and each round one that flags more rows than the last."""
+        """Falling thresholds: the one in use, and each round one that flags more, until none is missed."""
         risks = self.scores.proba[:, code]
         found: list[tuple[float, Outcome]] = []
         for threshold in sorted(
@@ -99,7 +99,8 @@ class Assessment:
         ):
             in_use = threshold == self.threshold
             outcome = self._outcome(code, self.decided == code if in_use else risks > threshold)
-            if in_use or outcome.flagged > (found[-1][1].flagged if found else 0):
+            last = found[-1][1] if found else Outcome(0, 0, np.inf)
+            if in_use or (outcome.flagged > last.flagged and last.missed):
                 found.append((threshold, outcome))
         return found
 
