@@ -36,7 +36,8 @@ def test_every_kind_of_metric_matches_cdist(parameters, arguments):
     assert_array_equal(rows, distances.argsort()[:, :5])
     assert_allclose(found, np.sort(distances)[:, :5], atol=1e-14)
     # A radius that `kneighbors` gave includes the row that it came from.
-    assert_array_equal(np.stack(model.radius_neighbors(QUERIES, found[:, -1])[1]), rows)
+    assert_array_equal(np.stack(model.radius_neighbors(QUERIES, found[:, -1], sort_results=True)[1]), rows)
+    assert_array_equal(np.stack(model.radius_neighbors(QUERIES, found[:, -1])[1]), np.sort(rows))
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine", "chebyshev"])
@@ -70,6 +71,18 @@ def test_a_precomputed_graph_serves_while_it_lists_enough():
     assert_allclose(model.predict(graphs.transform(QUERIES)), expected)
     with pytest.raises(RarekinError, match="7 neighbors per samples are required"):
         model.set_params(n_neighbors=7).predict(graphs.transform(QUERIES))
+
+
+def test_a_graph_without_its_diagonal_leaves_one_out():
+    model = NearestNeighbors(metric="precomputed").fit(sparse.csr_array([[0, 2, 0], [2, 0, 3], [0, 3, 0]]))
+    assert model.kneighbors(n_neighbors=1)[1].tolist() == [[1], [0], [1]]
+    with pytest.raises(RarekinError, match="are required"):
+        model.kneighbors(n_neighbors=2)
+
+
+@pytest.mark.parametrize("holder", [reference.KDTree, lambda rows: NearestNeighbors().fit(rows)])
+def test_a_tree_or_a_fitted_search_stands_for_its_rows(holder):
+    assert_array_equal(NearestNeighbors().fit(holder(ROWS)).kneighbors(ROWS, 1)[1].ravel(), np.arange(200))
 
 
 def test_too_many_neighbours_are_refused():

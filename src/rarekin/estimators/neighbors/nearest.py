@@ -4,6 +4,7 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 
 from rarekin.errors import RarekinError
 from rarekin.estimators.neighbors.searching import Mode, NeighbourSearch
@@ -79,7 +80,7 @@ class NearestNeighbors(NeighbourSearch):
     def radius_neighbors(
         self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
     ) -> Any:
-        """Find the training rows at or within a distance of each query, nearest first.
+        """Find the training rows at or within a distance of each query.
 
         Parameters
         ----------
@@ -90,14 +91,14 @@ class NearestNeighbors(NeighbourSearch):
         return_distance : bool, default=True
             Whether to return the distances too.
         sort_results : bool, default=False
-            Changes nothing: results are always sorted.
+            Whether the nearest come first. Otherwise rows come by their numbers.
 
         Returns
         -------
         neigh_dist, neigh_ind : ndarray of arrays, shape (n_queries,)
             Each query's distances (only with `return_distance`) and row numbers.
         """
-        starts, rows, distances = self._within(X, radius)
+        starts, rows, distances = self._within(X, radius, sort_results)
         return (_runs(distances, starts), _runs(rows, starts)) if return_distance else _runs(rows, starts)
 
     def radius_neighbors_graph(
@@ -105,9 +106,9 @@ class NearestNeighbors(NeighbourSearch):
     ) -> Any:
         """`radius_neighbors` as a CSR matrix of queries by training rows, holding ones or the distances."""
         require_choice("mode", mode, "connectivity", "distance")
-        return self._graph(*self._within(X, radius), mode)
+        return self._graph(*self._within(X, radius, sort_results), mode)
 
-    def _within(self, X: Any, radius: Any) -> tuple[Array, Array, Array]:
+    def _within(self, X: Any, radius: Any, nearest_first: bool) -> tuple[Array, Array, Array]:
         queries, metric = self._queries(X), self._index.metric
         radii = np.broadcast_to(_checked_radii(self.radius if radius is None else radius), queries.shape[0])
         # The radius is held against the distance as returned, so one that `kneighbors` gave includes its row.
@@ -118,7 +119,11 @@ class NearestNeighbors(NeighbourSearch):
         kept = distances <= radii[query]
         if X is None:
             kept &= rows != query
-        return query[kept].searchsorted(np.arange(len(starts))), rows[kept], distances[kept]
+        starts = query[kept].searchsorted(np.arange(len(starts)))
+        found = sparse.csr_array((distances[kept], rows[kept], starts), (len(radii), self.n_samples_fit_))
+        if not nearest_first:
+            found.sort_indices()
+        return starts, found.indices.astype(np.int64, copy=False), found.data
 
     def _import_state(self, state: SavedState) -> None:
         self._build(self._saved_rows(state))

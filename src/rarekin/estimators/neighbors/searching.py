@@ -56,8 +56,8 @@ class NeighbourSearch(MultiOutputMixin, BaseEstimator):
         self._require_findable(k, X is None)
         reduced, rows = self._index.nearest(queries, int(k) + (X is None), self.n_jobs)
         if X is None:
-            others = rows != np.arange(len(rows))[:, None]
-            others[others.all(axis=1), -1] = False
+            is_own, others = rows == np.arange(len(rows))[:, None], np.ones(rows.shape, bool)
+            others[np.arange(len(rows)), np.where(is_own.any(axis=1), is_own.argmax(axis=1), k)] = False
             reduced, rows = reduced[others].reshape(-1, k), rows[others].reshape(-1, k)
         self._require_listed(queries, reduced[:, -1], k)
         return (self._index.metric.distances(reduced), rows) if return_distance else rows
@@ -105,6 +105,11 @@ class NeighbourSearch(MultiOutputMixin, BaseEstimator):
         return kind((values, rows, starts), shape=(len(starts) - 1, self.n_samples_fit_))
 
     def _validated(self, X: Any, *y: Any, **options: Any) -> Any:
+        # As in scikit-learn, a fitted search or a k-d or ball tree stands for its rows.
+        if isinstance(X, NeighbourSearch):
+            X = X._queries(None)
+        elif hasattr(X, "query_radius"):
+            X = np.asarray(X.data)
         if self.metric == "precomputed" and sparse.issparse(X) and X.format in ("dok", "bsr", "dia"):
             raise TypeError(
                 f"Sparse {X.format!r} format is not supported: it loses zero distances. Use 'csr'."
