@@ -43,10 +43,10 @@ def test_rows_are_asked_for_by_id_in_any_order(rarekin, answers, claims):
 
 
 def test_the_users_columns_may_be_named_like_ours(rarekin, answers, write):
-    write("t.csv", "weight,row,*,features,y", "70,1,1,4,a", "90,2,2,3,b")
+    write("t.csv", "weight,row,query,features,y", "70,1,1,4,a", "90,2,2,3,b")
     rarekin("fit", "t.csv", "--target", "y", "--method", "knn", "--set", "n_neighbors=1")
     lines = answers("explain", "t.rarekin", "t.csv", "--row", 2, "--report", "page.html")
-    assert lines.columns[-4:] == ["weight (input)", "row (input)", "*", "features"]
+    assert lines.columns[-4:] == ["weight (input)", "row (input)", "query", "features"]
     assert lines.row(1)[-4:] == (90, 2, 2, 3)
 
 

@@ -20,12 +20,15 @@ _SINGLE = {
     "dates": (str, "dmy|mdy|ymd", "The order of a date's parts, where 01/02/03 could be read several ways."),
 }
 _MISSING = {"missing": ("WORD", "A word that stands for a missing value. May be repeated.")}
-_TEXT = {"text": ("COL", "A column to read as categories, such as a postcode. May be repeated.")}
+_KINDS = {
+    "text": ("COL", "A column to read as categories, such as a postcode. May be repeated."),
+    "number": ("COL", "A column to read as numbers, though it looks like codes. May be repeated."),
+}
 
 
 def learns_from_tables(command: Command) -> Command:
     """For a command that finds out what each column holds."""
-    return _with_flags(command, _MISSING | _TEXT)
+    return _with_flags(command, _MISSING | _KINDS)
 
 
 def reads_tables(command: Command) -> Command:
