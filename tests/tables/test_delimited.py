@@ -1,3 +1,4 @@
+import bz2
 import csv
 import datetime as dt
 import gzip
@@ -184,6 +185,7 @@ def test_one_column(saved):
         ('a,b\n1,2\n3,"open', "line 3: a cell opens a quote"),
         ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
         ("red,small,yes\nblue,big,no\nred,big,yes\n", "--header 0"),
+        (bz2.compress(b"a,b\n1,2\n" * 3), "unpack it"),
         ('{"a": 1}', "is JSON"),
         ("\n<html><table><tr><td>1,2", "HTML"),
         (gzip.compress(CLEAN.encode())[:-20], "incomplete gzip"),

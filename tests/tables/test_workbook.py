@@ -78,6 +78,23 @@ def test_last_years_workbook_and_this_weeks_csv(workbook, saved):
     assert frame.rows() == [("08", 0.15, 1100, "7", "1")]
 
 
+def test_cells_that_only_seem_filled_get_a_note(workbook):
+    path = workbook(S=[["shop", "n", "twice"], ["a", 1, "=B2*2"], [None, 2, "=B3*2"]])
+    book = openpyxl.load_workbook(path)
+    book.active.merge_cells("A2:A3")
+    book.save(path)
+    with pytest.warns(RarekinWarning, match="never calculated"), pytest.warns(RarekinWarning, match="merged"):
+        assert read_table(path).rows() == [("a", 1, None), (None, 2, None)]
+
+
+def test_a_chart_sheet_prints_nothing_among_the_results(workbook, capfd):
+    path = workbook(S=[["a", "b"], [1, 2]])
+    book = openpyxl.load_workbook(path)
+    book.create_chartsheet(index=0).add_chart(openpyxl.chart.BarChart())
+    book.save(path)
+    assert (read_table(path).rows(), capfd.readouterr().out) == ([(1, 2)], "")
+
+
 def test_a_damaged_or_foreign_file(workbook, saved):
     content = workbook(S=[HEADER, *ROWS]).read_bytes()
     other = io.BytesIO()

@@ -18,6 +18,7 @@ from rarekin.tables.parquet import parts_of, read_parquet
 from rarekin.tables.sources import Location, Text, opened
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_CONTROL_CODE = re.compile("[\x01-\x08\x0e-\x19]")
 # Some programs export these under the name .xls or .csv.
 _OTHER_TEXT = re.compile(r'(?i)\s*(<!doctype|<html|<table|<\?xml|%pdf-|\[?\s*\{\s*")')
 
@@ -59,6 +60,10 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
             if _OTHER_TEXT.match(start):
                 raise RarekinError(
                     f"{source.name} is JSON, HTML, XML or PDF. Save the table as CSV or .xlsx."
+                )
+            if options.separator is None and _CONTROL_CODE.search(start, 0, 100):
+                raise RarekinError(
+                    f"{source.name} isn't text, a workbook or Parquet. If it is packed, unpack it."
                 )
             if is_arff(start):
                 yield read_arff(text, start)

@@ -1,4 +1,4 @@
-"""Reads one sheet of an Excel or OpenDocument workbook."""
+"""Reads one sheet of an Excel workbook."""
 
 import zipfile
 import zlib
@@ -19,7 +19,7 @@ from rarekin.tables.layout import cells_under_header
 from rarekin.tables.numbers import GROUP_OR_FRACTION
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.sources import Source
-from rarekin.tables.workbook_size import ADVICE, check_unpacked_size
+from rarekin.tables.workbook_archive import ADVICE, check_archive
 
 
 def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> Cells:
@@ -27,7 +27,7 @@ def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str])
     limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", ADVICE)
     try:
         if content.startswith(b"PK"):
-            check_unpacked_size(content, source.name)
+            check_archive(content, source.name)
         book = fastexcel.read_excel(content)
         sheet, text = _choose_sheet(book, source.name, options.sheet, expected)
         name = source.name if len(book.sheet_names) == 1 else f"{source.name}, sheet {sheet!r}"

@@ -1,4 +1,4 @@
-"""Refuses a workbook that would unpack to too much, before its reader, which can't be stopped, tries."""
+"""Looks through a workbook's zip before its reader does, which can't be stopped and says nothing."""
 
 import copy
 import io
@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from rarekin import limits
 from rarekin.errors import RarekinError
+from rarekin.tables.cells import note
 
 ADVICE = "Save the table as CSV or Parquet instead."
 
@@ -17,9 +18,22 @@ _FILLED_CELL = re.compile(
 )
 _TEXT_USED = re.compile(rb"""t=["']s["'][^<>]{0,200}>\s*<[\w:]*v>(\d{1,12})""")
 _TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
+# What looks filled in a spreadsheet and is read as empty, by a tag that is quick to find and a pattern.
+_HIDDEN_GAPS = {
+    "formulas that were never calculated. Open it in a spreadsheet and save it again.": (
+        b"</f>",
+        re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v ?/>|<v></v>)?</c>'),
+    ),
+    "cells that are merged down a column. If any are in the table, unmerge them and fill each row.": (
+        b"<mergeCell ",
+        re.compile(rb'<mergeCell ref="([A-Z]+)\d+:\1\d'),
+    ),
+}
 
 
-def check_unpacked_size(content: bytes, name: str) -> None:
+def check_archive(content: bytes, name: str) -> None:
+    """Refuse a workbook that would unpack to too much, and tell of cells that only seem filled."""
+    faults: set[str] = set()
     what = f"The unpacked size of {name} in bytes"
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         parts = archive.infolist()
@@ -38,6 +52,9 @@ def check_unpacked_size(content: bytes, name: str) -> None:
                     rows = max(rows, *map(int, set(numbers)))
                     columns = max(columns, *map(_column_number, set(letters)))
                     filled += len(found)
+                faults.update(
+                    f for f, (tag, sign) in _HIDDEN_GAPS.items() if tag in chunk and sign.search(chunk)
+                )
                 # A text is stored once, and unpacked for each cell that shows it.
                 size += sum(lengths[n] for n in map(int, _TEXT_USED.findall(chunk)) if n < len(lengths))
                 limits.require(size, limits.WORKBOOK_BYTES, what, ADVICE)
@@ -47,6 +64,8 @@ def check_unpacked_size(content: bytes, name: str) -> None:
                 f"The number of empty cells before the last filled one, in a sheet of {name},",
                 "Clear any stray cell far from the table, or save the table as CSV.",
             )
+    for fault in sorted(faults):
+        note(f"{name} has gaps in place of {fault}")
 
 
 def _chunks(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
