@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 from rarekin.cli import terminal
-from rarekin.cli.outputs import with_page
+from rarekin.cli.outputs import with_page, write_results
 from rarekin.errors import RarekinError
 
 if TYPE_CHECKING:
@@ -72,13 +72,11 @@ def publish(
     keep_formulas: bool,
 ) -> None:
     """Write the table and the page, or refuse if every method failed."""
-    from rarekin.tables.writing import write_table
-
     if comparison.folds.is_empty():
         name, method, error = comparison.table.select("dataset", "method", "error").row(0)
         raise RarekinError(f"No method gave a result. {method} failed on {name}: {error}")
     with with_page(report, page):
-        write_table(comparison.table, output, keep_formulas=keep_formulas)
+        write_results(comparison.table, output, keep_formulas)
 
 
 def summarise(comparison: "Comparison") -> None:
