@@ -90,9 +90,9 @@ def test_explanations_name_training_rows_with_their_own_labels(model):
     query, row, label, weight = (column.to_numpy() for column in every)
     assert (y[row] == label).all()
     assert weights[row].all()
-    assert top.equals(every.group_by("query", "label", maintain_order=True).head(2).select(top.columns).sort(
-        "query", "weight", "row", descending=[False, True, False]
-    ))  # fmt: skip
+    assert top.join(every, on=top.columns, how="anti").is_empty()
+    sizes = [frame.group_by("query", "label").len().sort("query", "label")["len"] for frame in (top, every)]
+    assert sizes[0].to_list() == sizes[1].clip(0, 2).to_list()
 
     sums = np.zeros((len(queries), len(model.classes_)))
     np.add.at(sums, (query, np.searchsorted(model.classes_, label)), weight)

@@ -99,3 +99,9 @@ def test_one_half_flags_nothing_however_the_labels_sort(labels):
 def test_only_two_classes_will_do(kind, y, message):
     with pytest.raises(RarekinError, match=message):
         kind().fit([[0], [1], [2]], y)
+
+
+@pytest.mark.parametrize("kind", [KRNNClassifier, PNNClassifier])
+def test_an_explanation_shows_the_nearest_rows_of_the_neighbourhood(kind):
+    shown = kind().fit(LINE, RARE).explain([[20.2]], n=3).filter(label=0)
+    assert LINE[shown["row"], 0].tolist() == [20, 21, 19]

@@ -1,6 +1,7 @@
 """The C4.5 decision tree."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -102,21 +103,8 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
         The columns are `query`, `row`, `label` and `weight`. A class's weights add up to its probability.
         """
-        import polars as pl
-
-        ends, members = self._ends(X), self._member_shares()
-        # Rows that end wholly in one leaf have the same explanation, and a leaf may hold most of the table.
-        queries = np.arange(ends.shape[0])
-        alike = np.where(np.diff(ends.indptr) == 1, ends.indices[ends.indptr[:-1]], -1 - queries)
-        _, examples, example_of = np.unique(alike, return_index=True, return_inverse=True)
-        step, frames = max(1, _PAIRS_AT_ONCE // len(self._codes)), []
-        for start in range(0, len(examples), step):
-            pairs = (ends[examples[start : start + step]] @ members).tocoo()
-            query, row = start + pairs.row.astype(np.int64), pairs.col.astype(np.int64)
-            frames.append(heaviest_rows(query, row, pairs.data, self._codes, self.classes_, n))
-        explained = pl.concat(frames).rename({"query": "example"})
-        asked = pl.DataFrame({"query": queries, "example": example_of})
-        return asked.join(explained, on="example", maintain_order="left_right").drop("example")
+        check_is_fitted(self)
+        return self._explained(X, partial(heaviest_rows, codes=self._codes, classes=self.classes_, n=n))
 
     def export_text(self) -> str:
         """The tree in J48's layout. A leaf shows its class, then its training weight and errors."""
@@ -177,6 +165,26 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         X = as_table(X)
         validate_data(self, X, reset=False, skip_check_array=True)
         return _ends(self._tree, self._schema.encode(X))
+
+    def _explained(
+        self, X: Any, summary: Callable[[Integers, Integers, Floats], "pl.DataFrame"]
+    ) -> "pl.DataFrame":
+        """`summary` makes a frame of some queries' pairs with the training rows in their leaves."""
+        import polars as pl
+
+        ends, members = self._ends(X), self._member_shares()
+        # Rows that end wholly in one leaf have the same explanation, and a leaf may hold most of the table.
+        queries = np.arange(ends.shape[0])
+        alike = np.where(np.diff(ends.indptr) == 1, ends.indices[ends.indptr[:-1]], -1 - queries)
+        _, examples, example_of = np.unique(alike, return_index=True, return_inverse=True)
+        step, frames = max(1, _PAIRS_AT_ONCE // len(self._codes)), []
+        for start in range(0, len(examples), step):
+            pairs = (ends[examples[start : start + step]] @ members).tocoo()
+            query, row = start + pairs.row.astype(np.int64), pairs.col.astype(np.int64)
+            frames.append(summary(query, row, pairs.data))
+        explained = pl.concat(frames).rename({"query": "example"})
+        asked = pl.DataFrame({"query": queries, "example": example_of})
+        return asked.join(explained, on="example", maintain_order="left_right").drop("example")
 
     def _member_shares(self) -> sparse.csr_array:
         """Nodes by training rows: each row's share of a leaf, or of the parent of an empty one."""

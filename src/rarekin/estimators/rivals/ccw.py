@@ -9,9 +9,8 @@ from sklearn.utils import check_random_state
 
 from rarekin.estimators.parameters import require_choice, require_count
 from rarekin.estimators.rivals.mixture import log_densities, variances
-from rarekin.estimators.rivals.neighbourly import Votes
 from rarekin.estimators.rivals.rows import Floats, Integers, distinct_rows
-from rarekin.estimators.rivals.weighted import WeightedRival, inverse_distances
+from rarekin.estimators.rivals.weighted import Votes, WeightedRival, inverse_distances
 from rarekin.state import SavedState
 
 

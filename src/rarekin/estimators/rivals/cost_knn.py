@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarekin.estimators.parameters import require_choice, require_number
-from rarekin.estimators.rivals.neighbourly import Votes
 from rarekin.estimators.rivals.rows import Floats
-from rarekin.estimators.rivals.weighted import WeightedRival, inverse_distances
+from rarekin.estimators.rivals.weighted import Votes, WeightedRival, inverse_distances
 
 
 class CostSensitiveKNN(WeightedRival):

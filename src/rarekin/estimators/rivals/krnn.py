@@ -63,9 +63,9 @@ class KRNNClassifier(WalkingRival):
     def _walk(self, queries: Floats) -> tuple[Side, Side]:
         k = min(self.n_neighbors, self._n_positive)
         kth = self._positives.voters.kth(queries, k, n_jobs=self.n_jobs)
-        border = self._negatives.index.first_beyond(queries, kth, n_jobs=self.n_jobs)
+        negatives, border = self._negatives.counter.count(queries, kth, self.n_jobs)
         before_border = np.maximum(np.nextafter(border, 0), kth)
-        return self._side(self._positives, queries, before_border), self._side(self._negatives, queries, kth)
+        return self._side(self._positives, queries, before_border), Side(kth, negatives)
 
     def _score(self, positives: Floats, negatives: Floats) -> Floats:
         size = positives + negatives

@@ -2,6 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits
+from rarekin.engine.counts import RowCounter
 from rarekin.engine.neighbours import NeighbourIndex
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
@@ -23,22 +25,28 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-class Votes(NamedTuple):
-    """The training rows that speak for a run of queries. `query` counts from the start of the run."""
+class Shares(NamedTuple):
+    """Pairs of a query and a training row, nearest first, with the row's share of its class's votes."""
 
-    queries: slice
     query: Integers
     row: Integers
-    vote: Floats
+    share: Floats
 
 
 class Electorate:
-    """Some of the training rows, ready to be searched."""
+    """Some of the training rows, ordered by their contents. Each index is built when needed."""
 
     def __init__(self, X: Floats, repeats: Floats, rows: Integers, n_jobs: int | None) -> None:
         self.rows, self.repeats = rows, repeats[rows]
-        self.index = NeighbourIndex(X[rows], n_jobs=n_jobs)
-        self.voters = Voters(self.index, self.repeats)
+        self._X, self._n_jobs = X, n_jobs
+
+    @cached_property
+    def voters(self) -> Voters:
+        return Voters(NeighbourIndex(self._X[self.rows], n_jobs=self._n_jobs), self.repeats)
+
+    @cached_property
+    def counter(self) -> RowCounter:
+        return RowCounter(self._X[self.rows], self.repeats, self._n_jobs)
 
 
 class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
@@ -78,14 +86,13 @@ class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         """
         import polars as pl
 
+        if n is not None:
+            require_count("n, unless it is None,", n)
         queries, frames = self._queries(X), []
         probabilities = self._probabilities(queries)
-        for votes in self._votes(queries):
-            scores = probabilities[votes.queries]
-            cell, totals = (votes.query, self._codes[votes.row]), self._tally(votes)
-            weight = scores[cell] * votes.vote / np.where(totals > 0, totals, 1)[cell]
-            query = votes.queries.start + votes.query.astype(np.int64)
-            frames.append(heaviest_rows(query, votes.row, weight, self._codes, self.classes_, n))
+        for query, row, share in self._shares(queries, n):
+            weight = probabilities[query, self._codes[row]] * share
+            frames.append(heaviest_rows(query, row, weight, self._codes, self.classes_, n, in_order=True))
         return pl.concat(frames)
 
     def _prepare(self) -> None:
@@ -102,19 +109,13 @@ class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     def _probabilities(self, queries: Floats) -> Floats: ...
 
     @abstractmethod
-    def _votes(self, queries: Floats) -> Iterator[Votes]:
-        """The votes for all the queries, in order, in runs of bounded size."""
+    def _shares(self, queries: Floats, n: int | None) -> Iterator[Shares]:
+        """For runs of the queries in order, every row that votes, or at least `n` of each class."""
 
     def _queries(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
         queries: Floats = validate_data(self, X, dtype=np.float64, order="C", reset=False)
         return queries
-
-    def _tally(self, votes: Votes) -> Floats:
-        """The summed votes for each query of the run and each class."""
-        n_queries, n_classes = votes.queries.stop - votes.queries.start, len(self.classes_)
-        cells = votes.query * n_classes + self._codes[votes.row]
-        return summed(cells, votes.vote, n_queries * n_classes).reshape(n_queries, n_classes)
 
     def _export_state(self) -> dict[str, Any]:
         return {"rows": self._X, "codes": self._codes, "repeats": self._repeats}

@@ -9,8 +9,8 @@ import numpy as np
 from sklearn.utils import Tags
 
 from rarekin.errors import RarekinError
-from rarekin.estimators.rivals.neighbourly import Electorate, NeighbourRival, Votes
-from rarekin.estimators.rivals.rows import Floats
+from rarekin.estimators.rivals.neighbourly import Electorate, NeighbourRival, Shares
+from rarekin.estimators.rivals.rows import Floats, Integers
 
 _PAIRS_AT_ONCE = 2_000_000
 
@@ -58,23 +58,41 @@ class WalkingRival(NeighbourRival):
         self._n_negative = float(self._class_weights[1 - self._positive])
 
     def _side(self, rows: Electorate, queries: Floats, reach: Floats) -> Side:
-        inside, on = rows.index.sums_within(queries, reach, rows.repeats[:, None], n_jobs=self.n_jobs)
-        return Side(reach, (inside + on)[:, 0])
+        return Side(reach, rows.counter.count(queries, reach, self.n_jobs)[0])
 
     def _probabilities(self, queries: Floats) -> Floats:
         positive, negative = self._walk(queries)
         score = self._score(positive.weight, negative.weight)
         return np.column_stack([1 - score, score] if self._positive else [score, 1 - score])
 
-    def _votes(self, queries: Floats) -> Iterator[Votes]:
+    def _shares(self, queries: Floats, n: int | None) -> Iterator[Shares]:
+        """A neighbourhood may hold most of the table, so only its `n` nearest of each class are fetched."""
         sides = self._walk(queries)
-        sizes = np.minimum(sides[0].weight + sides[1].weight, len(self._X))
-        starts = np.flatnonzero(np.diff(np.cumsum(sizes) // _PAIRS_AT_ONCE, prepend=-1)).tolist()
+        sizes = (
+            np.minimum(sides[0].weight + sides[1].weight, len(self._X))
+            if n is None
+            else min(2 * n, len(self._X))
+        )
+        ends = np.cumsum(np.broadcast_to(sizes, len(queries)))
+        starts = np.flatnonzero(np.diff(ends // _PAIRS_AT_ONCE, prepend=-1)).tolist()
         for start, stop in pairwise([*starts, len(queries)]):
-            run, query, row = slice(start, stop), [], []
+            parts = []
             for rows, side in zip((self._positives, self._negatives), sides, strict=True):
-                bounds, found, _ = rows.index.within(queries[run], side.reach[run], n_jobs=self.n_jobs)
-                query.append(np.repeat(np.arange(stop - start), np.diff(bounds)))
-                row.append(rows.rows[found])
-            voters = np.concatenate(row)
-            yield Votes(run, np.concatenate(query), voters, self._repeats[voters])
+                query, found, reduced = self._inside(rows, queries[start:stop], side.reach[start:stop], n)
+                query += start
+                parts.append((query, rows.rows[found], rows.repeats[found] / side.weight[query], reduced))
+            query, row, share, reduced = map(np.concatenate, zip(*parts, strict=True))
+            order = np.lexsort((reduced, query))
+            yield Shares(query[order], row[order], share[order])
+
+    def _inside(
+        self, rows: Electorate, queries: Floats, reach: Floats, n: int | None
+    ) -> tuple[Integers, Integers, Floats]:
+        """Pairs of a query and a place in `rows`, with their squared distances."""
+        index = rows.voters.index
+        if n is None:
+            bounds, found, reduced = index.within(queries, reach, self.n_jobs)
+            return np.repeat(np.arange(len(queries)), np.diff(bounds)), found, reduced
+        reduced, found = index.nearest(queries, min(n, index.n_rows), self.n_jobs)
+        inside = reduced <= reach[:, None]
+        return np.nonzero(inside)[0], found[inside], reduced[inside]

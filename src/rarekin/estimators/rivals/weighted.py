@@ -1,14 +1,25 @@
 """What CCW-kNN and cost-sensitive kNN share: a weighted vote among the k nearest rows."""
 
 import warnings
-from typing import Self
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from rarekin.errors import RarekinWarning
-from rarekin.estimators.rivals.neighbourly import Electorate, NeighbourRival
-from rarekin.estimators.rivals.rows import Floats, Integers
+from rarekin.estimators.rivals.neighbourly import Electorate, NeighbourRival, Shares
+from rarekin.estimators.rivals.rows import Floats, Integers, summed
+
+
+class Votes(NamedTuple):
+    """The training rows that speak for a run of queries. `query` counts from the start of the run."""
+
+    queries: slice
+    query: Integers
+    row: Integers
+    vote: Floats
 
 
 class WeightedRival(NeighbourRival):
@@ -27,6 +38,23 @@ class WeightedRival(NeighbourRival):
     def _prepare(self) -> None:
         super()._prepare()
         self._everyone = Electorate(self._X, self._repeats, self._order, self.n_jobs)
+
+    @abstractmethod
+    def _votes(self, queries: Floats) -> Iterator[Votes]:
+        """The votes for all the queries, in order, in runs of bounded size."""
+
+    def _tally(self, votes: Votes) -> Floats:
+        """The summed votes for each query of the run and each class."""
+        n_queries, n_classes = votes.queries.stop - votes.queries.start, len(self.classes_)
+        cells = votes.query * n_classes + self._codes[votes.row]
+        return summed(cells, votes.vote, n_queries * n_classes).reshape(n_queries, n_classes)
+
+    def _shares(self, queries: Floats, n: int | None) -> Iterator[Shares]:
+        for votes in self._votes(queries):
+            totals = self._tally(votes)[votes.query, self._codes[votes.row]]
+            yield Shares(
+                votes.queries.start + votes.query, votes.row, votes.vote / np.where(totals, totals, 1)
+            )
 
     def _class_votes(self, queries: Floats) -> Floats:
         return np.concatenate([self._tally(votes) for votes in self._votes(queries)])

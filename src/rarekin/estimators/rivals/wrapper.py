@@ -50,15 +50,22 @@ class Wrapper(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         """
         import polars as pl
 
+        def by_origin(query: Integers, seen: Integers, weight: Floats) -> "pl.DataFrame":
+            keys = query * len(self._codes) + self._origins[seen]
+            distinct, first, place = np.unique(keys, return_index=True, return_inverse=True)
+            order = first.argsort()  # Equal weights stay in the learner's order.
+            query, row = np.divmod(distinct[order], len(self._codes))
+            weight = summed(place, weight, len(distinct))[order]
+            return heaviest_rows(query, row, weight, self._codes, self.classes_, n, in_order=True)
+
         X = self._checked(X)
+        if isinstance(self.estimator_, C45Classifier):  # It goes through each leaf's rows only once.
+            return self.estimator_._explained(X, by_origin)
         step, frames = max(16, _PAIRS_AT_ONCE // len(self._origins)), []
         for start in range(0, len(X), step):
             pairs = self.estimator_.explain(take_rows(X, np.arange(start, min(start + step, len(X)))), n=None)
-            keys = pairs["query"].to_numpy() * len(self._codes) + self._origins[pairs["row"].to_numpy()]
-            distinct, place = np.unique(keys, return_inverse=True)
-            query, row = np.divmod(distinct, len(self._codes))
-            weight = summed(place, pairs["weight"].to_numpy(), len(distinct))
-            frames.append(heaviest_rows(start + query, row, weight, self._codes, self.classes_, n))
+            query, seen, weight = (pairs[name].to_numpy() for name in ("query", "row", "weight"))
+            frames.append(by_origin(start + query, seen, weight))
         return pl.concat(frames)
 
     def __sklearn_tags__(self) -> Tags:
