@@ -1,1 +1,23 @@
-"""The same searches and estimators on a Dask cluster."""
+"""rarekin on Dask: any fitted estimator over many queries, and neighbours and densities over many rows."""
+
+from importlib.util import find_spec
+
+if not (find_spec("dask") and find_spec("distributed")):
+    raise ModuleNotFoundError(
+        "Work on a cluster needs Dask. Install it, here and on each worker, with: "
+        'pip install "rarekin[dask]"',
+        name="distributed",
+    )
+
+from rarekin.cluster.density import ShardedKernelDensity
+from rarekin.cluster.nearest import ShardedNearestNeighbors
+from rarekin.cluster.predicting import predict
+from rarekin.cluster.voters import ShardedKNeighborsClassifier, ShardedKNeighborsRegressor
+
+__all__ = [
+    "ShardedKNeighborsClassifier",
+    "ShardedKNeighborsRegressor",
+    "ShardedKernelDensity",
+    "ShardedNearestNeighbors",
+    "predict",
+]

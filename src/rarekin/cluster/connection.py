@@ -1,0 +1,78 @@
+"""Reaches a cluster, and refuses one that can't do the work."""
+
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from pkgutil import resolve_name
+
+from distributed import Client, KilledWorker, get_client
+
+from rarekin import __version__
+from rarekin.errors import RarekinError
+
+SECONDS_TO_CONNECT = 5
+SECONDS_FOR_A_WORKER = 10
+
+
+def checked_client() -> Client | None:
+    """The client that Dask would use, if there is one, once its cluster is known to run this rarekin."""
+    try:
+        client = get_client()
+    except ValueError:
+        return None
+    _check_versions(client)
+    return client
+
+
+@contextmanager
+def connected(address: str) -> Iterator[Client]:
+    """A client of a cluster with workers. What befalls the cluster in the block becomes a `RarekinError`."""
+    try:
+        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, EOFError, ValueError, TypeError) as error:
+        raise RarekinError(
+            f"No Dask scheduler answers at {address!r}. Check that `dask scheduler` is running, and give the "
+            "address that it prints, such as tcp://HOST:8786."
+        ) from error
+    try:
+        try:
+            client.wait_for_workers(1, SECONDS_FOR_A_WORKER)
+        except TimeoutError:
+            raise RarekinError(
+                f"The scheduler at {address} has no workers. Start one with: dask worker {address}"
+            ) from None
+        _check_versions(client)
+        yield client
+    except KilledWorker as error:
+        raise RarekinError(
+            "Every worker that tried one of the batches died. Look in the workers' logs; they may need more "
+            "memory."
+        ) from error
+    except CancelledError as error:
+        raise RarekinError(f"The scheduler at {address} was lost, or it cancelled the work.") from error
+    finally:
+        client.close()
+
+
+def require_version(process: str, found: str | None, wanted: str) -> None:
+    if found != wanted:
+        has = "no rarekin" if found is None else f"rarekin {found}"
+        raise RarekinError(
+            f"{process} has {has}, and the client has {wanted}. Install the same version throughout the "
+            "cluster, and start it again."
+        )
+
+
+def _check_versions(client: Client) -> None:
+    # Asked through the standard library, since a process with no rarekin could not unpickle code of ours.
+    question = resolve_name, "rarekin:__version__"
+    for address, answer in client.run(*question, on_error="return").items():
+        # Any other error is from a worker that has just died, which costs only time.
+        if isinstance(answer, str | ImportError):
+            found = answer if isinstance(answer, str) else None
+            require_version(f"The worker at {address}", found, __version__)
+    try:
+        found = client.run_on_scheduler(*question)
+    except ImportError:
+        found = None
+    require_version("The scheduler", found, __version__)
