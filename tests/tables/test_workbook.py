@@ -78,6 +78,11 @@ def test_last_years_workbook_and_this_weeks_csv(workbook, saved):
     assert frame.rows() == [("08", 0.15, 1100, "7", "1")]
 
 
+def test_a_stored_number_among_text_keeps_its_value_and_a_code_its_spelling(workbook):
+    path = workbook(S=[["size", "code"], [1.234, 250.001], ["2,5", "V58.61"], ["n/a", "E880.9"]])
+    assert read_table(path).rows() == [(1.234, "250.001"), (2.5, "V58.61"), (None, "E880.9")]
+
+
 def test_cells_that_only_seem_filled_get_a_note(workbook):
     path = workbook(S=[["shop", "n", "twice"], ["a", 1, "=B2*2"], [None, 2, "=B3*2"]])
     book = openpyxl.load_workbook(path)

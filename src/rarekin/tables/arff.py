@@ -107,7 +107,7 @@ class _Attribute:
             "string": (pl.String(), None),
             "date": (pl.Datetime("us"), dt.datetime(1970, 1, 1)),
         }.get(self.kind, (pl.Float64(), 0.0))
-        series = pl.Series(self.name, self.values, dtype)
+        series = pl.Series(self.values, dtype=dtype)
         if len(series) < n_rows:
             # The omitted value goes last, and every row that the file skipped points at it.
             places = pl.repeat(len(series), n_rows, dtype=pl.UInt32, eager=True)
@@ -167,7 +167,7 @@ class _Parser:
             numbers.append(self.line_number)
         if weighted:
             note(f"{self._name} gives its rows weights, which are not used.")
-        frame = pl.DataFrame([attribute.series(len(numbers)) for attribute in attributes])
+        frame = pl.DataFrame({attribute.name: attribute.series(len(numbers)) for attribute in attributes})
         origin = Origin(self._name, typed=True, targets=targets, unused=unused)
         return Cells(frame, pl.Series(numbers, dtype=pl.Int64), origin)
 

@@ -1,7 +1,8 @@
 """A run of rows as the file holds them, and where in the file each one stands."""
 
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -32,6 +33,20 @@ class Cells:
     lines: pl.Series
     origin: Origin
     share: float = 1.0
+
+    def renamed(self, new: Mapping[str, str]) -> "Cells":
+        def renamed(old: Iterable[str]) -> tuple[str, ...]:
+            return tuple(new.get(name, name) for name in old)
+
+        frame, origin = self.frame.clone(), self.origin
+        frame.columns = renamed(frame.columns)
+        origin = replace(
+            origin,
+            targets=renamed(origin.targets),
+            unused=renamed(origin.unused),
+            repeated_names=renamed(origin.repeated_names),
+        )
+        return replace(self, frame=frame, origin=origin)
 
     def quote(self, column: str, where: pl.Series) -> str:
         """The start of a message about the first cell at which `where` is true."""

@@ -4,15 +4,16 @@ import io
 import os
 import re
 from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
-from rarekin.tables import delimited
+from rarekin.tables import delimited, names
 from rarekin.tables.arff import is_arff, read_arff
-from rarekin.tables.cells import Cells
+from rarekin.tables.cells import Cells, note
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parquet import parts_of, read_parquet
 from rarekin.tables.sources import Location, Text, opened
@@ -25,14 +26,21 @@ _OTHER_TEXT = re.compile(r'(?i)\s*(<!doctype|<html|<table|<\?xml|%pdf-|\[?\s*\{\
 
 def read_cells(location: Location, options: ReadOptions, expected: Sequence[str]) -> Generator[Cells]:
     """The file's rows in runs, of which none is empty. `expected` names help to find the sheet and header."""
-    name, share, any_rows = "", 0.0, False
+    name, share = "", 0.0
+    new_names: dict[str, str] | None = None
     for cells in _runs(location, options, expected):
         name, share = cells.origin.name, share + cells.share
-        if len(cells.frame):
-            refuse_long_cells(cells)
-            yield Cells(cells.frame, cells.lines, cells.origin, share)
-            share, any_rows = 0.0, True
-    if not any_rows:
+        if not len(cells.frame):
+            continue
+        if new_names is None:
+            new_names = names.replacements(cells.frame.columns)
+            for old, new in new_names.items():
+                note(f"Column {old!r} of {name} is called {new!r} here, since polars can't use that name.")
+        cells = replace(cells.renamed(new_names), share=share)
+        refuse_long_cells(cells)
+        yield cells
+        share = 0.0
+    if new_names is None:
         raise RarekinError(f"{name} has no rows below its header.")
 
 

@@ -128,7 +128,8 @@ class _FrameColumns(Columns):
                     self._dtypes[column] = nw.Object()
 
     def _series(self, column: int) -> nw.Series[Any]:
-        return self._frame.get_column(self._keys[column])
+        # Under its own name, polars would take a column called ^a$ for a pattern.
+        return self._frame.get_column(self._keys[column]).alias("cells")
 
     def cells(self, column: int) -> list[Any]:
         return _with_gaps(self._series(column).to_list())

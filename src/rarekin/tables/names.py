@@ -21,6 +21,19 @@ def squeezed(name: str) -> str:
     return re.sub(r"[ _.-]", "", folded(name))
 
 
+def replacements(present: Sequence[str]) -> dict[str, str]:
+    """New names for the columns that polars can't address: it takes * and ^a$ for patterns."""
+    new: dict[str, str] = {}
+    taken = set(present)
+    for place, name in enumerate(present):
+        if name in ("", "*") or (name[0], name[-1]) == ("^", "$"):
+            new[name] = name or f"column_{place + 1}"
+            while new[name] in taken:
+                new[name] += "_"
+            taken.add(new[name])
+    return new
+
+
 def match(wanted: Iterable[str], present: Sequence[str], table: str) -> dict[str, str]:
     """For each wanted name that the table has, its spelling there. Closer spellings claim first."""
     found: dict[str, str] = {}

@@ -28,8 +28,7 @@ class Reading:
         columns = {}
         for series in _as_polars(frame):
             kind = kind_of(series.dtype)
-            known = words.spellings(words.as_text(series))["word"].to_list() if kind == "text" else []
-            columns[series.name] = Column(kind, categories=tuple(known[:MOST_CATEGORIES]))
+            columns[series.name] = Column(kind, categories=_categories(series) if kind == "text" else ())
         return cls(columns)
 
     @property
@@ -56,6 +55,7 @@ class Reading:
         cells = Cells(
             frame, pl.int_range(1, len(frame) + 1, eager=True), Origin("The table", "row", typed=True)
         )
+        cells = cells.renamed(names.replacements(frame.columns))
         return Rereader(self, cells, ReadOptions(), optional).convert(cells)
 
     def to_json(self) -> dict[str, Any]:
@@ -121,6 +121,10 @@ def refuse_infinite(cells: Cells, frame: pl.DataFrame) -> None:
 def refuse_repeated_names(origin: Origin, used: Iterable[str]) -> None:
     for name in sorted(set(origin.repeated_names).intersection(used)):
         raise RarekinError(f"{origin.name} has more than one column named {name!r}. Rename or remove one.")
+
+
+def _categories(column: pl.Series) -> tuple[str, ...]:
+    return tuple(words.spellings(words.as_text(column.alias("")))["word"].head(MOST_CATEGORIES))
 
 
 def _lacking(table: str, absent: list[str], spare: list[str]) -> str:

@@ -16,9 +16,10 @@ from rarekin.tables.cells import Cells, Origin, note
 from rarekin.tables.grids import LINE, WIDTH, Grid
 from rarekin.tables.header import names_found
 from rarekin.tables.layout import cells_under_header
-from rarekin.tables.numbers import GROUP_OR_FRACTION
+from rarekin.tables.numbers import GROUP_OR_FRACTION, parse_numbers
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.sources import Source
+from rarekin.tables.words import trimmed
 from rarekin.tables.workbook_archive import ADVICE, check_archive
 
 
@@ -53,7 +54,8 @@ def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str])
     grid = Grid(_as_grid(_restored(text, numbers)), 1.0)
     (cells,) = cells_under_header(iter([grid]), Origin(name, unit="row"), options.header, expected)
     columns = zip(cells.frame, numbers[cells.lines - 1], strict=True)
-    return replace(cells, frame=pl.DataFrame([_typed(words, values) for words, values in columns]))
+    typed = {words.name: _typed(words.alias(""), values) for words, values in columns}
+    return replace(cells, frame=pl.DataFrame(typed))
 
 
 def _load(
@@ -130,10 +132,18 @@ def _as_grid(text: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def _has_codes(words: pl.Series) -> bool:
+    """Beside V58.61, 250.001 is a code too, and must keep its spelling."""
+    with_digits = words.filter(words.str.contains(r"\d").fill_null(False))
+    return not parse_numbers(trimmed(with_digits)).values.readable.all()
+
+
 def _typed(words: pl.Series, values: pl.Series) -> pl.Series:
     if values.null_count() == words.null_count() < len(words):
         whole = words.cast(pl.Int64, strict=False)
-        return whole if whole.null_count() == words.null_count() else values.alias(words.name)
+        return whole if whole.null_count() == words.null_count() else values
     # Among text, a stored 1.234 must not pass for a thousand and more. 1.2340 can't.
     is_doubtful = values.is_not_null() & words.str.contains(GROUP_OR_FRACTION).fill_null(False)
+    if not is_doubtful.any() or _has_codes(words):
+        return words
     return (words + "0").zip_with(is_doubtful, words)

@@ -90,7 +90,9 @@ class _Delimited:
 
     def _write_rows(self, frame: pl.DataFrame) -> None:
         if not self._keep_formulas:
-            frame = pl.DataFrame([self._without_formulas(column) for column in frame])
+            frame = pl.DataFrame(
+                [self._without_formulas(cells.alias(str(n))) for n, cells in enumerate(frame)]
+            )
         # Through Python's file, so that a full disk or a closed pipe raises the usual error.
         text = io.BytesIO()
         frame.write_csv(
@@ -131,7 +133,9 @@ class _Parquet:
         self._schema = self._schema or frame.schema
         self._parts.append(self._scratch / str(len(self._parts)))
         packed = io.BytesIO()
-        frame.cast(self._schema).write_ipc(packed, compression="lz4")
+        pl.DataFrame([column.cast(self._schema[column.name]) for column in frame]).write_ipc(
+            packed, compression="lz4"
+        )
         self._parts[-1].write_bytes(packed.getbuffer())
 
     def finish(self) -> None:

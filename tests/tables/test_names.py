@@ -1,0 +1,73 @@
+"""Columns whose names polars, or our own code, could take for something else."""
+
+import datetime as dt
+
+import openpyxl
+import pandas as pd
+import polars as pl
+import pytest
+
+from rarekin import RarekinWarning, TableEncoder, read_table
+from rarekin.tables.reading import learn_table, read_as
+from rarekin.tables.record import Reading
+from rarekin.tables.writing import write_table
+
+pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
+
+PATTERNS = ["^a$", "*", "^(+$", "^.*$"]
+OUR_OWN = ["line", "text", "cell", "word"]
+ROWS = [(1.5, dt.date(2024, 1, 31), "=red", "ok"), (None, None, None, "bad")] * 5
+
+
+def frame_named(names):
+    return pl.DataFrame(dict(zip(names, zip(*ROWS, strict=True), strict=True)))
+
+
+def write(names, path):
+    if path.suffix == ".arff":
+        kinds = ["real", "date", "string", "{ok,bad}"]
+        lines = [f"@attribute '{name}' {kind}" for name, kind in zip(names, kinds, strict=True)]
+        path.write_text("\n".join([*lines, "@data", *["1.5,2024-01-31,=red,ok", "?,?,?,bad"] * 5]))
+    else:
+        write_table(frame_named(names), path, keep_formulas=True)
+    return path
+
+
+@pytest.mark.parametrize("extension", [".csv", ".xlsx", ".parquet", ".arff"])
+@pytest.mark.parametrize("names", [PATTERNS, OUR_OWN])
+def test_any_name_is_read_and_found_again(tmp_path, names, extension):
+    path = write(names, tmp_path / f"table{extension}")
+    table = learn_table(path, ids=[names[2]])
+    expected = [f"{name}_" for name in names] if names is PATTERNS else names
+    assert (table.features, table.ids, table.targets) == (expected[:2], expected[2:3], expected[3:])
+    for frame in (table.frame, read_as(path, table.reading).frame):
+        assert frame.cast({pl.Datetime: pl.Date}).rows() == ROWS
+
+
+def test_a_new_name_gets_a_note_and_takes_no_other_columns(saved):
+    with pytest.warns(RarekinWarning, match=r"'\*' of table.csv is called '\*__'"):
+        assert read_table(saved("*,*_\n1,2\n")).row(0, named=True) == {"*__": 1, "*_": 2}
+
+
+def test_a_parquet_column_without_a_name(tmp_path):
+    pd.DataFrame({"a": [1], "": ["x"]}).to_parquet(tmp_path / "a.parquet")
+    assert read_table(tmp_path / "a.parquet").row(0, named=True) == {"a": 1, "column_2": "x"}
+
+
+def test_a_frame_from_python_keeps_its_names():
+    frame, plain = frame_named(PATTERNS), frame_named(OUR_OWN)
+    encoder = TableEncoder().fit(frame)
+    assert list(encoder.treatments_) == PATTERNS
+    assert encoder.transform(frame).tolist() == TableEncoder().fit_transform(plain).tolist()
+    applied = Reading.of(frame).apply(frame)
+    assert (applied.columns, applied.row(0)) == (PATTERNS, (1.5, dt.datetime(2024, 1, 31), "=red", "ok"))
+
+
+def test_results_keep_their_names(tmp_path):
+    write_table(frame_named(PATTERNS), tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text().splitlines()[:2] == [
+        ",".join(PATTERNS),
+        "1.5,2024-01-31,'=red,ok",
+    ]
+    write_table(frame_named(PATTERNS), tmp_path / "a.xlsx")
+    assert list(next(openpyxl.load_workbook(tmp_path / "a.xlsx").active.values)) == PATTERNS
