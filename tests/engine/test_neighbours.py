@@ -43,19 +43,10 @@ def test_nearest_by_cosine(table, k):
 @pytest.mark.parametrize("p", [2, 1, np.inf, 3])
 @settings(max_examples=60)
 @given(tables(), SIZES)
-def test_radius_reductions_equal_the_direct_sum(p, table, k):
+def test_rows_within_a_radius_equal_the_direct_sum(p, table, k):
     rows, queries = table
     index, expected = NeighbourIndex(rows, minkowski(p)), reduced_distances(queries, rows, p)
     radii = np.sort(expected, axis=1)[:, min(k, len(rows)) - 1]
-    values = np.column_stack([np.ones(len(rows)), np.arange(len(rows))])
-
-    inside, on = index.sums_within(queries, radii, values)
-    np.testing.assert_array_equal(inside, (expected < radii[:, None]) @ values)
-    np.testing.assert_array_equal(on, (expected == radii[:, None]) @ values)
-
-    beyond = np.where(expected > radii[:, None], expected, np.inf).min(axis=1)
-    np.testing.assert_array_equal(index.first_beyond(queries, radii), beyond)
-
     starts, found, reduced = index.within(queries, radii)
     for query, line in enumerate(expected):
         order = np.argsort(line, kind="stable")[: (line <= radii[query]).sum()]
@@ -82,7 +73,6 @@ def test_a_subset_keeps_its_row_numbers_through_pickling():
     index = pickle.loads(pickle.dumps(NeighbourIndex(rows, among=np.arange(1, 500, 2))))
     assert index.nearest([[1.1]], 4)[1].tolist() == [[5, 7, 9, 11]]
     assert index.within([[1.0]], 0.0)[1].tolist() == [5, 7, 9]
-    assert index.sums_within([[1.0]], 1.0, np.ones((500, 1))) == ([[3]], [[4]])
 
 
 @pytest.mark.parametrize("scale", [1e-320, 1e-170, 1e170, 1e307])

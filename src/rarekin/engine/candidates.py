@@ -38,7 +38,7 @@ class Candidates(NamedTuple):
 
 
 class Wanted(NamedTuple):
-    """With no k, every row within each radius. With both, the k nearest beyond the radius as well."""
+    """The k nearest, or every row within each radius, or with neither every row."""
 
     k: int = 0
     radii: Array | None = None
@@ -114,19 +114,16 @@ class Filter:
         slacks = bound.slacks(norms)
         if search.unfilterable is not None:
             slacks[search.unfilterable[chosen]] = math.inf
-        limits, floors = np.full(count, math.inf, np.float32), np.full(count, -math.inf if k else math.inf)
+        limits = np.full(count, math.inf, np.float32)
         if search.wanted.radii is not None:
             with np.errstate(over="ignore"):
-                (floors if k else limits)[:] = (
-                    self._in_filter_units(search.wanted.radii[chosen]) * bound.growth + slacks
-                )
+                limits[:] = self._in_filter_units(search.wanted.radii[chosen]) * bound.growth + slacks
         lists = Shortlists(
             self.tree.n_rows,
             k,
             bound.growth,
             slacks,
             bound.ceiling,
-            floors,
             aligned((count, -(-k // SHORT) * SHORT), np.float32, math.inf),
             np.zeros(count, np.int64),
             np.empty((count, capacity), np.int32),

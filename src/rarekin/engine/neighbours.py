@@ -1,6 +1,5 @@
 """Exact searches: the k nearest rows, and the rows within a radius. Distances in and out are reduced ones."""
 
-import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -88,19 +87,6 @@ class NeighbourIndex:
         self._filter.search(queries, wanted, lambda found: rank(*found, self._next_copy, *outputs), n_jobs)
         return reduced, rows
 
-    def first_beyond(self, queries: ArrayLike, radii: ArrayLike, n_jobs: int | None = None) -> Array:
-        """For each query, the least reduced distance above its radius; infinite if there is none."""
-        queries, radii = self._checked(queries, radii)
-        first = np.full(len(queries), math.inf)
-
-        def take(found: Candidates) -> None:
-            query, _, reduced = found.pairs()
-            beyond = reduced > radii[found.queries][query]
-            np.minimum.at(first, found.queries[query[beyond]], reduced[beyond])
-
-        self._filter.search(queries, Wanted(1, radii), take, n_jobs)
-        return first
-
     def within(
         self, queries: ArrayLike, radii: ArrayLike, n_jobs: int | None = None
     ) -> tuple[Array, Array, Array]:
@@ -127,22 +113,6 @@ class NeighbourIndex:
             places = _ranges(starts[chosen], counts)
             rows[places], reduced[places] = found
         return starts, rows, reduced
-
-    def sums_within(
-        self, queries: ArrayLike, radii: ArrayLike, values: Any, n_jobs: int | None = None
-    ) -> tuple[Array, Array]:
-        """Sums of the rows' `values` (dense or sparse): strictly inside each radius, and exactly on it."""
-        queries, radii = self._checked(queries, radii)
-        values = self.pooled(values)
-        inside, on = np.empty((2, len(queries), values.shape[1]))
-
-        def take(chosen: Array, query: Array, row: Array, reduced: Array) -> None:
-            radius = radii[chosen][query]
-            for sums, counted in (inside, reduced < radius), (on, reduced == radius):
-                sums[chosen] = weighted_sums(len(chosen), query[counted], row[counted], 1.0, values)
-
-        self.visit_leaders(queries, radii, take, n_jobs)
-        return inside, on
 
     def visit_leaders(
         self, queries: ArrayLike, radii: ArrayLike, take: Callable[..., None], n_jobs: int | None = None

@@ -35,8 +35,6 @@ class Shortlists(NamedTuple):
     slacks: Array
     # A rough distance from here up says only that the row is far.
     ceiling: float
-    # Rows at or below a query's floor are listed, but don't count towards its k.
-    floors: Array
     # The least rough distances so far, ascending; (queries, k rounded up to short vectors).
     best: Array
     counts: Array
@@ -83,7 +81,7 @@ def _list_near_rows(
             lists.counts[query], limits[query] = OVERFLOWED, -math.inf
             return
     near = _within(distances, member, limit) & low_bits(lists.n_rows - first_slot)
-    floor, slack, end = lists.floors[query], lists.slacks[query], query * capacity + count
+    slack, end = lists.slacks[query], query * capacity + count
     while near:
         # The limit falls fastest at first, so after each few rows the rest are sifted again.
         for _ in range(SHORT):
@@ -92,8 +90,7 @@ def _list_near_rows(
             put(lists.roughs, end, rough)
             put(lists.slots, end, first_slot + place)
             end, near = end + 1, near & near - 1
-            if rough > floor:
-                _insert(lists.best, query, rough)
+            _insert(lists.best, query, rough)
             if not near:
                 break
         kth = lists.best[query, lists.k - 1] if lists.k else math.inf
