@@ -8,6 +8,7 @@ CELL_CHARACTERS = 100_000
 LINE_CHARACTERS = 10_000_000
 # Of a table that is held whole, as training rows are. What is read in batches can have any length.
 TABLE_CELLS = 500_000_000
+TABLE_TEXT_BYTES = 16 << 30
 
 # A few bytes can describe a vast table by leaving cells out.
 WORKBOOK_EMPTY_CELLS = 20_000_000

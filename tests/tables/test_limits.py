@@ -89,6 +89,15 @@ FILES = {
     "quote.csv.gz": (lambda: repeated(b'x,y\n1,"', b"2,a\n" * (MEGABYTE // 4), 4000), "line 2.*limit"),
     "columns.arff": (lambda: arff(limits.COLUMNS + 1, "{}\n"), "limit of 20,000 columns"),
     "sparse.arff": (lambda: arff(10_000, "{}\n" * 1_000_000), "limit of 200,000,000 cells"),
+    "dense.arff.gz": (
+        lambda: repeated(arff(100, ""), (b"0," * 99 + b"0\n") * 5000, 20_000),
+        "limit of 200,000,000 cells",
+    ),
+    "text.csv.gz": (lambda: repeated(b"x,y\n", (b"x" * 99_000 + b",a\n") * 10, 30_000), "bytes of text"),
+    "text.parquet": (
+        lambda: parquet(pl.select(x=pl.repeat("x" * 99_000, 200_000, dtype=pl.Categorical), y=1)),
+        "bytes of text",
+    ),
     "cell.arff": (lambda: b"@attribute a string\n@data\n" + b"x" * 100_001, "limit of 100,000 characters"),
     "cell.parquet": (lambda: parquet(pl.DataFrame({"x": ["x" * 100_001], "y": [1]})), "row 1.*limit"),
     "rows.parquet": (

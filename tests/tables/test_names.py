@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 from rarekin import RarekinWarning, TableEncoder, read_table
+from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import learn_table, read_as
 from rarekin.tables.record import Reading
 from rarekin.tables.writing import write_table
@@ -71,3 +72,20 @@ def test_results_keep_their_names(tmp_path):
     ]
     write_table(frame_named(PATTERNS), tmp_path / "a.xlsx")
     assert list(next(openpyxl.load_workbook(tmp_path / "a.xlsx").active.values)) == PATTERNS
+
+
+@pytest.mark.parametrize("save", ["to_csv", "to_excel", "to_parquet"])
+def test_the_index_that_pandas_writes_is_neither_feature_nor_target(tmp_path, save):
+    path = tmp_path / ("table.xlsx" if save == "to_excel" else "table")
+    getattr(pd.DataFrame({"x": [1, 2, 3], "y": ["a", "b", "a"]}, index=[9, 4, 7]), save)(path)
+    with pytest.warns(RarekinWarning, match="Nothing is learned from"):
+        table = learn_table(path)
+    assert (table.features, table.targets, table.frame.width) == (["x"], ["y"], 3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_columns_without_names_are_used_when_asked_for(saved):
+    path = saved(",x,y\n7,1,a\n8,2,b\n")
+    assert learn_table(path, ids=["column_1"]).frame["column_1"].to_list() == ["7", "8"]
+    assert learn_table(path, ReadOptions(number=["column_1"])).features == ["column_1", "x"]
+    assert learn_table(saved("1,a\n2,b\n"), ReadOptions(header=0)).features == ["column_1"]

@@ -21,6 +21,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _VALUE = re.compile(rf"""\s*+({_QUOTED}|(?!['"])[^,%{{}}]*+)\s*+""")
 _SPACED_VALUE = re.compile(rf"""{_QUOTED}|[^\s,'"%{{}}]++""")
 _SPACED_ROW = re.compile(rf"(?:(?:{_SPACED_VALUE.pattern})(?:\s++|$))++")
+_SPECIAL = re.compile(r"""['"%{}]""")
 _INDEX = re.compile(r"\s*+([0-9]{1,9})\s")
 _ATTRIBUTE = re.compile(rf"""({_QUOTED}|[^\s{{'"][^\s{{]*+)\s*+(.*)""")
 _SPACED_ATTRIBUTE = re.compile(r"(?i)([^{\[%]*?\S)\s++((?:numeric|real|integer)\s*+(?:\[.*)?|\{.*)")
@@ -139,7 +140,7 @@ def read_arff(text: Text, start: str) -> Cells:
 
 class _Parser:
     def __init__(self, text: Text, start: str) -> None:
-        self._name = text.source.name
+        self._name, self._share_read = text.source.name, text.source.share_read
         self.line_number = 0
         self._lines = self._meaningful_lines(text, start)
 
@@ -156,8 +157,10 @@ class _Parser:
         numbers: list[int] = []
         weighted = False
         for row, line in enumerate(self._lines):
-            if (row + 1) * len(attributes) > limits.ARFF_CELLS:
-                raise _Fault(f"the table grows past rarekin's limit of {limits.ARFF_CELLS:,} cells")
+            if (row + 1) * len(attributes) > limits.ARFF_CELLS * self._share_read():
+                raise _Fault(
+                    f"at this rate, the table grows past rarekin's limit of {limits.ARFF_CELLS:,} cells"
+                )
             tokens, rest = (_sparse_row if line[0] == "{" else _dense_row)(line, len(attributes))
             if weight := _WEIGHT.match(rest):
                 weighted, rest = True, rest[weight.end() :]
@@ -248,6 +251,8 @@ def _date_format(pattern: str) -> str:
 
 def _values(text: str) -> tuple[list[str], str]:
     """The comma-separated values that `text` starts with, still in their quotes, and what follows them."""
+    if not _SPECIAL.search(text):
+        return list(map(str.strip, text.split(","))), ""
     tokens, position = [], 0
     while True:
         token, position = _value_at(text, position)

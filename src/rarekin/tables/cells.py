@@ -48,6 +48,12 @@ class Cells:
         )
         return replace(self, frame=frame, origin=origin)
 
+    def text_bytes(self) -> pl.DataFrame:
+        """The length of each text cell. A category is stored once, so it is measured where it lies."""
+        return self.frame.select(
+            pl.col(pl.String).str.len_bytes(), pl.col(pl.Categorical, pl.Enum).cat.len_bytes()
+        )
+
     def quote(self, column: str, where: pl.Series) -> str:
         """The start of a message about the first cell at which `where` is true."""
         row = where.arg_true()[0]

@@ -80,10 +80,10 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
 
 
 def refuse_long_cells(cells: Cells) -> None:
-    for longest in cells.frame.select(pl.col(pl.String).str.len_bytes().max()):
+    for longest in cells.text_bytes().max():
         if (longest[0] or 0) > limits.CELL_CHARACTERS:
             cells.refuse(
                 longest.name,
-                cells.frame[longest.name].str.len_chars() > limits.CELL_CHARACTERS,
+                cells.frame[longest.name].cast(pl.String).str.len_chars() > limits.CELL_CHARACTERS,
                 f"which is longer than rarekin's limit of {limits.CELL_CHARACTERS:,} characters.",
             )

@@ -14,6 +14,9 @@ from rarekin.tables.cells import Cells, Origin
 
 BATCH_CELLS = 1 << 21
 
+# What pandas and Dask call an index that has no name.
+_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+
 
 def parts_of(folder: Path) -> list[Path]:
     """A folder's Parquet files, with part.2 before part.10."""
@@ -28,13 +31,14 @@ def parts_of(folder: Path) -> list[Path]:
 
 
 def read_parquet(parts: list[Path] | IO[bytes], name: str) -> Iterator[Cells]:
-    origin = Origin(name, unit="row", typed=True)
     with refusing_damage(name):
         if isinstance(parts, list):
             table = pl.scan_parquet(parts, glob=False, hive_partitioning=parts[0].parent != parts[-1].parent)
         else:
             table = pl.scan_parquet(parts)
-        width = len(table.collect_schema())
+        schema = table.collect_schema()
+        origin = Origin(name, unit="row", typed=True, unnamed=frozenset(filter(_INDEX.fullmatch, schema)))
+        width = len(schema)
         limits.require(width, limits.COLUMNS, f"The number of columns in {name}")
         total, step = table.select(pl.len()).collect().item(), BATCH_CELLS // max(width, 1)
         # polars' own batches read far ahead of a slow consumer. Slices touch only their row groups.

@@ -10,7 +10,7 @@ import polars as pl
 from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.tables import names
-from rarekin.tables.cells import Cells, Origin
+from rarekin.tables.cells import Cells, Origin, note
 from rarekin.tables.columns import Kind
 from rarekin.tables.formats import read_cells
 from rarekin.tables.inference import infer
@@ -129,18 +129,29 @@ def learn_table(
     drop: Sequence[str] = (),
     numeric_targets: bool = False,
 ) -> Table:
-    """Read training rows. With `targets=None` the target is the declared one, or else the last column."""
+    """Read training rows. With `targets=None` the target is the declared one, or else the last named."""
     cells = _whole(source, options, [*(targets or ()), *ids, *drop])
     origin, present = cells.origin, cells.frame.columns
-    targets, ids, drop = (
+    nameless = _nameless(cells)
+    if targets is None:
+        targets = origin.targets[:1] or [name for name in present if name not in nameless][-1:]
+    targets, ids, drop, *typed = (
         list(dict.fromkeys(names.find(name, present, origin.name) for name in given))
-        for given in (targets if targets is not None else origin.targets[:1] or present[-1:], ids, drop)
+        for given in (targets, ids, drop, options.text, options.number)
     )
     for name in targets:
         if name in ids or name in drop:
             raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
     dropped = set(drop) - set(ids)
     kept = [name for name in present if name not in dropped]
+
+    asked_for = set(targets).union(ids, drop, *typed)
+    if unused := [name for name in nameless if name not in asked_for]:
+        note(
+            f"Nothing is learned from {', '.join(unused[:5])}{' and more' * (len(unused) > 5)} of "
+            f"{origin.name}: a column with no name is taken for row numbers or remarks. To use it, name it."
+        )
+        origin = replace(origin, unused=(*origin.unused, *unused))
 
     roles: dict[str, Kind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
     frame, reading = _learn(cells, options, roles | dict.fromkeys(ids, "id"), kept)
@@ -179,17 +190,20 @@ def read_batches(
 
 
 def _joined(source: Location, options: ReadOptions, expected: Sequence[str]) -> Cells:
-    runs, rows, share = [], 0, 0.0
+    advice = "Use a sample of its rows. Only predict and explain take a table of any length."
+    runs, cells, size, share = [], 0, 0, 0.0
     with closing(read_cells(source, options, expected)) as read:
         for run in read:
             runs.append(run)
-            rows, share = rows + len(run.frame), share + run.share
-            limits.require(
-                round(rows * run.frame.width / (share or 1)),
-                limits.TABLE_CELLS,
-                f"Going by its start, the number of cells in {run.origin.name}",
-                "Use a sample of its rows. Only predict takes a table of any length.",
-            )
+            cells += run.frame.height * run.frame.width
+            size += run.text_bytes().cast(pl.Int64).sum().to_numpy().sum()
+            share += run.share
+            for what, found, limit in (
+                ("number of cells in", cells, limits.TABLE_CELLS),
+                ("number of bytes of text in", size, limits.TABLE_TEXT_BYTES),
+            ):
+                what = f"Going by its start, the {what} {run.origin.name}"
+                limits.require(round(found / (share or 1)), limit, what, advice)
     frame, lines = pl.concat([run.frame for run in runs]), pl.concat([run.lines for run in runs])
     return Cells(frame, lines, runs[0].origin)
 
@@ -203,6 +217,12 @@ def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> C
         if column.name not in cells.origin.unnamed or column.cast(pl.String).str.contains(r"\S").any()
     ]
     return replace(cells, frame=pl.DataFrame(kept))
+
+
+def _nameless(cells: Cells) -> list[str]:
+    """The columns without a name in a table that has names, such as the index that pandas and R write."""
+    nameless = [name for name in cells.frame.columns if name in cells.origin.unnamed]
+    return nameless if len(nameless) < cells.frame.width else []
 
 
 def _learn(
