@@ -12,7 +12,7 @@ import polars as pl
 from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.tables import delimited, names
-from rarekin.tables.arff import is_arff, read_arff
+from rarekin.tables.arff.parser import is_arff, read_arff
 from rarekin.tables.cells import Cells, note
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parquet import parts_of, read_parquet

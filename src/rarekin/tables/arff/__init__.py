@@ -1,0 +1,1 @@
+"""Weka's ARFF format, dense and sparse, and KEEL's dialect of it."""
