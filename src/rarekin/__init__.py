@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from rarekin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from rarekin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
     from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
+    from rarekin.estimators.rare import RareClassifier as RareClassifier
     from rarekin.evaluation.comparison import compare as compare
     from rarekin.storage import load as load
     from rarekin.storage import save as save

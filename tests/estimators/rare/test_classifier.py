@@ -30,7 +30,7 @@ def test_it_finds_the_rare_class_and_foretells_how_well(fitted, claims):
     found = f1_score(y, fitted.predict(X), pos_label="fraud")
     assert fitted.pos_label_ == "fraud"
     assert found > 0.8
-    assert fitted.quality_.f1.value == pytest.approx(found, abs=0.1)
+    assert RareClassifier().fit(*claims(2000)).quality_.f1.value == pytest.approx(found, abs=0.06)
     assert (
         brier_score_loss(y == "fraud", fitted.predict_proba(X)[:, 0])
         < brier_score_loss(y == "fraud", np.full(len(y), 0.1)) / 2

@@ -83,8 +83,7 @@ class Electorate:
     @property
     def column_gains(self) -> Floats:
         """How much each encoded column helps to tell the classes apart."""
-        gains = np.ones(self.examples.rows.shape[1]) if self.committee is None else self.committee.gains
-        return np.asarray(gains.reshape(2, -1).sum(axis=0))
+        return np.ones(len(self.views.sizes)) if self.committee is None else self.committee.gains
 
     def export(self) -> dict[str, Any]:
         saved = {"points": self.examples.rows, "codes": self.examples.codes, "weights": self.examples.weights}

@@ -55,6 +55,12 @@ class Examples:
     def n_units(self) -> int:
         return int(self.units.max()) + 1
 
+    @cached_property
+    def even_weights(self) -> Floats:
+        """The weights, scaled to mean 1 in each class. More copies of a whole class teach nothing new."""
+        means = np.bincount(self.codes, self.weights) / np.maximum(np.bincount(self.codes), 1)
+        return np.asarray(self.weights / means[self.codes])
+
     def units_by_class(self, n_classes: int) -> Codes:
         return np.bincount(np.unique(self.units * n_classes + self.codes) % n_classes, minlength=n_classes)
 

@@ -1,4 +1,4 @@
-"""Members for which rows are near when they share a leaf."""
+"""The member for which rows are near when they share a leaf."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,12 +7,13 @@ import numpy as np
 
 from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.examples import Examples
-from rarekin.estimators.rare.views import Points
+from rarekin.estimators.rare.views import Points, column_odds
 from rarekin.state import SavedState
-from rarekin.trees.forest import Forest
+from rarekin.trees.forest import Forest, Trials
 
 _FOLDS = 5
-_ROUNDS = 40
+_ROUNDS = 30
+_PAIRED_SHARE = 0.5
 # Added to each class's share of the votes, so that no class is ever ruled out.
 _DOUBT = 0.01
 
@@ -29,16 +30,18 @@ class Leaves:
     ) -> tuple[Self, Floats, Floats]:
         folds = (examples.folds(_FOLDS, random) for _ in range(_ROUNDS))
         bags = np.concatenate([fold != np.arange(_FOLDS)[:, None] for fold in folds])
-        n_tried = round(np.sqrt(examples.rows.shape[1])) + 1
+        n_tried = round(np.sqrt(examples.rows.shape[1])) + 2
+        trials = Trials(n_tried, _PAIRED_SHARE, column_odds(examples.rows).cumsum())
         forest, gains = Forest.grow(
-            examples.rows, examples.codes, examples.weights, bags, n_tried, random, n_jobs
+            examples.rows, examples.codes, examples.even_weights, bags, trials, random, n_jobs
         )
-        return cls(forest), _logs(forest.class_votes(examples.rows, n_jobs, ~bags)), gains
+        held_out = _logs(forest.class_votes(examples.rows, n_jobs, ~bags))
+        return cls(forest), held_out, gains.reshape(2, -1).sum(axis=0)
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
         return _logs(self.forest.class_votes(points, n_jobs))
 
-    def nearness(self, points: Points) -> Floats:
+    def votes(self, points: Points) -> Floats:
         return self.forest.row_votes(points)
 
     def export(self, name: str) -> dict[str, Any]:
@@ -46,7 +49,7 @@ class Leaves:
 
     @classmethod
     def restore(cls, state: SavedState, name: str, examples: Examples) -> Self:
-        return cls(Forest.restore(state, name, examples.codes, examples.weights, examples.rows.shape[1]))
+        return cls(Forest.restore(state, name, examples.codes, examples.even_weights, examples.rows.shape[1]))
 
 
 def _logs(votes: Floats) -> Floats:

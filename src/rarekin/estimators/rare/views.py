@@ -12,6 +12,8 @@ from rarekin.state import SavedState
 Points = NDArray[np.float32]
 
 _KNOTS = 129
+# The distance between the two values of a column that has no others.
+_FLAG_STEP = 1.4
 # In standard deviations. A query past this is as good as infinitely far, and squares still fit float32.
 _FARTHEST = 1e6
 
@@ -41,6 +43,9 @@ class Views:
         ranked = (np.interp(*parts) for parts in zip(ordered, knots, ranks, strict=True))
         rank_spreads = _or_one(np.array([column.std() for column in ranked]))
         spreads = _or_one(ordered.std(axis=1) * (ordered[:, 0] < ordered[:, -1]))
+        # In standard units, a rare category would outweigh every other column.
+        is_flag = ((ordered == ordered[:, :1]) | (ordered == ordered[:, -1:])).all(axis=1)
+        spreads = np.where(is_flag, _or_one(ordered[:, -1] - ordered[:, 0]) / _FLAG_STEP, spreads)
         return cls(sizes, ordered.mean(axis=1), spreads, knots, ranks / rank_spreads[:, None])
 
     def of(self, rows: NDArray[np.floating]) -> Points:
@@ -76,6 +81,12 @@ def values_of(points: NDArray[np.floating]) -> NDArray[np.floating]:
 
 def ranks_of(points: NDArray[np.floating]) -> NDArray[np.floating]:
     return points[:, points.shape[1] // 2 :]
+
+
+def column_odds(points: NDArray[np.floating]) -> Floats:
+    """Shares for drawing columns at random: even, except that a rarely raised flag gets less."""
+    spreads = values_of(points).std(axis=0, dtype=np.float64) + 1e-6
+    return np.asarray(spreads / spreads.sum())
 
 
 def _or_one(spreads: Floats) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 from rarekin.engine.compiler import read_only
 from rarekin.engine.threads import run_blocks, spans
 from rarekin.state import SavedState
-from rarekin.trees.forest.growing import LEAF, Array, grow
+from rarekin.trees.forest.chance import Array
+from rarekin.trees.forest.growing import LEAF, Trials, grow
 from rarekin.trees.forest.walking import Nodes, add_class_votes, add_row_votes
 
 _QUERIES_IN_A_BLOCK = 2048
@@ -31,11 +32,11 @@ class Forest:
         codes: Array,
         weights: Array,
         bags: Array,
-        n_tried: int,
+        trials: Trials,
         random: np.random.Generator,
         n_jobs: int | None,
     ) -> tuple[Self, Array]:
-        """A tree for each row mask in `bags`, trying `n_tried` columns a split; and the columns' gains."""
+        """A tree for each row mask in `bags`, and the columns' gains."""
         table = read_only(np.ascontiguousarray(rows.T, np.float32))
         codes, weights, n_classes = read_only(codes), read_only(weights), int(codes.max()) + 1
         by_class = np.argsort(codes, kind="stable").astype(np.uint32)
@@ -43,13 +44,13 @@ class Forest:
 
         def tree(number: int) -> tuple[Array, ...]:
             members = by_class[bags[number][by_class]]
-            return members, *grow(table, codes, weights, members, n_classes, n_tried, seeds[number])
+            return members, *grow(table, codes, weights, members, n_classes, trials, seeds[number])
 
         blocks = spans(len(bags), 1 + _ROWS_IN_A_BLOCK // len(rows))
         grown = run_blocks(
             lambda block: list(map(tree, range(len(bags))[block])), blocks, n_jobs, "Growing trees"
         )
-        members, columns, thresholds, links, ends, gains = zip(
+        members, columns, partners, slopes, thresholds, links, ends, gains = zip(
             *(tree for trees in grown for tree in trees), strict=True
         )
 
@@ -62,6 +63,8 @@ class Forest:
         nodes = Nodes(
             np.cumsum([0, *map(len, links[:-1])], dtype=np.int64),
             column,
+            np.concatenate(partners),
+            np.concatenate(slopes),
             np.concatenate(thresholds),
             link.astype(np.int32),
             np.r_[0, np.concatenate(ends) + starts(members, ends)].astype(np.int32),
@@ -104,6 +107,8 @@ class Forest:
         nodes = Nodes(
             state.indices(f"{name}.roots", (f"{name} trees",), len(columns)),
             columns,
+            state.indices(f"{name}.partners", columns.shape, n_columns, np.int32),
+            state.array(f"{name}.slopes", columns.shape, np.int8, low=-1, high=1),
             state.array(f"{name}.thresholds", columns.shape, np.float32),
             state.array(f"{name}.links", columns.shape, np.int32, low=0),
             state.indices(f"{name}.bounds", (f"{name} bounds",), len(members) + 1, np.int32),

@@ -1,18 +1,27 @@
 """Grows one extremely randomised tree (Geurts, Ernst and Wehenkel, 2006)."""
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from rarekin.engine.compiler import compiled, helper
-
-Array = NDArray[Any]
+from rarekin.trees.forest.chance import Array, draw, draw_place, draw_slope
 
 LEAF = -1
 # A larger node judges its candidate splits on about this many rows of each class.
 _ROWS_JUDGED = 512
+
+
+class Trials(NamedTuple):
+    """A node takes the best of `n_tried` random splits. A `paired_share` of them add or subtract a partner.
+
+    The columns come in blocks as long as `partner_odds`, a running sum. A partner is from the same block.
+    """
+
+    n_tried: int
+    paired_share: float
+    partner_odds: Array
 
 
 @helper
@@ -26,25 +35,20 @@ def _entropy(counts: Array) -> float:
     return total * math.log(total) - terms if total > 0 else 0.0
 
 
-@helper
-def _draw(state: Array) -> float:
-    """From 0 up to 1, by a linear congruence with Knuth's constants."""
-    state[0] = state[0] * 6364136223846793005 + 1442695040888963407
-    return float(state[0] >> 32 & 0xFFFFFFFF) / 2.0**32
-
-
 @compiled
 def grow(
-    table: Array, codes: Array, weights: Array, rows: Array, n_classes: int, n_tried: int, seed: int
-) -> tuple[Array, Array, Array, Array, Array]:
+    table: Array, codes: Array, weights: Array, rows: Array, n_classes: int, trials: Trials, seed: int
+) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
     """Split `rows` until each leaf is pure. `table` is float32, (columns, rows).
 
-    Returns each node's column, threshold and link, where each leaf's rows end, and each column's gain.
+    Returns each node's column, partner, slope, threshold and link; where each leaf's rows end; and each
+    column's gain.
     A split links to its two children, which are adjacent, and a leaf to its number among the leaves.
     `rows` comes sorted by class, and is left in the order of the leaves, each still sorted by class.
     """
     n_columns, n_rows = len(table), len(rows)
     columns, links = np.empty(2 * n_rows, np.int32), np.empty(2 * n_rows, np.int32)
+    partners, slopes = np.zeros(2 * n_rows, np.int32), np.zeros(2 * n_rows, np.int8)
     thresholds, ends = np.zeros(2 * n_rows, np.float32), np.empty(n_rows, np.int32)
     gains, order, state = np.zeros(n_columns), np.arange(n_columns), np.full(1, seed)
     values, moved = np.empty(n_rows, np.float32), np.empty(n_rows, rows.dtype)
@@ -59,6 +63,7 @@ def grow(
         depth -= 1
         node, start, stop, n_constant = stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3]
         best, best_threshold, least = LEAF, np.float32(0), math.inf
+        best_partner, best_slope = 0, np.float32(0)
         n_present = n_judged = 0
         if codes[rows[start]] != codes[rows[stop - 1]]:
             first = start
@@ -68,7 +73,7 @@ def grow(
                     last += 1
                 stride = 1 + (last - first) // _ROWS_JUDGED
                 totals[n_present] = 0.0
-                for at in range(first + int(_draw(state) * stride), last, stride):
+                for at in range(first + int(draw(state) * stride), last, stride):
                     judged[n_judged], judged_weights[n_judged] = rows[at], weights[rows[at]] * stride
                     totals[n_present] += judged_weights[n_judged]
                     n_judged += 1
@@ -76,8 +81,8 @@ def grow(
                 n_present += 1
 
         n_drawn, n_varying = n_constant, 0
-        while n_present and n_varying < n_tried and n_drawn < n_columns:
-            pick = n_drawn + int(_draw(state) * (n_columns - n_drawn))
+        while n_present and n_varying < trials.n_tried and n_drawn < n_columns:
+            pick = n_drawn + int(draw(state) * (n_columns - n_drawn))
             column = order[pick]
             order[pick], order[n_drawn] = order[n_drawn], column
             n_drawn += 1
@@ -91,7 +96,16 @@ def grow(
                     n_constant += 1
                 continue
             n_varying += 1
-            threshold = np.float32(low + _draw(state) * (high - low))
+            partner = column - column % len(trials.partner_odds) + draw_place(state, trials.partner_odds)
+            slope = draw_slope(state, trials.paired_share * (partner != column) * (n_varying > 1))
+            if slope:
+                low = high = values[0] + slope * table[partner, judged[0]]
+                for at in range(n_judged):
+                    values[at] = value = values[at] + slope * table[partner, judged[at]]
+                    low, high = min(low, value), max(high, value)
+                if low == high:
+                    continue
+            threshold = np.float32(low + draw(state) * (high - low))
             threshold = threshold if threshold < high else low
             first = 0
             for present in range(n_present):
@@ -102,6 +116,7 @@ def grow(
             impurity = _entropy(below[:n_present]) + _entropy(above[:n_present])
             if impurity < least:
                 best, best_threshold, least = column, threshold, impurity
+                best_partner, best_slope = partner if slope else column, slope
 
         columns[node] = best
         if best == LEAF:
@@ -111,11 +126,14 @@ def grow(
         middle, n_moved = start, 0
         for at in range(start, stop):
             rows[middle] = moved[n_moved] = row = rows[at]
-            goes_on = table[best, row] > best_threshold
+            goes_on = table[best, row] + best_slope * table[best_partner, row] > best_threshold
             middle, n_moved = middle + 1 - goes_on, n_moved + goes_on
         for at in range(n_moved):
             rows[middle + at] = moved[at]
-        gains[best] += max(_entropy(totals[:n_present]) - least, 0.0)
+        gain = max(_entropy(totals[:n_present]) - least, 0.0)
+        gains[best] += gain / 2
+        gains[best_partner] += gain / 2
+        partners[node], slopes[node] = best_partner, best_slope
         thresholds[node], links[node] = best_threshold, n_nodes
         for child, first, last in ((n_nodes + 1, middle, stop), (n_nodes, start, middle)):
             stack[depth, 0], stack[depth, 1], stack[depth, 2], stack[depth, 3] = (
@@ -128,6 +146,8 @@ def grow(
         n_nodes += 2
     return (
         columns[:n_nodes].copy(),
+        partners[:n_nodes].copy(),
+        slopes[:n_nodes].copy(),
         thresholds[:n_nodes].copy(),
         links[:n_nodes].copy(),
         ends[:n_leaves].copy(),

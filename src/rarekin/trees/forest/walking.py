@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from rarekin.engine.compiler import inlined, kernel
-from rarekin.trees.forest.growing import LEAF, Array
+from rarekin.trees.forest.chance import Array
+from rarekin.trees.forest.growing import LEAF
 
 
 class Nodes(NamedTuple):
@@ -11,6 +14,8 @@ class Nodes(NamedTuple):
 
     roots: Array
     columns: Array
+    partners: Array
+    slopes: Array
     thresholds: Array
     links: Array
     bounds: Array
@@ -20,7 +25,8 @@ class Nodes(NamedTuple):
 @inlined
 def _span(nodes: Nodes, node: int, queries: Array, query: int) -> tuple[int, int]:
     while nodes.columns[node] != LEAF:
-        node = nodes.links[node] + (queries[query, nodes.columns[node]] > nodes.thresholds[node])
+        second = np.float32(nodes.slopes[node]) * queries[query, nodes.partners[node]]
+        node = nodes.links[node] + (queries[query, nodes.columns[node]] + second > nodes.thresholds[node])
     return nodes.bounds[nodes.links[node]], nodes.bounds[nodes.links[node] + 1]
 
 

@@ -1,0 +1,114 @@
+"""Members in which rows that earlier trees got wrong have the strongest votes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from rarekin.engine.threads import run_blocks, spans
+from rarekin.estimators.rare.contests import class_scores, contenders, voters
+from rarekin.estimators.rare.curves import Floats
+from rarekin.estimators.rare.examples import Codes, Examples
+from rarekin.estimators.rare.views import Points, column_odds, values_of
+from rarekin.state import SavedState
+from rarekin.trees.forest import BoostedTrees, Lesson, Pace
+
+_FOLDS = 5
+_QUERIES_IN_A_BLOCK = 4096
+# The smaller side's weights are raised by this power of the imbalance.
+_BALANCE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Boosted:
+    """For each contest and fold, trees that were boosted without that fold. New rows get their mean."""
+
+    DEPTH: ClassVar[int]
+    N_TREES: ClassVar[int]
+    PACE: ClassVar[Pace]
+
+    examples: Examples
+    folds: Codes
+    runs: dict[tuple[int, int], BoostedTrees]
+
+    @classmethod
+    def fit(
+        cls, examples: Examples, random: np.random.Generator, n_jobs: int | None
+    ) -> tuple[Self, Floats, Floats]:
+        member, n_rows = cls(examples, examples.folds(_FOLDS, random), {}), len(examples.codes)
+        seeds = {run: int(random.integers(1 << 62)) for run in _runs(examples)}
+        pace = cls.PACE._replace(n_judged=int(min(0.4 * n_rows + 1, cls.PACE.n_judged * np.sqrt(n_rows))))
+        odds, held_out = column_odds(examples.rows), np.zeros((n_rows, examples.n_classes))
+
+        def grow(run: tuple[int, int]) -> tuple[BoostedTrees, Floats]:
+            lesson, left_out = member._lesson(*run), member.folds == run[1]
+            trees, gains = BoostedTrees.grow(lesson, cls.N_TREES, cls.DEPTH, pace, odds, seeds[run])
+            held_out[left_out, run[0]] = trees.log_odds(_table_of(examples.rows[left_out]))
+            return trees, gains
+
+        trees, gains = zip(*run_blocks(grow, list(seeds), n_jobs, "Boosting trees"), strict=True)
+        member.runs.update(zip(seeds, trees, strict=True))
+        return member, class_scores(held_out[:, contenders(examples)], examples), np.sum(gains, axis=0)
+
+    def scores(self, points: Points, n_jobs: int | None) -> Floats:
+        log_odds = np.zeros((len(points), self.examples.n_classes))
+
+        def walk(block: slice) -> None:
+            queries = _table_of(points[block])
+            for (contender, _), trees in self.runs.items():
+                log_odds[block, contender] += trees.log_odds(queries) / _FOLDS
+
+        run_blocks(walk, spans(len(points), _QUERIES_IN_A_BLOCK), n_jobs, "Walking boosted trees")
+        return class_scores(log_odds[:, contenders(self.examples)], self.examples)
+
+    def votes(self, points: Points) -> Floats:
+        votes, queries = np.zeros((len(points), len(self.folds))), _table_of(points)
+        for run, trees in self.runs.items():
+            votes += trees.row_votes(self._lesson(*run), queries) * voters(self.examples, run[0])
+        return votes
+
+    @cached_property
+    def _table(self) -> Points:
+        return _table_of(self.examples.rows)
+
+    def _lesson(self, contender: int, fold: int) -> Lesson:
+        truth = self.examples.codes == contender
+        balance = np.where(truth, (1 / truth.mean() - 1) ** _BALANCE, 1)
+        return Lesson(self._table, truth, self.examples.even_weights * balance * (self.folds != fold))
+
+    def export(self, name: str) -> dict[str, Any]:
+        saved = {f"{name}.folds": self.folds}
+        for (contender, fold), trees in self.runs.items():
+            saved |= trees.export(f"{name}.{contender}.{fold}")
+        return saved
+
+    @classmethod
+    def restore(cls, state: SavedState, name: str, examples: Examples) -> Self:
+        width = values_of(examples.rows).shape[1]
+        runs = {
+            run: BoostedTrees.restore(state, f"{name}.{run[0]}.{run[1]}", width) for run in _runs(examples)
+        }
+        return cls(examples, state.indices(f"{name}.folds", examples.codes.shape, _FOLDS), runs)
+
+
+class ShallowBoosted(Boosted):
+    """Finds what columns do alone, or in twos and threes."""
+
+    DEPTH, N_TREES = 3, 200
+    PACE = Pace(rate=0.1, damping=1.0, n_tried=10, n_judged=16, paired_share=0.5, adapt=0.7)
+
+
+class DeepBoosted(Boosted):
+    """Finds what many columns do together."""
+
+    DEPTH, N_TREES = 6, 150
+    PACE = Pace(rate=0.1, damping=0.5, n_tried=8, n_judged=12, paired_share=0.5, adapt=0.7)
+
+
+def _runs(examples: Examples) -> list[tuple[int, int]]:
+    return [(contender, fold) for contender in contenders(examples) for fold in range(_FOLDS)]
+
+
+def _table_of(points: Points) -> Points:
+    return np.ascontiguousarray(values_of(points).T)
