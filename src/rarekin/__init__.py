@@ -20,6 +20,7 @@ _HOMES = {
     "load": "rarekin.storage",
     "read_table": "rarekin.tables.reading",
     "save": "rarekin.storage",
+    "write_report": "rarekin.reports.comparison",
 }
 
 __all__ = list(_HOMES)
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
     from rarekin.estimators.rare import RareClassifier as RareClassifier
     from rarekin.evaluation.comparison import compare as compare
+    from rarekin.reports.comparison import write_report as write_report
     from rarekin.storage import load as load
     from rarekin.storage import save as save
     from rarekin.tables.encoder import TableEncoder as TableEncoder

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from rarekin import compare, datasets
-from rarekin.evaluation import comparison
+from rarekin.evaluation import dispatch
 from rarekin.evaluation.catalogue import METHODS, build_method
 
 WINE, GLASS = datasets.path("wine"), datasets.path("glass")
@@ -26,7 +26,7 @@ def results(run):
 
 
 def test_a_row_for_each_table_and_method(rarekin, unfinished):
-    run = rarekin("compare", WINE, GLASS, "--methods", "knn, c45", "--folds", 3, "--seed", 1)
+    run = rarekin("compare", WINE, GLASS, "--methods", "knn, ", "--methods", "c45", "--folds", 3, "--seed", 1)
     expected = compare([WINE, GLASS], ["knn", "c45"], folds=3, seed=1).table
     assert results(run).columns[:6] == ["dataset", "method", "auc", "ap", "f1", "accuracy"]
     assert results(run)[:, :2].rows() == [
@@ -71,14 +71,14 @@ def test_fewer_rare_rows_than_folds(rarekin, tmp_path):
 
 
 def test_the_same_command_resumes_after_ctrl_c(rarekin, monkeypatch, unfinished, tmp_path):
-    def interrupting(number, trial, attempt=comparison.attempt):
+    def interrupting(number, trial, attempt=dispatch.attempt):
         if number == 3:
             raise KeyboardInterrupt
         return attempt(number, trial)
 
     command = ["compare", WINE, "--methods", "c45", "-o", tmp_path / "out.csv"]
     with monkeypatch.context() as patch:
-        patch.setattr(comparison, "attempt", interrupting)
+        patch.setattr(dispatch, "attempt", interrupting)
         assert "same command again" in rarekin(*command, expect=130).stderr
     assert not (tmp_path / "out.csv").exists()
     assert "Resuming: 3 of the 5" in rarekin(*command).stderr
@@ -91,6 +91,8 @@ def test_the_same_command_resumes_after_ctrl_c(rarekin, monkeypatch, unfinished,
         (["--methods", "knn,c54"], "Did you mean 'c45'"),
         (["--target", "clas"], "Did you mean 'class'"),
         (["--methods", "c45", "--set", "min_leaf=0"], "No method gave a result"),
+        (["--target", "proline"], "so they are no classes"),
+        (["--positive", "rare"], "wine.csv: Column 'class' has no class"),
         (["--folds", "1"], "folds must be"),
         (["--report", "no/such/folder.html"], "no folder"),
         (["--checkpoint", "same.csv", "-o", "same.csv"], "already uses"),
@@ -108,7 +110,7 @@ def test_reproduce_sets_the_papers_figures_beside_its_own(rarekin, tmp_path):
     assert (len(table), table["method"].n_unique(), set(table["status"])) == (14, 7, {"ok"})
     own = f"{100 * table.filter(method='dnn')['auc'].mean():.2f}"
     for shown in (run.stderr, (tmp_path / "study.html").read_text("utf-8")):
-        for words in (own, "92.35", "70.31", "94.36", "63.64", "setosa", "does not hold"):
+        for words in (own, "92.35", "70.31", "94.36", "63.64", "setosa", "not tested", "at least 10"):
             assert words in shown
 
 

@@ -164,6 +164,32 @@ def test_rows_without_a_label_are_left_out():
     assert found.table[SCORES].equals(compare((X[20:], y[20:]), "c45").table[SCORES])
 
 
+def test_a_file_counts_once_and_namesakes_go_by_their_paths(tmp_path):
+    wine, namesake = datasets.path("wine"), tmp_path / "wine.csv"
+    namesake.write_bytes(datasets.path("glass").read_bytes())
+    with pytest.warns(RarekinWarning, match="given twice, and counts once"):
+        found = compare([wine, namesake, str(wine), blobs(), blobs(seed=1)], "c45")
+    assert found.datasets["dataset"].to_list() == [str(wine), str(namesake), "table 3", "table 4"]
+
+
+@pytest.mark.parametrize(("copies", "groups", "noted"), [(1, False, 0), (2, False, 1), (2, True, 0)])
+def test_rare_rows_that_were_copied_beforehand_get_a_note(copies, groups, noted):
+    X, y = blobs()
+    rows = np.repeat(np.arange(len(y)), np.where(y, copies, 1))
+    with warnings.catch_warnings(action="ignore", category=RarekinWarning):
+        notes = compare((X[rows], y[rows], rows)[: 2 + groups], "c45").notes
+    assert [f"{y.sum()} of the {2 * y.sum()} rows of 1 are copies" in note for note in notes] == [
+        True
+    ] * noted
+
+
+def test_a_row_number_in_a_sorted_table_gets_a_note():
+    table = pl.read_csv(datasets.path("wine")).sort("class").with_row_index("line")
+    with pytest.warns(RarekinWarning, match=r"separates the classes perfectly \('line'\)"):
+        compare(table, "c45")
+    assert compare(table, "c45", drop="line").notes == []
+
+
 def test_a_setting_for_one_method_overrides_one_for_all():
     found = compare(blobs(), "knn,cost-knn,c45", settings={"cost-knn.n_neighbors": 1, "n_neighbors": 7})
     assert [summary.partition(" (")[2] for summary in found.methods.values()] == [

@@ -31,7 +31,8 @@ def verdicts(scores):
     [
         (0.99, 15, [True] * 9),
         (0.01, 15, [False] * 6 + [True, False, True]),
-        (0.99, 1, [True] * 3 + [None] * 5 + [True]),
+        (0.99, 9, [None] * 8 + [True]),
+        (np.nan, 15, [None] * 8 + [True]),
     ],
 )
 def test_verdicts_follow_the_scores(dnn, n_sets, expected):

@@ -9,8 +9,8 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.naive_bayes import GaussianNB
 
-from rarekin import compare
-from rarekin.reports.comparison import comparison_page, write_report
+from rarekin import compare, write_report
+from rarekin.reports.comparison import comparison_page
 from rarekin.reports.comparison_figures import indistinguishable
 
 ODD_NAMES = ["<script>alert(1)</script>", "$x$", r"$\nope{$", "_a & b", "数据"]

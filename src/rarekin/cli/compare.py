@@ -17,14 +17,14 @@ _CLASSIFIERS = ", ".join(name for name, method in METHODS.items() if not method.
 
 @learns_from_tables
 def compare(
-    tables: Annotated[list[Path], Argument(metavar="TABLE...", help="One or more labelled tables.")],
+    tables: Annotated[list[Path], Argument(metavar="TABLE", help="One or more labelled tables.")],
     target: comparing.Target = None,
-    positive: options.Positive = None,
+    positive: comparing.Positive = None,
     id_column: options.Id = None,
     drop: options.Drop = None,
     group: options.Group = None,
     methods: Annotated[
-        str | None, Option("--methods", metavar="A,B,...", help=f"Default: all of {_CLASSIFIERS}.")
+        list[str] | None, Option("--methods", metavar="A,B,...", help=f"Default: all of {_CLASSIFIERS}.")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -48,7 +48,7 @@ def compare(
     """Cross-validate methods on tables, and test which is best.
 
     Writes one row for each table and method. Encoding, scaling and resampling see only the training rows
-    of each fold. With more than two classes and no --positive, scores are means over the classes.
+    of each fold.
     """
     from rarekin.evaluation import comparison
     from rarekin.tables.writing import check_output
@@ -63,7 +63,7 @@ def compare(
     with comparing.resumable(checkpoint, tables, target, positive, methods, settings, seed) as kept:
         result = comparison.compare(
             tables,
-            methods,
+            ",".join(methods) if methods else None,
             target=target,
             positive=positive,
             group=group,

@@ -22,6 +22,15 @@ Target = Annotated[
         "--target", metavar="COL", help="The column to predict. Default: the declared one, else the last."
     ),
 ]
+Positive = Annotated[
+    str | None,
+    Option(
+        "--positive",
+        metavar="LABEL",
+        help="The class to find, against all others. Default: the rarer of two; with more, scores are means "
+        "over the classes.",
+    ),
+]
 Seed = Annotated[int, Option("--seed", metavar="N", help="Seeds the folds and the methods.")]
 Repeats = Annotated[int, Option("--repeats", metavar="N", help="How many times to deal the folds.")]
 Jobs = Annotated[

@@ -16,10 +16,10 @@ from rarekin.tables.options import ReadOptions
 def reproduce(
     tables: Annotated[
         list[Path] | None,
-        Argument(metavar="[TABLE...]", help="Labelled tables. Default: the 14 bundled sets."),
+        Argument(metavar="TABLE", help="Labelled tables. Default: the 14 bundled sets."),
     ] = None,
     target: comparing.Target = None,
-    positive: options.Positive = None,
+    positive: comparing.Positive = None,
     repeats: comparing.Repeats = 1,
     seed: comparing.Seed = 0,
     jobs: comparing.Jobs = None,

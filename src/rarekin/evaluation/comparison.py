@@ -3,26 +3,18 @@
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import BrokenExecutor
-from contextlib import closing
 from numbers import Integral
 from typing import Any
 
-from joblib import Parallel, delayed
-from joblib.parallel import get_active_backend
-
-from rarekin import progress
-from rarekin.engine.threads import thread_count
 from rarekin.errors import RarekinError, RarekinWarning
 from rarekin.evaluation.checkpoint import Checkpoint
 from rarekin.evaluation.contenders import line_up
 from rarekin.evaluation.data_sets import Roles, gather
+from rarekin.evaluation.dispatch import outcomes_of, process_count
 from rarekin.evaluation.folds import Folds, deal
 from rarekin.evaluation.results import Comparison, summarised
-from rarekin.evaluation.trials import Outcome, Trial, attempt
+from rarekin.evaluation.trials import Trial
 from rarekin.tables.options import ReadOptions
-
-_OVERHEAD_IN_CELLS = 10_000  # What any fit costs, however small its table. It steadies the progress bar.
 
 
 def compare(
@@ -92,7 +84,7 @@ def compare(
     for name, value, least in (("folds", folds, 2), ("repeats", repeats, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or not least <= value < 1 << 31:
             raise RarekinError(f"{name} must be a whole number from {least} up to 2^31; got {value!r}.")
-    n_jobs = thread_count(get_active_backend()[1] if n_jobs is None else n_jobs)
+    n_jobs = process_count(n_jobs)
     roles = Roles(target, positive, group, [drop] if isinstance(drop, str) else list(drop))
     data_sets = gather(tables, roles, ReadOptions(**(read_options or {})))
     contenders = line_up(methods, settings or {}, binary=any(d.positive is not None for d in data_sets))
@@ -114,32 +106,8 @@ def compare(
     if not trials:
         raise RarekinError(f"In {data_sets[0].name!r}, {dealt[data_sets[0].name]}")
 
-    outcomes = _outcomes(trials, None if checkpoint is None else Checkpoint(checkpoint, trials), n_jobs)
+    outcomes = outcomes_of(trials, None if checkpoint is None else Checkpoint(checkpoint, trials), n_jobs)
     result = summarised(data_sets, contenders, dealt, list(zip(trials, outcomes, strict=True)), repeats, seed)
     for note in result.notes:
         warnings.warn(note, RarekinWarning, stacklevel=2)
     return result
-
-
-def _outcomes(trials: list[Trial], checkpoint: Checkpoint | None, n_jobs: int) -> list[Outcome]:
-    done = checkpoint.finished() if checkpoint else {}
-    if done:
-        message = f"Resuming: {len(done):,} of the {len(trials):,} fits were finished earlier."
-        warnings.warn(message, RarekinWarning, stacklevel=3)
-    # The largest tables go first, so that no process is left alone with one at the end.
-    cells = [trial.data.X.shape[0] * trial.data.X.shape[1] + _OVERHEAD_IN_CELLS for trial in trials]
-    waiting = sorted(set(range(len(trials))) - set(done), key=lambda number: (-cells[number], number))
-    parallel = Parallel(min(n_jobs, len(waiting)) or 1, return_as="generator_unordered", batch_size=1)
-    with progress.task("Comparing", sum(cells[n] for n in waiting)) as advance, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="joblib")  # After Ctrl-C it remarks on the unused results.
-        try:
-            with closing(parallel(delayed(attempt)(number, trials[number]) for number in waiting)) as results:
-                for number, done[number] in results:
-                    if checkpoint:
-                        checkpoint.record(number, done[number])
-                    advance(cells[number])
-        except BrokenExecutor as error:
-            raise RarekinError(
-                "A worker process died, most likely for lack of memory. Try one job at a time (--jobs 1)."
-            ) from error
-    return [done[number] for number in range(len(trials))]

@@ -19,6 +19,8 @@ from rarekin.tables.inputs import columns_of
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import learn_table
 
+_MANY_CLASSES = 20
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -47,7 +49,7 @@ def gather(tables: Any, roles: Roles, options: ReadOptions) -> list[DataSet]:
         several = isinstance(tables, Iterable) and not (
             _is_path(tables) or _is_arrays(tables) or hasattr(tables, "shape")
         )
-        listed = list(tables) if several else [tables]
+        listed = _each_file_once(tables if several else [tables])
         named = list(zip(_names(listed), listed, strict=True))
     if not named:
         raise RarekinError("There is no table to compare the methods on. Give at least one.")
@@ -64,16 +66,24 @@ def _is_arrays(table: Any) -> bool:
     return not (_is_path(table[1]) or nw.dependencies.is_into_dataframe(table[1]))
 
 
-def _names(tables: list[Any]) -> list[str]:
-    """Each file's name without its extension, with a number where that repeats."""
-    names: list[str] = []
+def _each_file_once(tables: Iterable[Any]) -> list[Any]:
+    """Overlapping patterns can name a file twice, which the rank tests would take for further evidence."""
+    distinct: dict[object, Any] = {}
     for table in tables:
-        stem = name = Path(os.fspath(table).removesuffix(".gz")).stem if _is_path(table) else "table"
-        number = 1
-        while name in names:
-            name = f"{stem} ({(number := number + 1)})"
-        names.append(name)
-    return names
+        key = os.path.realpath(table) if _is_path(table) else object()
+        if key in distinct:
+            warnings.warn(f"{table} was given twice, and counts once.", RarekinWarning, stacklevel=4)
+        distinct.setdefault(key, table)
+    return list(distinct.values())
+
+
+def _names(tables: list[Any]) -> list[str]:
+    """Each file's name without its extension or, where that repeats, its path. Other tables are numbered."""
+    stems = [Path(os.fspath(t).removesuffix(".gz")).stem if _is_path(t) else "table" for t in tables]
+    return [
+        stem if stems.count(stem) == 1 else os.fspath(table) if _is_path(table) else f"table {number}"
+        for number, (table, stem) in enumerate(zip(tables, stems, strict=True), 1)
+    ]
 
 
 def _data_set(name: str, table: Any, roles: Roles, options: ReadOptions) -> DataSet:
@@ -96,7 +106,10 @@ def _from_file(name: str, path: Any, roles: Roles, options: ReadOptions) -> Data
     targets, groups = (None if column is None else [column] for column in (roles.target, roles.group))
     table = learn_table(path, options, targets=targets, ids=groups or (), drop=list(roles.drop))
     target = table.targets[0]
-    positive = None if roles.positive is None else table.reading.label(target, str(roles.positive))
+    try:
+        positive = None if roles.positive is None else table.reading.label(target, str(roles.positive))
+    except RarekinError as error:
+        raise RarekinError(f"{table.name}: {error}") from None
     if not table.features:
         raise RarekinError(f"{table.name} has no column left to learn {target!r} from.")
     members = table.frame[table.ids[0]] if groups else None
@@ -158,7 +171,12 @@ def _with_positive(data: DataSet) -> DataSet:
             data, positive=classes.tolist()[positive_class(classes, sizes.astype(float), data.positive)]
         )
     if data.positive is None:
-        advice = "Is the target a column of numbers or ids?"
+        advice = "Is it a column of numbers or ids? Name the one that holds the classes as the target."
+        if len(classes) > max(_MANY_CLASSES, len(data.y) / 2):
+            raise RarekinError(
+                f"The target of {data.name!r} has {len(classes):,} different values in {len(data.y):,} rows, "
+                f"so they are no classes. {advice}"
+            )
         limits.require(len(classes), limits.CLASSES, f"The number of classes in {data.name!r}", advice)
         return data
     label = str(data.positive)

@@ -13,6 +13,7 @@ from rarekin.errors import RarekinError, did_you_mean
 from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import DataSet
 from rarekin.evaluation.folds import Folds
+from rarekin.evaluation.leaks import leaks
 from rarekin.evaluation.ranks import FriedmanResult
 from rarekin.evaluation.scores import Scores
 from rarekin.evaluation.standings import SCORE_NAMES, Standing, few, listed
@@ -122,7 +123,8 @@ def summarised(
         [_described(data, dealt[data.name]) for data in data_sets], infer_schema_length=None
     )
     methods = {contender.name: contender.summary for contender in contenders}
-    return Comparison(table, folds, described, methods, _notes(dealt, outcomes), repeats, seed)
+    notes = [f"{data.name}: {leak}" for data in data_sets for leak in leaks(data)] + _notes(dealt, outcomes)
+    return Comparison(table, folds, described, methods, notes, repeats, seed)
 
 
 def _described(data: DataSet, plan: Folds | str) -> dict[str, Any]:

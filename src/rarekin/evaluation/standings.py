@@ -112,7 +112,7 @@ class Standing:
             only = int(ran.any(axis=0).argmax())
             return (
                 f"Only {self.methods[only]} gave results, with a mean {self.name} of "
-                f"{np.nanmean(self.values[:, only]):.3f}, so there is nothing to rank."
+                f"{np.nanmean(self.values[:, only]):.2%}, so there is nothing to rank."
             )
         if ran.any(axis=1).sum() > 1:
             return "There is no winner: too many runs failed for the methods to be ranked."
@@ -120,7 +120,7 @@ class Standing:
         highest = [self.methods[j] for j in np.flatnonzero(self.best[row])]
         return (
             f"On {self.datasets[row]}, {few(highest)} scored the highest {self.name} "
-            f"({np.nanmax(self.values[row]):.3f}), but the rank tests can name no winner from one data set."
+            f"({np.nanmax(self.values[row]):.2%}), but the rank tests can name no winner from one data set."
         )
 
 
@@ -128,5 +128,5 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def few(names: Sequence[str]) -> str:
-    return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} methods"
+def few(names: Sequence[str], kind: str = "methods") -> str:
+    return listed(names) if len(names) <= _MOST_NAMED else f"{len(names)} {kind}"

@@ -24,6 +24,9 @@ REPORTED_MEANS = {"auc": 0.9235, "f1": 0.7031, "accuracy": 0.9436}
 REPORTED_WINS = {"auc": 12, "f1": 13, "accuracy": 14}
 REPORTED_CHI_SQUARE = 63.64
 
+# On fewer sets, means say more about the sets than about the methods, and the rank tests have little power.
+FEWEST_SETS = 10
+
 IRIS_QUERY = (5.5, 4.2, 1.4, 0.2)
 
 
@@ -60,9 +63,12 @@ class Study:
     )
 
     def conclusion(self) -> str:
-        tested = [claim for claim in self.claims if claim.holds is not None]
-        held = sum(bool(claim.holds) for claim in tested)
-        return f"This run bears out {held} of the {len(tested)} claims of the paper that it can test."
+        if any(claim.holds is None for claim in self.claims):
+            return (
+                f"To test the paper's claims, all its methods must run on at least {FEWEST_SETS} data sets."
+            )
+        held = sum(bool(claim.holds) for claim in self.claims)
+        return f"This run bears out {held} of the paper's {len(self.claims)} claims."
 
 
 def reproduce(tables: Any = None, **options: Any) -> Study:
@@ -90,21 +96,28 @@ def iris_example() -> IrisExample:
 
 def judged(comparison: Comparison, iris: IrisExample) -> list[Claim]:
     standings = [comparison.standing(score) for score in REPORTED_MEANS]
-    return [
+    claims = [
         *map(_reaches_the_mean, standings),
         *map(_wins_as_often, standings),
         *_rank_claims(standings[0]),
+    ]
+    sets, methods = standings[0].complete
+    if sets.sum() < FEWEST_SETS or not methods.all():
+        claims = [claim._replace(holds=None) for claim in claims]
+    return [
+        *claims,
         Claim("DNN calls the Iris example setosa", "setosa", iris.prediction, iris.prediction == "setosa"),
     ]
 
 
 def _reaches_the_mean(standing: Standing) -> Claim:
-    reported, scores = REPORTED_MEANS[standing.score], standing.values[:, standing.methods.index("dnn")]
-    statement = f"DNN's mean {standing.name} reaches the paper's"
-    if np.isnan(scores).all():
-        return Claim(statement, f"{100 * reported:.2f}", "DNN failed", None)
-    mean = float(np.nanmean(scores))
-    return Claim(statement, f"{100 * reported:.2f}", f"{100 * mean:.2f}", round(mean, 4) >= reported)
+    reported, mean = REPORTED_MEANS[standing.score], float(standing.means[standing.methods.index("dnn")])
+    return Claim(
+        f"DNN's mean {standing.name} reaches the paper's",
+        f"{100 * reported:.2f}",
+        "DNN failed" if np.isnan(mean) else f"{100 * mean:.2f}",
+        round(mean, 4) >= reported,
+    )
 
 
 def _wins_as_often(standing: Standing) -> Claim:
@@ -115,7 +128,7 @@ def _wins_as_often(standing: Standing) -> Claim:
         f"DNN is best on {standing.name} as often",
         f"{reported} of {REPORTED_SETS}",
         f"{wins} of {n}",
-        wins * REPORTED_SETS >= reported * n if n > 1 else None,
+        wins * REPORTED_SETS >= reported * n,
     )
 
 

@@ -10,6 +10,7 @@ from joblib import parallel_config
 from numpy.typing import NDArray
 from sklearn.utils.validation import has_fit_parameter
 
+from rarekin import progress
 from rarekin.errors import RarekinError
 from rarekin.estimators.rivals.rows import take_rows
 from rarekin.evaluation.catalogue import METHODS, build_method
@@ -55,8 +56,7 @@ def _fit_and_score(trial: Trial) -> Outcome:
     learned, tested = np.flatnonzero(trial.places != trial.fold), np.flatnonzero(trial.places == trial.fold)
     train, test = take_rows(data.X, learned), take_rows(data.X, tested)
     model = contender.build(data.positive, trial.seed)
-    if isinstance(contender.method, str) and not METHODS[contender.method].yardstick:
-        _load_code(contender.method)
+    load_code(contender)
     # A method that holds rows out for itself must keep groups together as well.
     grouped = data.groups is not None and has_fit_parameter(model, "groups")
     extras = {"groups": take_rows(data.groups, learned)} if grouped else {}
@@ -81,11 +81,17 @@ def _fit_and_score(trial: Trial) -> Outcome:
     return Outcome(scores, (fitted - start, end - fitted))
 
 
+def load_code(contender: Contender) -> None:
+    """Run a method of ours on a few rows, so that no fold is timed while code loads or compiles."""
+    if isinstance(contender.method, str) and not METHODS[contender.method].yardstick:
+        _rehearse(contender.method)
+
+
 @cache
-def _load_code(method: str) -> None:
-    """Run a method on a few rows, so that a process's first fold isn't timed while code loads or compiles."""
+def _rehearse(method: str) -> None:
     X = np.random.default_rng(0).normal(size=(60, 3))
-    build_method(method).fit(X, X.sum(axis=1) > 1).predict_proba(X)
+    with progress.watched_by(None):
+        build_method(method).fit(X, X.sum(axis=1) > 1).predict_proba(X)
 
 
 def _class_scores(model: Any, X: Any, classes: NDArray[Any]) -> NDArray[np.float64]:

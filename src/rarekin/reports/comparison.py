@@ -16,8 +16,6 @@ from rarekin.reports.page import render
 if TYPE_CHECKING:
     from rarekin.evaluation.study import Study
 
-__all__ = ["write_report"]
-
 _SHOWN = ("auc", "f1", "accuracy", "ap")
 _RANKED = ("auc", "f1", "accuracy")
 _MOST_COLUMNS = 9
