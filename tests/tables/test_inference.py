@@ -79,6 +79,7 @@ def test_values_as_people_write_them(column, cells, values):
         "31. Januar 2024",
         "2024年1月31日",
         "31JAN2024",
+        "31 de enero de 2024",
         "2024-01-31T00:00:00Z",
         "2024-01-31 05:30+05:30",
         "2024-01-30T19:00:00-0500",
@@ -87,6 +88,10 @@ def test_values_as_people_write_them(column, cells, values):
 )
 def test_dates(column, spelling):
     assert column([spelling, "NA"]) == [dt.date(2024, 1, 31), None]
+
+
+def test_the_first_of_a_french_month(column):
+    assert column(["1er mars 2024"]) == [dt.date(2024, 3, 1)]
 
 
 def test_moments_keep_their_time(column):
@@ -141,7 +146,7 @@ def test_the_quick_way_with_numbers_agrees_with_the_general_one(cells):
     ("cells", "option", "choices"),
     [
         (["1,234", "12"], "decimal", {"point": [1234, 12], "comma": [1.234, 12]}),
-        (["1.234", "12"], "decimal", {"point": [1.234, 12], "comma": [1234, 12]}),
+        (["1.234", "12"], "decimal", {".": [1.234, 12], ",": [1234, 12]}),
         (
             ["01/02/03"],
             "dates",

@@ -78,6 +78,21 @@ def test_last_years_workbook_and_this_weeks_csv(workbook, saved):
     assert frame.rows() == [("08", 0.15, 1100, "7", "1")]
 
 
+@pytest.mark.parametrize("number", [-1e300, -2e11, -1e-300, 0, 3e6, 1e16, 1e25, 1e300])
+def test_a_number_of_any_size_is_a_number(workbook, number):
+    path = workbook(S=[["alone", "beside a gap"], [number, number], [3, "n/a"]])
+    assert read_table(path).rows() == [(number, number), (3, None)]
+
+
+def test_a_date_that_stops_the_reader(workbook):
+    path = workbook(S=[["a", "b"], [1, -1e300]])
+    book = openpyxl.load_workbook(path)
+    book.active["B2"].number_format = "yyyy-mm-dd"
+    book.save(path)
+    with pytest.raises(RarekinError, match="damaged"):
+        read_table(path)
+
+
 def test_a_stored_number_among_text_keeps_its_value_and_a_code_its_spelling(workbook):
     path = workbook(S=[["size", "code"], [1.234, 250.001], ["2,5", "V58.61"], ["n/a", "E880.9"]])
     assert read_table(path).rows() == [(1.234, "250.001"), (2.5, "V58.61"), (None, "E880.9")]

@@ -33,7 +33,7 @@ _CLOCK = r"(?P<hour>\d{1,2}):(?P<minute>[0-5]\d)(?::(?P<second>[0-5]\d(?:[.,]\d+
 _ZONE = r"(?:z|utc|gmt)?(?:(?P<side>[+-])(?P<zone_hours>\d\d):?(?P<zone_minutes>\d\d)?)?"
 _DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(?P<a>\d{1,4}|\p{L}{3,10})(?:st|nd|rd|th)?(?P<mark>[-/ 年]|\. ?)"
+    r"(?P<a>\d{1,4}|\p{L}{3,10})(?:st|nd|rd|th|er)?(?P<mark>[-/ 年]|\. ?)"
     r"(?P<b>\d{1,2}|\p{L}{3,10})(?:st|nd|rd|th)?(?:[-/月]|\.?,? ?\b)"
     rf"(?P<c>\d{{4}}|\d{{1,2}})日?(?:(?:t|,? ){_CLOCK} ?{_ZONE})?$"
 )
@@ -97,7 +97,7 @@ def from_numbers(values: pl.Series) -> pl.Series:
 
 
 def _parts(text: pl.Series, pattern: str) -> pl.DataFrame:
-    cell = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(" +", " ")
+    cell = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(" +(del? )?", " ")
     cell = cell.str.replace(r"^(\d\d)([a-z]{3})(\d{4})\b", "$1 $2 $3")  # 31JAN2024, from SAS
     return text.to_frame("text").with_columns(parts=cell.str.extract_groups(pattern)).unnest("parts")
 

@@ -9,6 +9,7 @@ from rarekin.errors import RarekinError
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
+_NAMED_MARKS = {".": "point", ",": "comma"}
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}
 
 
@@ -35,6 +36,8 @@ class ReadOptions:
             if len(separator.encode(errors="replace")) != 1 or separator in '"\r\n':
                 raise RarekinError(f"--separator takes one ASCII character or 'tab', not {self.separator!r}.")
             object.__setattr__(self, "separator", separator)
+        if self.decimal in _NAMED_MARKS:
+            object.__setattr__(self, "decimal", _NAMED_MARKS[self.decimal])
         if self.decimal not in (None, *DECIMALS):
             raise RarekinError(f"--decimal takes 'point' or 'comma', not {self.decimal!r}.")
         if self.dates not in (None, *DATE_ORDERS):

@@ -2,7 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Literal
 
@@ -22,11 +23,21 @@ from rarekin.tables.sources import Source
 from rarekin.tables.words import trimmed
 from rarekin.tables.workbook_archive import ADVICE, check_archive
 
+_DAMAGE = (
+    fastexcel.FastExcelError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
+
 
 def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> Cells:
     content = source.head(limits.WORKBOOK_BYTES + 1)
     limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", ADVICE)
-    try:
+    with _refusing_damage(source.name):
         if content.startswith(b"PK"):
             check_archive(content, source.name)
         book = fastexcel.read_excel(content)
@@ -35,21 +46,6 @@ def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str])
         if text.is_empty():
             raise RarekinError(f"{name} is empty.")
         numbers = _number_cells(book, sheet, text)
-    except RarekinError:
-        raise
-    except (
-        fastexcel.FastExcelError,
-        zipfile.BadZipFile,
-        zlib.error,
-        EOFError,
-        OSError,
-        RuntimeError,
-        ValueError,
-    ) as error:
-        raise RarekinError(
-            f"{source.name} is damaged, locked with a password, or no workbook. Open it in a spreadsheet "
-            "and save it again as .xlsx; if it is a zip of other files, unpack it."
-        ) from error
 
     grid = Grid(_as_grid(_restored(text, numbers)), 1.0)
     (cells,) = cells_under_header(iter([grid]), Origin(name, unit="row"), options.header, expected)
@@ -58,8 +54,24 @@ def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str])
     return replace(cells, frame=pl.DataFrame(typed))
 
 
+@contextmanager
+def _refusing_damage(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RarekinError:
+        raise
+    except BaseException as error:
+        # The reader's panics have a class that can't be imported.
+        if not isinstance(error, _DAMAGE) and type(error).__name__ != "PanicException":
+            raise
+        raise RarekinError(
+            f"{name} is damaged, locked with a password, or no workbook. Open it in a spreadsheet "
+            "and save it again as .xlsx; if it is a zip of other files, unpack it."
+        ) from error
+
+
 def _load(
-    book: fastexcel.ExcelReader, sheet: str, kind: Literal["string", "float", "datetime"]
+    book: fastexcel.ExcelReader, sheet: str, kind: Literal["string", "float", "boolean"]
 ) -> pl.DataFrame:
     """Every cell from row 1 down, as that kind or null."""
     return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
@@ -99,27 +111,22 @@ def _choose_sheet(
 
 def _number_cells(book: fastexcel.ExcelReader, sheet: str, text: pl.DataFrame) -> pl.DataFrame:
     """The cells that are stored as numbers, and null for the rest."""
-    # Asked for floats, the reader also parses text. Asked for dates, it converts only true numbers.
-    floats, dates = _load(book, sheet, "float"), _load(book, sheet, "datetime")
+    # Asked for floats, the reader also parses text. Asked for booleans, it converts only numbers.
+    floats, booleans = _load(book, sheet, "float"), _load(book, sheet, "boolean")
     return pl.DataFrame(
-        values.set(moments.is_null() & _is_text(words, values), None)
-        for words, values, moments in zip(text, floats, dates, strict=True)
-    )
-
-
-def _is_text(words: pl.Series, values: pl.Series) -> pl.Series:
-    """Numbers too large to be dates are known by their plain spelling."""
-    is_large = (values.abs() > 1e7) & words.str.contains(r"^-?[1-9]\d*(\.\d*[1-9])?$")
-    return ~(is_large & (words.cast(pl.Float64, strict=False) == values) & (values.abs() < 1e15)).fill_null(
-        False
+        values.set(truths.is_null() | words.is_in(["true", "false"]), None)
+        for words, values, truths in zip(text, floats, booleans, strict=True)
     )
 
 
 def _restored(text: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
-    """Undo what the reader's text does: it rounds to nine decimals, and puts a day before a bare time."""
+    """Undo the reader's text: it rounds to nine decimals, spells out 1e30, and gives a bare time a day."""
     return pl.DataFrame(
         values.cast(pl.String)
-        .zip_with((words.cast(pl.Float64, strict=False) != values).fill_null(False), words)
+        .zip_with(
+            ((words.cast(pl.Float64, strict=False) != values) | (values.abs() >= 1e19)).fill_null(False),
+            words,
+        )
         .str.replace(r"^1899-12-31 (\d\d:\d\d:\d\d)", "$1")
         .str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
         for words, values in zip(text, numbers, strict=True)
