@@ -133,8 +133,9 @@ def test_a_small_file_that_unpacks_to_a_huge_one_is_refused_unread(saved):
         tracemalloc.stop()
 
 
-def test_a_large_model_is_stored_uncompressed_and_opens(tmp_path, monkeypatch):
-    monkeypatch.setattr(archive, "COMPRESSED_UP_TO_BYTES", 100)
+@pytest.mark.parametrize("bound", ["COMPRESSED_UP_TO_BYTES", "COMPRESSED_UP_TO_MANIFEST_BYTES"])
+def test_a_large_model_is_stored_uncompressed_and_opens(bound, tmp_path, monkeypatch):
+    monkeypatch.setattr(archive, bound, 100)
     encoder = TableEncoder().fit(np.zeros((2, 500)))
     save(encoder, tmp_path / "m.rarekin")
     assert load(tmp_path / "m.rarekin").n_features_in_ == 500

@@ -21,6 +21,8 @@ _HEADER_BYTES = 256
 
 # A larger model is stored as it is: a small file can't then ask for much memory, and a large one opens fast.
 COMPRESSED_UP_TO_BYTES = 256 << 20
+# Once parsed, JSON can take fifty times its size.
+COMPRESSED_UP_TO_MANIFEST_BYTES = 4 << 20
 
 
 def array_name(number: int) -> str:
@@ -30,8 +32,9 @@ def array_name(number: int) -> str:
 def write_archive(file: IO[bytes], manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> None:
     text = json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode("ascii")
     total = len(text) + sum(array.nbytes + _HEADER_BYTES for array in arrays)
-    _check_sizes(len(text), total, limits.MODEL_BYTES)
-    packing = zipfile.ZIP_DEFLATED if total <= COMPRESSED_UP_TO_BYTES else zipfile.ZIP_STORED
+    _check_sizes(len(text), total, file_bytes=total)
+    is_small = total <= COMPRESSED_UP_TO_BYTES and len(text) <= COMPRESSED_UP_TO_MANIFEST_BYTES
+    packing = zipfile.ZIP_DEFLATED if is_small else zipfile.ZIP_STORED
     # Members opened by name carry a fixed date, so the same model gives the same bytes.
     with zipfile.ZipFile(file, "w", packing, compresslevel=1) as archive:
         with archive.open(MANIFEST, "w") as member:
@@ -49,8 +52,8 @@ class ArchiveReader:
         members = archive.infolist()
         self._archive = archive
         self._unread = {member.filename: member for member in members}
-        limit = min(limits.MODEL_BYTES, max(file_bytes, COMPRESSED_UP_TO_BYTES))
-        _check_sizes(self._unread[MANIFEST].file_size, sum(member.file_size for member in members), limit)
+        unpacked = sum(member.file_size for member in members)
+        _check_sizes(self._unread[MANIFEST].file_size, unpacked, file_bytes)
         if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in members):
             raise RarekinError("it was packed again by another program")
 
@@ -83,10 +86,10 @@ class ArchiveReader:
         return flat.reshape(shape, order="F" if by_column else "C")
 
 
-def _check_sizes(manifest_bytes: int, total_bytes: int, total_limit: int) -> None:
-    for part, size, limit in (
-        ("it", total_bytes, total_limit),
-        ("its manifest", manifest_bytes, limits.MANIFEST_BYTES),
+def _check_sizes(manifest_bytes: int, total_bytes: int, file_bytes: int) -> None:
+    for part, size, if_compressed, if_stored in (
+        ("it", total_bytes, COMPRESSED_UP_TO_BYTES, limits.MODEL_BYTES),
+        ("its manifest", manifest_bytes, COMPRESSED_UP_TO_MANIFEST_BYTES, limits.MANIFEST_BYTES),
     ):
-        if size > limit:
+        if size > (limit := min(if_stored, max(file_bytes, if_compressed))):
             raise RarekinError(f"{part} unpacks to {size >> 20:,} MB, and the limit is {limit >> 20:,} MB")
