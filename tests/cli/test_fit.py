@@ -68,6 +68,8 @@ def test_drop_and_set_reach_the_model(rarekin, claims, write):
         (["x,y", "1,a", "2,b"], ["--target", "y", *KNN, "--set", "n_neighbors=few"], "n_neighbors"),
         (["x,y", "1,a", "2,b", "3,c"], ["--target", "y", "--goal", "recall=0.9"], "--positive"),
         (["x,t,y", "1,u,a", "2,v,b"], ["--target", "y", "--time", "t"], "dates or numbers"),
+        (["x,t,y", "1,1,a"], ["--target", "y", "--time", "t", "--id", "T"], "both --time and --id"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--group", "y"], "both --group and --target"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "no/page.html"], "no folder"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "t.rarekin"], "already uses t.rarekin"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "-o", "t.csv"], "shouldn't end in .csv"),

@@ -14,9 +14,9 @@ NOISE = pl.Series(np.random.default_rng(0).permutation(1000))
 
 @pytest.fixture
 def surveyed(tmp_path):
-    def run(table, target="class", numbers=False):
+    def run(table, target="class", numbers=False, **roles):
         table.write_csv(tmp_path / "t.csv")
-        return survey(read_examples(tmp_path / "t.csv", ReadOptions(), Roles([target]), numbers))
+        return survey(read_examples(tmp_path / "t.csv", ReadOptions(), Roles([target], **roles), numbers))
 
     return run
 
@@ -67,6 +67,13 @@ def test_duplicates_with_conflicting_labels(surveyed):
     (pitfall,) = surveyed(pl.concat([CREDIT, CREDIT[0], twin])).pitfalls
     assert pitfall.startswith("2 rows are duplicates with conflicting labels")
     assert "line 3 and line 1003" in pitfall
+
+
+def test_an_id_on_several_rows_may_be_a_group(surveyed):
+    table = CREDIT.with_columns(client=pl.Series([None, None, "a", "b", "a", *map(str, range(995))]))
+    (pitfall,) = surveyed(table, id="client").pitfalls
+    assert pitfall.startswith("2 rows share their 'client' with another row, such as 'a' in line 4.")
+    assert not surveyed(table, id="client", group="client").pitfalls
 
 
 def test_very_few_rare_rows(surveyed):

@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.tables.names import squeezed
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Table, learn_table
 from rarekin.workflow.classes import Classes
@@ -64,10 +65,10 @@ class Examples:
 
     @property
     def groups(self) -> NDArray[np.int64] | None:
-        """A number for each row's group. A row with none is a group by itself."""
+        """A number for each row's group, whatever its letter case. A row with none is a group by itself."""
         if self.group is None:
             return None
-        numbers = self.frame[self.group].str.strip_chars().replace("", None).rank("dense")
+        numbers = self.frame[self.group].str.strip_chars().str.to_lowercase().replace("", None).rank("dense")
         alone = np.arange(self.n_rows) + self.n_rows + 1
         return np.where(numbers.is_null().to_numpy(), alone, numbers.fill_null(0).to_numpy())
 
@@ -83,16 +84,13 @@ class Examples:
 
 
 def read_examples(source: Path, options: ReadOptions, roles: Roles, numeric_targets: bool) -> Examples:
-    if len(roles.targets) > 1 and not numeric_targets:
-        raise RarekinError("Give one --target. Only --method knn-regressor takes several.")
-    if roles.positive is not None and numeric_targets:
-        raise RarekinError("--positive names a class, but this method predicts numbers. Leave it out.")
+    _check_roles(roles, numeric_targets)
     table = learn_table(
         source,
         options,
         targets=list(roles.targets) or None,
         ids=list(dict.fromkeys(name for name in (roles.id, roles.group) if name is not None)),
-        drop=[name for name in roles.drop if name != roles.time],
+        drop=[name for name in roles.drop if not _alike(name, roles.time)],
         numeric_targets=numeric_targets,
     )
     if not roles.targets and table.declared_target is None:
@@ -129,6 +127,25 @@ def labelled_rows(targets: pl.DataFrame, table_name: str) -> NDArray[np.int64]:
             stacklevel=2,
         )
     return kept
+
+
+def _check_roles(roles: Roles, numeric_targets: bool) -> None:
+    if len(roles.targets) > 1 and not numeric_targets:
+        raise RarekinError("Give one --target. Only --method knn-regressor takes several.")
+    if roles.positive is not None and numeric_targets:
+        raise RarekinError("--positive names a class, but this method predicts numbers. Leave it out.")
+    clashes = [
+        *(("--group", roles.group, "--target", target) for target in roles.targets),
+        ("--time", roles.time, "--id", roles.id),
+        ("--time", roles.time, "--group", roles.group),
+    ]
+    for flag, name, other_flag, other_name in clashes:
+        if _alike(name, other_name):
+            raise RarekinError(f"Column {name!r} can't be both {flag} and {other_flag}. Leave one out.")
+
+
+def _alike(name: str | None, other: str | None) -> bool:
+    return name is not None and other is not None and squeezed(name) == squeezed(other)
 
 
 def _check_times(table: Table, time: str) -> None:

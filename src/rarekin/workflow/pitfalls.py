@@ -27,7 +27,7 @@ def survey(examples: Examples) -> Survey:
     if examples.classes is None:
         strengths = correlations(examples.features, examples.frame[examples.targets[0]])
         leaks = [name for name, strength in strengths.items() if strength >= LEAK_CORRELATION]
-        return Survey([*_ids(examples), *_leaks(examples, leaks)], strengths)
+        return Survey([*_ids(examples), *_repeated_ids(examples), *_leaks(examples, leaks)], strengths)
     classes = examples.classes
     found = separations(examples.features, classes.codes, classes.positive)
     leaks = [name for name, (auc, purity) in found.items() if auc >= LEAK_AUC and purity >= LEAK_PURITY]
@@ -35,6 +35,7 @@ def survey(examples: Examples) -> Survey:
         leaks = []  # With one or two rare rows, some column sets them apart by chance.
     pitfalls = [
         *_ids(examples),
+        *_repeated_ids(examples),
         *_leaks(examples, leaks),
         *_contradictions(examples, classes),
         *_scarcity(classes),
@@ -51,6 +52,19 @@ def _ids(examples: Examples) -> Iterator[str]:
                     "a model can learn nothing lasting from that. If it names the rows, give it to --id; "
                     "otherwise leave it out with --drop."
                 )
+
+
+def _repeated_ids(examples: Examples) -> Iterator[str]:
+    if examples.id is None or examples.group is not None:
+        return
+    ids = examples.frame[examples.id]
+    shared = (ids.is_duplicated() & (ids.str.strip_chars() != "")).arg_true()
+    if len(shared):
+        yield (
+            f"{len(shared):,} rows share their {examples.id!r} with another row, such as "
+            f"{ids[shared[0]]!r:.60} in {examples.place(shared[0])}. If such rows are of one customer or "
+            "case, the estimate will be too hopeful. Give the column to --group as well."
+        )
 
 
 def _scarcity(classes: Classes) -> Iterator[str]:

@@ -21,8 +21,6 @@ from rarekin.workflow.table_model import TableModel, encoder_of, has_goals
 
 ESTIMATE_UP_TO = 100_000  # Rows. Past this, fitting once more is not done unasked.
 
-_TOO_FEW = "there are too few rare rows to hold any out."
-
 
 @dataclass(frozen=True, eq=False)
 class Training:
@@ -49,7 +47,7 @@ class Training:
         uses[examples.time] = "as the time; not learned from"
         uses[examples.id] = "as the id; not learned from"
         return [
-            (name, read_as, uses.get(name, "left out: the file doesn't list it as an input"))
+            (name, read_as, uses.get(name, "left out: not among the file's inputs"))
             for name, read_as in examples.table.reading.describe().items()
         ]
 
@@ -67,13 +65,18 @@ def train(examples: Examples, recipe: Recipe, always_estimate: bool = False) -> 
 
     if has_goals(estimator):
         if estimator.held_out_ is None:
-            return Training(model, examples, why_no_estimate=_TOO_FEW)
+            return Training(model, examples, why_no_estimate=_too_few(examples))
         return Training(model, examples, Assessment.of(model, estimator.held_out_, estimator.quality_))
     asked = always_estimate or recipe.goal or examples.group or examples.time
     if examples.n_rows > ESTIMATE_UP_TO and not asked:
         why = f"on over {ESTIMATE_UP_TO:,} rows this method makes one only if you give --report or --goal."
         return Training(model, examples, why_no_estimate=why)
     return _with_estimate(model, examples, recipe)
+
+
+def _too_few(examples: Examples) -> str:
+    what = "rare rows" if examples.group is None else f"groups of {examples.group!r} with rare rows"
+    return f"there are too few {what} to hold any out."
 
 
 def _without_the_kind(treatment: str) -> str:
@@ -103,7 +106,7 @@ def _with_estimate(model: TableModel, examples: Examples, recipe: Recipe) -> Tra
     classes = examples.classes
     try:
         if classes is not None and np.sort(classes.counts)[-2] < FEWEST_ROWS:
-            raise RarekinError(_TOO_FEW)
+            raise RarekinError(_too_few(examples))
         rows, values, basis = held_out_answers(model.estimator, examples, recipe.seed)
     except ValueError as error:
         if recipe.goal is not None:
