@@ -14,6 +14,7 @@ from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import make_pipeline
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import VotingClassifier
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.model_selection import StratifiedKFold, cross_validate
 from sklearn.neighbors import KNeighborsClassifier
@@ -24,6 +25,7 @@ from rarekin.evaluation.catalogue import METHODS
 from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import Roles, gather
 from rarekin.evaluation.trials import Trial, attempt
+from rarekin.rivals import C45Classifier, WekaSMOTE
 from rarekin.tables.options import ReadOptions
 
 CLASSIFIERS = [name for name, method in METHODS.items() if not method.regressor]
@@ -155,6 +157,21 @@ def test_a_pipeline_that_encodes_for_itself_gets_the_columns_by_name():
     own = make_pipeline(make_column_transformer((OneHotEncoder(), ["colour"])), LogisticRegression())
     found = compare(frame, [own, LogisticRegression()]).table
     assert found.select("method", "auc").rows() == [("LogisticRegression", 1), ("LogisticRegression (2)", 1)]
+
+
+@pytest.mark.parametrize(
+    ("method", "encoded"),
+    [
+        (make_pipeline(WekaSMOTE(), KNeighborsClassifier()), True),
+        (make_pipeline(SMOTE(), C45Classifier()), True),
+        (make_pipeline(WekaSMOTE(), C45Classifier()), False),
+        (make_pipeline(WekaSMOTE(categorical_features=[0]), KNeighborsClassifier()), False),
+        (VotingClassifier([("a", C45Classifier()), ("b", "drop")]), False),
+        (VotingClassifier([("a", C45Classifier()), ("b", LogisticRegression())]), True),
+    ],
+)
+def test_a_table_is_encoded_if_any_step_that_meets_it_needs_numbers(method, encoded):
+    assert Contender("own", method).needs_encoding == encoded
 
 
 def test_rows_without_a_label_are_left_out():

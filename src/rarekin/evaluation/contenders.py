@@ -101,10 +101,16 @@ def _settings_by_method(settings: Mapping[str, Any], methods: Mapping[str, str])
 def _takes_tables(estimator: Any) -> bool:
     """Whether it does its own encoding, and so must get the columns as they are."""
     if hasattr(estimator, "steps"):
-        return _takes_tables(estimator.steps[0][1])
+        for _, step in estimator.steps:
+            # A sampler hands the columns on as they came, so the step after it must take them too.
+            hands_on = hasattr(step, "fit_resample") and getattr(step, "categorical_features", None) is None
+            if not (hands_on and _takes_tables(step)):
+                break
+        return _takes_tables(step)
     if not hasattr(estimator, "__sklearn_tags__"):
         return False
     accepts = get_tags(estimator).input_tags
     if isinstance(estimator, ColumnTransformer) or accepts.string or accepts.categorical:
         return True
-    return _takes_tables(getattr(estimator, "estimator", None))
+    members = getattr(estimator, "estimators", [("", getattr(estimator, "estimator", None))])
+    return all(_takes_tables(member) for _, member in members if member != "drop")

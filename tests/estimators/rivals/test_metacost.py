@@ -7,7 +7,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.neighbors import KNeighborsClassifier
 
-from rarekin import RarekinError, datasets
+from rarekin import RarekinError, datasets, load, save
 from rarekin.estimators.rivals.c45 import C45Classifier
 from rarekin.estimators.rivals.metacost import MetaCost
 
@@ -93,3 +93,11 @@ def test_trees_grown_on_the_encoded_table_relabel_as_fitted_ones_do(voting):
     )
     quick, plain = (MetaCost(kind(), voting=voting).fit(X, y) for kind in (C45Classifier, PlainTree))
     assert quick.relabelled_.tolist() == plain.relabelled_.tolist() != y.to_list()
+
+
+def test_a_saved_model_must_know_the_origin_of_each_row_that_its_learner_saw(tmp_path):
+    model = MetaCost(n_estimators=2).fit(np.arange(20.0)[:, None], np.arange(20) > 14)
+    model._origins = model._origins[:-1]
+    save(model, tmp_path / "m.rarekin")
+    with pytest.raises(RarekinError, match="origins"):
+        load(tmp_path / "m.rarekin")

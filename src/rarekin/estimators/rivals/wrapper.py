@@ -108,4 +108,5 @@ class Wrapper(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         )
         self._codes = state.indices("codes", ("rows",), len(self.classes_))
         self._origins = state.indices("origins", ("seen",), len(self._codes))
-        state.require(len(self._origins), "origins", "is empty")
+        n_seen = len(getattr(model, "_codes", self._origins))
+        state.require(0 < len(self._origins) == n_seen, "origins", "are not of the estimator's rows")
