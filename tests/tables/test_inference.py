@@ -245,7 +245,7 @@ def test_an_infinite_value_is_refused_by_line(saved):
 
 
 @pytest.mark.parametrize(
-    "option", [{"decimal": "."}, {"dates": "iso"}, {"separator": ";;"}, {"encoding": "hex"}, {"header": -1}]
+    "option", [{"decimal": ";"}, {"dates": "iso"}, {"separator": ";;"}, {"encoding": "hex"}, {"header": -1}]
 )
 def test_a_wrong_option_is_named(option):
     with pytest.raises(RarekinError, match=f"--{next(iter(option))} takes"):
