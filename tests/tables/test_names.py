@@ -89,3 +89,8 @@ def test_columns_without_names_are_used_when_asked_for(saved):
     assert learn_table(path, ids=["column_1"]).frame["column_1"].to_list() == ["7", "8"]
     assert learn_table(path, ReadOptions(number=["column_1"])).features == ["column_1", "x"]
     assert learn_table(saved("1,a\n2,b\n"), ReadOptions(header=0)).features == ["column_1"]
+
+
+def test_the_default_target_is_the_last_column_that_is_free(saved):
+    table = learn_table(saved("x,y,note,id\n1,a,p,7\n2,b,q,8\n"), ids=["ID"], drop=["note"])
+    assert (table.features, table.targets) == (["x"], ["y"])

@@ -129,29 +129,23 @@ def learn_table(
     drop: Sequence[str] = (),
     numeric_targets: bool = False,
 ) -> Table:
-    """Read training rows. With `targets=None` the target is the declared one, or else the last named."""
+    """Read training rows. `targets=None` means the declared target, or else the last column that is free."""
     cells = _whole(source, options, [*(targets or ()), *ids, *drop])
     origin, present = cells.origin, cells.frame.columns
+    ids, drop, text, number = (_found(given, cells) for given in (ids, drop, options.text, options.number))
     nameless = _nameless(cells)
     if targets is None:
-        targets = origin.targets[:1] or [name for name in present if name not in nameless][-1:]
-    targets, ids, drop, *typed = (
-        list(dict.fromkeys(names.find(name, present, origin.name) for name in given))
-        for given in (targets, ids, drop, options.text, options.number)
-    )
+        taken = {*ids, *drop, *nameless}
+        targets = origin.targets[:1] or [name for name in present if name not in taken][-1:] or present[-1:]
+    targets = _found(targets, cells)
     for name in targets:
         if name in ids or name in drop:
             raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
     dropped = set(drop) - set(ids)
     kept = [name for name in present if name not in dropped]
 
-    asked_for = set(targets).union(ids, drop, *typed)
-    if unused := [name for name in nameless if name not in asked_for]:
-        note(
-            f"Nothing is learned from {', '.join(unused[:5])}{' and more' * (len(unused) > 5)} of "
-            f"{origin.name}: a column with no name is taken for row numbers or remarks. To use it, name it."
-        )
-        origin = replace(origin, unused=(*origin.unused, *unused))
+    asked_for = {*targets, *ids, *drop, *text, *number}
+    origin = _leaving_out(origin, [name for name in nameless if name not in asked_for])
 
     roles: dict[str, Kind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
     frame, reading = _learn(cells, options, roles | dict.fromkeys(ids, "id"), kept)
@@ -219,10 +213,24 @@ def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> C
     return replace(cells, frame=pl.DataFrame(kept))
 
 
+def _found(typed: Sequence[str], cells: Cells) -> list[str]:
+    """The columns that the user means, each once, as the file spells them."""
+    return list(dict.fromkeys(names.find(name, cells.frame.columns, cells.origin.name) for name in typed))
+
+
 def _nameless(cells: Cells) -> list[str]:
     """The columns without a name in a table that has names, such as the index that pandas and R write."""
     nameless = [name for name in cells.frame.columns if name in cells.origin.unnamed]
     return nameless if len(nameless) < cells.frame.width else []
+
+
+def _leaving_out(origin: Origin, nameless: list[str]) -> Origin:
+    if nameless:
+        note(
+            f"Nothing is learned from {', '.join(nameless[:5])}{' and more' * (len(nameless) > 5)} of "
+            f"{origin.name}: a column with no name is taken for row numbers or remarks. To use it, name it."
+        )
+    return replace(origin, unused=(*origin.unused, *nameless))
 
 
 def _learn(
@@ -230,9 +238,7 @@ def _learn(
 ) -> tuple[pl.DataFrame, Reading]:
     origin, present = cells.origin, cells.frame.columns
     refuse_repeated_names(origin, kept)
-    text, number = (
-        [names.find(n, present, origin.name) for n in given] for given in (options.text, options.number)
-    )
+    text, number = _found(options.text, cells), _found(options.number, cells)
     for name in sorted(set(text) & set(number)):
         raise RarekinError(f"Column {name!r} can't be both --text and --number. Give one of them.")
     fixed: dict[str, Kind] = dict.fromkeys(text, "text")
