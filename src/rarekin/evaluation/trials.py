@@ -90,6 +90,7 @@ def load_code(contender: Contender) -> None:
 @cache
 def _rehearse(method: str) -> None:
     X = np.random.default_rng(0).normal(size=(60, 3))
+    X[:30] = X[:30].round()  # Ties and copies have code of their own.
     with progress.watched_by(None):
         build_method(method).fit(X, X.sum(axis=1) > 1).predict_proba(X)
 
