@@ -1,6 +1,6 @@
 """Regression by the mean of the k nearest rows."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,12 +8,17 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 
 from rarekin.errors import RarekinError
+from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.neighbors.ballots import Ballots
+from rarekin.estimators.neighbors.explaining import pair_votes
 from rarekin.estimators.neighbors.voter import NeighbourVoter, shares_of
 from rarekin.estimators.neighbors.weighting import Weights
 from rarekin.estimators.parameters import require_choice
 from rarekin.estimators.voting import Array, Voters
 from rarekin.state import SavedState
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class KNeighborsRegressor(RegressorMixin, NeighbourVoter):
@@ -79,6 +84,26 @@ class KNeighborsRegressor(RegressorMixin, NeighbourVoter):
         """The neighbours' mean target. None predicts each training row from the others."""
         means = self._means(self._sums(X))
         return means if self._targets.ndim == 2 else means[:, 0]
+
+    def explain(self, X: Any, n: int | None = None) -> "pl.DataFrame":
+        """The training rows behind each answer, heaviest first: up to `n`, or all for None.
+
+        The columns are `query`, `row` and `weight`. A query's weights add up to 1, and the sum of its rows'
+        targets times their weights is its prediction, before any `normalize`.
+        """
+        import polars as pl
+
+        queries = self._queries(X)
+        if X is None:
+            raise RarekinError("explain needs rows to ask about.")
+        frames, voters, k = [], self._ballots.voters, self._k()
+        one_class = np.zeros(len(self._targets), np.int64)
+        for pairs in voters.pairs(queries, k, self.n_jobs):
+            votes = pair_votes(voters, pairs, self.weights, k)
+            weights = shares_of(votes, np.bincount(pairs.query, votes)[pairs.query])
+            query = pairs.queries.start + pairs.query
+            frames.append(heaviest_rows(query, pairs.row, weights, one_class, np.zeros(1), n, in_order=True))
+        return pl.concat(frames).drop("label")
 
     def _cast(self, voters: Voters) -> Ballots:
         require_choice("normalize", self.normalize, True, False)
