@@ -54,7 +54,7 @@ def test_the_regressor_shows_its_neighbours_targets(rarekin, answers, write):
     write("t.csv", "x,price", "1,10", "2,20", "9,90")
     rarekin("fit", "t.csv", "--target", "price", "--method", "knn-regressor", "--set", "n_neighbors=2")
     lines = answers("explain", "t.rarekin", "-", "--report", "page.html", stdin="x\n1.2\n")
-    assert lines["price"].to_list() == [None, 10, 20]
+    assert lines["price", "weight"].rows() == [(None, None), (10, 0.5), (20, 0.5)]
 
 
 @pytest.mark.parametrize("options", [["--top", 4], ["--row", 199, "--row", 3], []])

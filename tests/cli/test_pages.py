@@ -80,6 +80,31 @@ def test_the_explain_page_marks_what_differs(rarekin, write, tmp_path):
     ]
 
 
+def test_the_explain_page_keeps_room_for_the_class_that_lost(rarekin, write, tmp_path):
+    write("t.csv", "x,y", *(f"{x},{'bad' if x >= 30 else 'ok'}" for x in range(33)))
+    rarekin("fit", "t.csv", "--target", "y", "--method", "knn", "--set", "n_neighbors=all")
+    rarekin("explain", "t.rarekin", "t.csv", "--row", 1, "--neighbours", 30, "--report", "page.html")
+    assert f"y ? {'bad ' * 3}{'ok ' * 17}Share" in opened(tmp_path / "page.html").text
+
+
+def test_the_explain_page_leaves_out_further_classes_with_hardly_a_vote(rarekin, write, tmp_path):
+    write("t.csv", "x,y", "1,a", "500,b", "600,c", "2,a")
+    settings = ("--set", "n_neighbors=all", "--set", "weights=distance")
+    rarekin("fit", "t.csv", "--target", "y", "--method", "knn", *settings)
+    rarekin("explain", "t.rarekin", "-", "--report", "page.html", stdin="x\n0\n")
+    assert "y ? a a b Share" in opened(tmp_path / "page.html").text
+
+
+def test_the_explain_page_shows_every_number_that_is_predicted(rarekin, write, tmp_path):
+    write("t.csv", "x,price,days", "1,10,3", "2,20,5", "9,90,7")
+    targets = ("--target", "price", "--target", "days")
+    rarekin("fit", "t.csv", *targets, "--method", "knn-regressor", "--set", "n_neighbors=2")
+    rarekin("explain", "t.rarekin", "t.csv", "--row", 1, "--report", "page.html")
+    text = opened(tmp_path / "page.html").text
+    assert "price is 15 , days 4 ." in text
+    assert "price ? 10 20 days ? 3 5" in text
+
+
 def test_with_several_classes_no_threshold_is_offered(rarekin, claims, write, tmp_path):
     rarekin("fit", claims.fit[1], "--target", "channel", "--id", "claim", "--report", "fit.html")
     text = opened(tmp_path / "fit.html").text

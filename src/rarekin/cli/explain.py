@@ -20,7 +20,7 @@ def explain(
     ] = None,
     top: options.Top = None,
     neighbours: Annotated[
-        int, Option("--neighbours", metavar="N", min=1, help="How many past rows of each class. Default: 5.")
+        int, Option("--neighbours", metavar="N", min=1, help="How many past rows of each class.")
     ] = 5,
     output: options.Output = None,
     report: options.Report = None,

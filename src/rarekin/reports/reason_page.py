@@ -2,7 +2,7 @@
 
 import datetime as dt
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -13,12 +13,13 @@ from rarekin.reports.figures import shortened
 from rarekin.reports.mapping import mapping_plot
 from rarekin.reports.page import render
 from rarekin.workflow.past_rows import PastRows
-from rarekin.workflow.predictions import PREDICTION, risk_place
+from rarekin.workflow.predictions import risk_place
 from rarekin.workflow.reasons import COLUMNS_NAMED, Reasons
 
 MOST_ROWS = 100
 MOST_PLOTS = 20
 MOST_NEIGHBOURS = 20
+LEAST_CLASS_SHARE = 0.01  # A third or further class gets no place on the page with less of the vote.
 OPEN_COLUMNS, MOST_COLUMNS = 15, 100
 CELL_CHARACTERS = 200
 # Two numbers differ clearly if they are further apart than both of these.
@@ -43,7 +44,7 @@ class Neighbour(NamedTuple):
     name: str
     label: str
     rare: bool
-    weight: float | None
+    weight: float
     distance: float | None
 
 
@@ -56,6 +57,7 @@ class Card(NamedTuple):
     unusual: str | None
     near_in: list[Line]
     neighbours: list[Neighbour]
+    further_targets: list[Line]  # Of a model that predicts several numbers. `own` is the prediction.
     lines: list[Line]
     plot: Markup | None
 
@@ -93,11 +95,10 @@ class _Cards:
     def of(self, query: int, plotted: bool) -> Card:
         reasons, model = self._reasons, self._model
         asked, answer = reasons.asked.slice(query, 1), reasons.predictions.slice(query, 1)
-        pairs = reasons.pairs.filter(pl.col("query") == query).head(MOST_NEIGHBOURS)
-        predicted = answer[PREDICTION if model.labels else answer.columns[1]][0]
+        pairs, predicted = reasons.pairs.filter(query=query), answer[0, 1]
         if model.labels:
-            first = pl.col("label") == (predicted if model.positive is None else self._rare)
-            pairs = pairs.sort(~first, -pl.col("weight").sum().over("label"), "label", maintain_order=True)
+            pairs = _by_class(pairs, first=predicted if model.positive is None else self._rare)
+        pairs = pairs.head(MOST_NEIGHBOURS)
         near_in = [] if reasons.near_in is None else reasons.near_in.filter(query=query)["column"].to_list()
         past = self._past.frame[pairs["row"]]
         lines = [
@@ -113,6 +114,10 @@ class _Cards:
             unusual=None if model.familiarity is None else model.familiarity.why_unusual(asked),
             near_in=lines[: min(len(near_in), COLUMNS_NAMED)],
             neighbours=self._neighbours(pairs, past),
+            further_targets=[
+                self._line(answer.to_series(place).alias(name), past[name])
+                for place, name in enumerate(model.targets[1:MOST_COLUMNS], start=2)
+            ],
             lines=lines,
             plot=self._plot(asked) if plotted else None,
         )
@@ -121,9 +126,7 @@ class _Cards:
         labels = pairs["label"] if self._model.labels else past[self._model.targets[0]]
         names = self._reasons.neighbour_names(pairs["row"])
         return [
-            Neighbour(
-                _text(name), _text(label), label == self._rare, pair.get("weight"), pair.get("distance")
-            )
+            Neighbour(_text(name), _text(label), label == self._rare, pair["weight"], pair.get("distance"))
             for name, label, pair in zip(names, labels, pairs.iter_rows(named=True), strict=True)
         ]
 
@@ -145,13 +148,23 @@ class _Cards:
         return mapping_plot(model.final.mapping(asked), self._past.codes, labels, model.rarest)
 
 
+def _by_class(pairs: pl.DataFrame, first: Any) -> pl.DataFrame:
+    """One row's pairs, class by class. Where there are too many, each class keeps its heaviest."""
+    share = pl.col("weight").sum().over("label")
+    pairs = pairs.sort(pl.col("label") != first, -share, "label", maintain_order=True)
+    pairs = pairs.filter((pl.col("label").rle_id() < 2) | (share >= LEAST_CLASS_SHARE))
+    turn = pl.int_range(pl.len()).over("label")
+    return pairs.filter(turn.rank("ordinal") <= MOST_NEIGHBOURS)
+
+
 def _standards(column: pl.Series) -> tuple[pl.Series, float | None]:
     """A training column's usual value and, if its values have an order, their standard deviation."""
     filled = column.drop_nulls().sort()
     if filled.is_empty():
         return column.head(1), None
     if filled.dtype.is_numeric() or filled.dtype.is_temporal():
-        return filled.slice(len(filled) // 2, 1), float(_comparable(filled).to_numpy().std())
+        deviation = _comparable(filled).cast(pl.Float64).std(ddof=0)
+        return filled.slice(len(filled) // 2, 1), cast(float, deviation)
     return filled.mode().sort().head(1), None
 
 

@@ -113,7 +113,7 @@ def _of_numbers(assessment: NumberAssessment) -> list[Measure]:
 
 
 def _amount(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if 100 <= value < 1e15 else f"{value:.3g}"
 
 
 def _text(value: float, form: str) -> str:

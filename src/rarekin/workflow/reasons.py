@@ -23,7 +23,7 @@ class Reasons:
     model: TableModel
     asked: pl.DataFrame  # The features of the asked rows.
     predictions: pl.DataFrame
-    pairs: pl.DataFrame  # query, row and, as far as the method has them, label, weight and distance.
+    pairs: pl.DataFrame  # query, row, weight and, as far as the method has them, label and distance.
     near_in: pl.DataFrame | None  # query, column, weight: the columns that made the rows near.
 
     def neighbour_names(self, rows: pl.Series) -> pl.Series:
@@ -67,29 +67,26 @@ def explain_rows(
 ) -> Reasons:
     """Explain the rows that `choose_rows` picks."""
     final = model.final
-    if not hasattr(final, "explain") and not hasattr(final, "kneighbors"):
+    if not hasattr(final, "explain"):
         raise RarekinError(
             f"The answers of {model.method or type(final).__name__} don't rest on single training rows, so "
             "there are none to show. Fit with another --method, such as rare, dnn or knn."
         )
     asked, predictions = choose_rows(model, batches, ids, top)
     rows = model.final_input(asked)
-    pairs = final.explain(rows, n=per_class) if hasattr(final, "explain") else None
+    pairs = final.explain(rows, n=per_class)
     if hasattr(final, "kneighbors"):
         pairs = _with_distances(pairs, *final.kneighbors(rows))
-    assert pairs is not None
     near_in = final.explain_columns(rows) if hasattr(final, "explain_columns") else None
     shown = asked if model.past is None else model.past.typed_alike(asked)
     return Reasons(model, shown, predictions, pairs, near_in)
 
 
 def _with_distances(
-    pairs: pl.DataFrame | None, distances: NDArray[np.float64], rows: NDArray[np.int64]
+    pairs: pl.DataFrame, distances: NDArray[np.float64], rows: NDArray[np.int64]
 ) -> pl.DataFrame:
     query = np.repeat(np.arange(len(rows)), rows.shape[1])
     nearest = pl.DataFrame({"query": query, "row": rows.ravel(), "distance": distances.ravel()})
-    if pairs is None:
-        return nearest
     pairs = pairs.join(nearest, on=["query", "row"], how="left", maintain_order="left")
     # A voter that is not among the k nearest is tied with the last of them.
     last = pl.Series(distances[:, -1]).gather(pairs["query"])
