@@ -12,7 +12,7 @@ from rarekin import __version__, progress
 from rarekin.cli import meters, outputs, terminal
 
 COMMAND = [sys.executable, "-m", "rarekin"]
-HEAVY = {"numba", "sklearn", "polars", "numpy", "matplotlib", "rich"}
+HEAVY = {"numba", "sklearn", "polars", "numpy", "matplotlib", "rich", "pydantic"}
 
 
 def imported_by(*arguments):

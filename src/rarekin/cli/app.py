@@ -22,7 +22,12 @@ app = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={
+        "help_option_names": ["-h", "--help"],
+        "max_content_width": 100,
+        # Typer imports pydantic to check a flag that is left at None, which would double a help's time.
+        "default_map": {"help": False},
+    },
 )
 for command in COMMANDS:
     app.command(cls=GuardedCommand)(command)
