@@ -71,9 +71,11 @@ def test_drop_and_set_reach_the_model(rarekin, claims, write):
         (["x,t,y", "1,1,a"], ["--target", "y", "--time", "t", "--id", "T"], "both --time and --id"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--group", "y"], "both --group and --target"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "no/page.html"], "no folder"),
-        (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "t.rarekin"], "already uses t.rarekin"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "t.HTM", "-o", "t.HTM"], "already uses t.HTM"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "-o", "t.csv"], "shouldn't end in .csv"),
-        (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "-"], "standard output"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "-o", "-"], "standard output"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "-"], "ends in .html"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "page.pdf"], "ends in .html"),
     ],
 )
 def test_a_mistake_gets_one_message_and_changes_nothing(lines, options, message, rarekin, write, tmp_path):
@@ -116,11 +118,20 @@ def test_a_file_that_declares_its_target_needs_no_option(rarekin, write):
     assert list(load("t.rarekin").feature_names_in_) == ["x"]
 
 
+@pytest.mark.parametrize("cells", [[b"a", b"b"], [[1], [2, 3]], [{"a": 1}, {"a": 2}]])
+def test_a_column_of_bytes_or_lists_is_named_and_can_be_read_as_text(cells, rarekin, answers, write):
+    pl.DataFrame({"x": cells * 2, "y": ["a", "b"] * 2}).write_parquet("t.parquet")
+    fit = ("fit", "t.parquet", "--target", "y", *KNN, "--set", "n_neighbors=1")
+    assert "Column 'x' holds" in rarekin(*fit, expect=2).stderr
+    rarekin(*fit, "--text", "x")
+    assert answers("predict", "t.rarekin", "t.parquet")["prediction"].to_list() == ["a", "b"] * 2
+
+
 @pytest.mark.parametrize("method", ["rare", "dnn", "knn"])
 def test_two_rare_rows_fit_with_the_defaults_and_get_no_estimate(method, rarekin, write):
     write("t.csv", "x,y", *(f"{x},0" for x in range(8)), "20,1", "22,1")
     result = rarekin("fit", "t.csv", "--target", "y", "--method", method, "--report", "page.html")
-    assert "No estimate: there are too few rare rows" in result.stderr
+    assert "No estimate: there are too few different rare rows" in result.stderr
     assert "Only 2 rows are '1'" in result.stderr
 
 

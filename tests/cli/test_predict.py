@@ -7,6 +7,7 @@ from sklearn.pipeline import make_pipeline
 
 from rarekin import DNNClassifier, KernelDensity, KNeighborsClassifier, TableEncoder, load, read_table, save
 from rarekin.evaluation.catalogue import METHODS
+from rarekin.rivals import C45Classifier, MetaCost
 from rarekin.tables import delimited
 from rarekin.workflow.predictions import predict_frame
 from rarekin.workflow.saving import open_table_model
@@ -160,7 +161,16 @@ def test_the_regressor_predicts_one_number_or_several(targets, expected, rarekin
     assert predictions.to_dicts() == [{"row": 1, **expected, "unusual": False}]
 
 
-@pytest.mark.parametrize("model", [DNNClassifier(), make_pipeline(TableEncoder(), KNeighborsClassifier())])
+@pytest.mark.parametrize(
+    "model",
+    [
+        DNNClassifier(),
+        make_pipeline(TableEncoder(), KNeighborsClassifier()),
+        make_pipeline(C45Classifier()),
+        MetaCost(C45Classifier()),
+        MetaCost(DNNClassifier(), n_estimators=2),
+    ],
+)
 def test_a_model_saved_from_python_serves_the_commands(model, answers, claims, write):
     save(model.fit(claims.past.drop("claim", "outcome"), claims.past["outcome"]), "m.rarekin")
     expected = model.predict(claims.new.drop("claim", "outcome"))

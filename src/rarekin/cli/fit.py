@@ -53,7 +53,7 @@ def fit(
             "--output",
             "-o",
             metavar="MODEL",
-            callback=options.a_file,
+            callback=options.a_model,
             help="The model file. Default: TABLE's name, as .rarekin.",
         ),
     ] = None,
@@ -61,7 +61,7 @@ def fit(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Learn from a labelled table, and say what to expect on new rows."""
+    """Learn from a labelled table, and say how well it will do."""
     model_path = output or _default_path(table)
     check_outputs([model_path, report], [table])
 

@@ -12,12 +12,18 @@ GOALS = "f1, accuracy, balanced, recall=0.9, precision=0.8, or cost=10 (a miss c
 _TABLE_EXTENSIONS = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arff"}
 
 
-def a_file(path: Path | None) -> Path | None:
-    """For a page or a model. Under a table's name it would be mistaken for one, and might replace one."""
+def a_model(path: Path | None) -> Path | None:
+    """Under a table's name a model would be mistaken for one, and might replace one."""
     if path == STANDARD_STREAM:
-        raise BadParameter("this can't go to standard output. Give the name of a file.")
+        raise BadParameter("a model can't go to standard output. Give the name of a file.")
     if path is not None and path.suffix.lower() in _TABLE_EXTENSIONS:
-        raise BadParameter(f"this is no table, so its name shouldn't end in {path.suffix}.")
+        raise BadParameter(f"a model is no table, so its name shouldn't end in {path.suffix}.")
+    return path
+
+
+def _a_page(path: Path | None) -> Path | None:
+    if path is not None and path.suffix.lower() not in (".html", ".htm"):
+        raise BadParameter("the report is a web page, so give it a name that ends in .html.")
     return path
 
 
@@ -65,7 +71,7 @@ Output = Annotated[
 ]
 Report = Annotated[
     Path | None,
-    Option("--report", metavar="PAGE.html", callback=a_file, help="Also write a page to open in a browser."),
+    Option("--report", metavar="PAGE.html", callback=_a_page, help="Also write a page to open in a browser."),
 ]
 KeepFormulas = Annotated[
     bool,

@@ -34,8 +34,6 @@ def import_frame(state: SavedState, name: str, n_rows: int) -> pl.DataFrame:
 def _export_column(column: pl.Series) -> dict[str, Any]:
     if isinstance(column.dtype, pl.Datetime | pl.Duration):
         column = column.cast(type(column.dtype)("us"))
-    elif column.dtype == pl.Binary:
-        column = column.bin.encode("hex")
     gaps = {"gaps": column.is_null().to_numpy()} if column.has_nulls() else {}
     for kind, (in_frame, in_file, _) in _KINDS.items():
         if column.dtype == in_frame:

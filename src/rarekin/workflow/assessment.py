@@ -143,11 +143,12 @@ class Misses(NamedTuple):
 
     @property
     def rmse(self) -> float:
-        return float(np.sqrt(np.square(self.predicted - self.truth).mean()))
+        return _root_mean_square(self.predicted - self.truth)
 
     @property
     def r2(self) -> float:
-        return float(1 - self.rmse**2 / self.truth.var()) if self.truth.var() else np.nan
+        spread = _root_mean_square(self.truth - self.truth.mean())
+        return 1 - (self.rmse / spread) ** 2 if np.ptp(self.truth) else np.nan
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +163,10 @@ class NumberAssessment:
     @property
     def n_rows(self) -> int:
         return len(self.targets[0].truth)
+
+
+def _root_mean_square(values: Floats) -> float:
+    return float(np.hypot.reduce(values, initial=0) / np.sqrt(len(values)))
 
 
 def _wilson_interval(hits: Floats, rows: Floats, z: float = 1.645) -> tuple[Floats, Floats]:

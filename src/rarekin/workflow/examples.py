@@ -101,8 +101,7 @@ def read_examples(source: Path, options: ReadOptions, roles: Roles, numeric_targ
     if time is not None:
         _check_times(table, time)
     features = [name for name in table.features if name != time]
-    if not features:
-        raise RarekinError(f"No column of {table.name} is left to learn from. Add some, or drop fewer.")
+    _check_features(table, features)
 
     kept = labelled_rows(table.frame[table.targets], table.name)
     classes = None
@@ -146,6 +145,17 @@ def _check_roles(roles: Roles, numeric_targets: bool) -> None:
 
 def _alike(name: str | None, other: str | None) -> bool:
     return name is not None and other is not None and squeezed(name) == squeezed(other)
+
+
+def _check_features(table: Table, features: list[str]) -> None:
+    if not features:
+        raise RarekinError(f"No column of {table.name} is left to learn from. Add some, or drop fewer.")
+    for name, dtype in table.frame[features].schema.items():
+        if dtype.is_nested() or dtype == pl.Binary:
+            what = "several values in each cell" if dtype.is_nested() else "raw bytes"
+            raise RarekinError(
+                f"Column {name!r} holds {what}. Leave it out with --drop, or give --text for categories."
+            )
 
 
 def _check_times(table: Table, time: str) -> None:

@@ -95,11 +95,22 @@ def _around(estimator: Any, path: Path) -> TableModel:
             "data frame, or open it in Python with rarekin.load."
         )
     features = list(estimator.feature_names_in_)
-    encoder = encoder_of(estimator)
-    kinds = ["number"] * len(features) if encoder is None else encoder.kinds_
+    kinds = _kinds_taken(estimator)
     empty = pl.DataFrame(schema={name: _TYPES[kind] for name, kind in zip(features, kinds, strict=True)})
     model = TableModel(estimator, features, Reading.of(empty))
     return replace(model, positive=model.rarest) if len(model.labels) == 2 else model
+
+
+def _kinds_taken(estimator: Any) -> list[str]:
+    """Of each column. Without an encoder, only C4.5 takes anything but numbers."""
+    if (encoder := encoder_of(estimator)) is not None:
+        return list(encoder.kinds_)
+    if hasattr(estimator, "steps") or hasattr(estimator, "estimator_"):
+        return _kinds_taken(estimator[0] if hasattr(estimator, "steps") else estimator.estimator_)
+    kinds = {}
+    if schema := getattr(estimator, "_schema", None):
+        kinds = dict.fromkeys(schema.nominal, "text") | dict.fromkeys(schema.dates, "date")
+    return [kinds.get(column, "number") for column in range(estimator.n_features_in_)]
 
 
 def _predicts_one_thing(final: Any) -> bool:

@@ -75,7 +75,8 @@ class TableModel:
         return str(self.final.goal) if has_goals(self.estimator) else None
 
     def final_input(self, features: pl.DataFrame) -> Any:
-        return features if self.final is self.estimator else self.estimator[:-1].transform(features)
+        has_earlier_steps = len(getattr(self.estimator, "steps", ())) > 1
+        return self.estimator[:-1].transform(features) if has_earlier_steps else features
 
     def probabilities(self, features: pl.DataFrame) -> NDArray[np.float64]:
         return np.asarray(self.estimator.predict_proba(features), dtype=np.float64)

@@ -75,7 +75,7 @@ def train(examples: Examples, recipe: Recipe, always_estimate: bool = False) -> 
 
 
 def _too_few(examples: Examples) -> str:
-    what = "rare rows" if examples.group is None else f"groups of {examples.group!r} with rare rows"
+    what = "different rare rows" if examples.group is None else f"groups of {examples.group!r} with rare rows"
     return f"there are too few {what} to hold any out."
 
 
