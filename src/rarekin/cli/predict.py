@@ -1,6 +1,9 @@
 """`rarekin predict`"""
 
+import logging
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -9,13 +12,28 @@ from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, results_writer
 from rarekin.cli.summaries import CLASSES_LISTED
 from rarekin.cli.table_flags import reads_tables
+from rarekin.errors import RarekinError
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from rarekin.cluster.streaming import Predictor
     from rarekin.workflow.table_model import TableModel
     from rarekin.workflow.tally import Tally
+
+Scheduler = Annotated[
+    str | None,
+    Option("--scheduler", metavar="ADDRESS", help="Predict on this Dask cluster, such as tcp://HOST:8786."),
+]
+OutputFolder = Annotated[
+    Path | None,
+    Option(
+        "--output-folder",
+        metavar="FOLDER",
+        help="With --scheduler: the workers write the results into this new folder, as Parquet files.",
+    ),
+]
 
 
 @reads_tables
@@ -28,6 +46,8 @@ def predict(
     goal: options.NewGoal = None,
     threshold: options.Threshold = None,
     keep_formulas: options.KeepFormulas = False,
+    scheduler: Scheduler = None,
+    output_folder: OutputFolder = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -44,17 +64,38 @@ def predict(
 
     check_outputs([output], [model_file, table])
     check_output(output)
-    model = redirected(open_table_model(model_file), goal, threshold)
-    tally = Tally(model)
-    predictions: Iterable[pl.DataFrame] = map(tally.predict, model.batches(table, reading))
-    if sort or top:
-        predictions = [riskiest(model, predictions, top)]
-    with results_writer(output, keep_formulas) as write:
-        for batch in predictions:
-            write(batch)
+    if output_folder and (scheduler is None or output or sort or top):
+        raise RarekinError("--output-folder needs --scheduler, and can't go with -o, --sort or --top.")
+    model, tally = redirected(open_table_model(model_file), goal, threshold), Tally()
+
+    def write_all(predictions: Iterable["pl.DataFrame"]) -> None:
+        if sort or top:
+            predictions = [riskiest(model, predictions, top)]
+        with results_writer(output, keep_formulas) as write:
+            for batch in predictions:
+                write(batch)
+
+    if scheduler is None:
+        write_all(tally.predict(model, batch) for batch in model.batches(table, reading))
+    else:
+        with _on_cluster(scheduler, model, tally) as cluster:
+            if output_folder is None:
+                write_all(cluster.predictions(table, reading))
+            else:
+                cluster.write_predictions(table, reading, output_folder)
     _show_tally(model, tally)
-    if output is not None:
-        terminal.say(f"Wrote {terminal.count(min(tally.rows, top or tally.rows), 'row')} to {output}.")
+    if written := output or output_folder:
+        terminal.say(f"Wrote {terminal.count(min(tally.rows, top or tally.rows), 'row')} to {written}.")
+
+
+def _on_cluster(address: str, model: "TableModel", tally: "Tally") -> AbstractContextManager["Predictor"]:
+    try:
+        from rarekin.cluster.streaming import predictor_at
+    except ModuleNotFoundError as error:
+        raise RarekinError(str(error)) from error
+    # Dask logs a lost connection with tracebacks. The command says it in one message.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
+    return predictor_at(address, model, tally)
 
 
 def _show_tally(model: "TableModel", tally: "Tally") -> None:

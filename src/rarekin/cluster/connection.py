@@ -1,14 +1,21 @@
 """Reaches a cluster, and refuses one that can't do the work."""
 
+import asyncio
+import sys
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pkgutil import resolve_name
+from typing import Any
 
-from distributed import Client, KilledWorker, get_client
+import dask
+from distributed import Client, Future, KilledWorker, Security, get_client, rpc
+from distributed.client import ClosedClientError
+from distributed.comm import CommClosedError
 
 from rarekin import __version__
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, RarekinWarning
 
 SECONDS_TO_CONNECT = 5
 SECONDS_FOR_A_WORKER = 10
@@ -27,13 +34,8 @@ def checked_client() -> Client | None:
 @contextmanager
 def connected(address: str) -> Iterator[Client]:
     """A client of a cluster with workers. What befalls the cluster in the block becomes a `RarekinError`."""
-    try:
-        client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
-    except (OSError, EOFError, ValueError, TypeError) as error:
-        raise RarekinError(
-            f"No Dask scheduler answers at {address!r}. Check that `dask scheduler` is running, and give the "
-            "address that it prints, such as tcp://HOST:8786."
-        ) from error
+    _require_scheduler(address)
+    client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     try:
         try:
             client.wait_for_workers(1, SECONDS_FOR_A_WORKER)
@@ -48,10 +50,29 @@ def connected(address: str) -> Iterator[Client]:
             "Every worker that tried one of the batches died. Look in the workers' logs; they may need more "
             "memory."
         ) from error
-    except CancelledError as error:
+    except (CancelledError, ClosedClientError, CommClosedError) as error:
         raise RarekinError(f"The scheduler at {address} was lost, or it cancelled the work.") from error
     finally:
         client.close()
+
+
+def result_of(future: Future) -> Any:
+    """Waits however long it takes, since workers may be on their way, but says so if there are none."""
+    while True:
+        try:
+            return future.result(SECONDS_FOR_A_WORKER)
+        except TimeoutError:
+            if future.done():
+                return future.result()
+        if not future.client.nthreads():
+            warnings.warn("The cluster has no workers left. Waiting for one to join.", RarekinWarning, 2)
+
+
+def large_tasks_allowed() -> AbstractContextManager[Any]:
+    """Dask would advise scattering what is large, but scattered data dies with its worker."""
+    allowed: AbstractContextManager[Any]
+    allowed = dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize})
+    return allowed
 
 
 def require_version(process: str, found: str | None, wanted: str) -> None:
@@ -61,6 +82,25 @@ def require_version(process: str, found: str | None, wanted: str) -> None:
             f"{process} has {has}, and the client has {wanted}. Install the same version throughout the "
             "cluster, and start it again."
         )
+
+
+def _require_scheduler(address: str) -> None:
+    """`Client` would wait for ever on a port that accepts the call and says nothing."""
+
+    async def kind_of_server() -> str:
+        async with rpc(address, connection_args=Security().get_connection_args("client")) as server:
+            return str((await server.identity())["type"])
+
+    refusal = RarekinError(
+        f"No Dask scheduler answers at {address!r}. Check that `dask scheduler` is running, and give the "
+        "address that it prints, such as tcp://HOST:8786."
+    )
+    try:
+        kind = asyncio.run(asyncio.wait_for(kind_of_server(), SECONDS_TO_CONNECT))
+    except Exception as error:  # Another program's answer can fail in any way, even as a MemoryError.
+        raise refusal from error
+    if kind in ("Worker", "Nanny"):
+        raise refusal
 
 
 def _check_versions(client: Client) -> None:

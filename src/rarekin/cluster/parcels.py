@@ -7,9 +7,11 @@ from threading import Lock
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+import dask
+from distributed import Client
 
 import rarekin
-from rarekin.cluster.connection import require_version
+from rarekin.cluster.connection import large_tasks_allowed, require_version
 
 Content = TypeVar("Content")
 
@@ -41,7 +43,15 @@ class Parcel(Generic[Content]):
             return self._content
 
 
-def packed(model: Content) -> Parcel[Content]:
-    """A copy of `model` as it is now."""
+def sent(client: Client | None, model: Any) -> Any:
+    """A parcel of `model` as it is now, to give to any number of tasks. Each worker fetches it once.
+
+    It is a task's result, so unlike scattered data it outlives any worker.
+    """
     pickled = cloudpickle.dumps(model)
-    return Parcel(partial(pickle.loads, pickled), 2 * len(pickled), rarekin.__version__)
+    parcel = Parcel(partial(pickle.loads, pickled), 2 * len(pickled), rarekin.__version__)
+    task = dask.delayed(parcel, traverse=False)
+    if client is None:
+        return task
+    with large_tasks_allowed():
+        return client.persist(task)

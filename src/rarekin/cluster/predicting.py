@@ -1,6 +1,5 @@
 """Applies a fitted estimator to each partition of a Dask array or frame."""
 
-import sys
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rarekin.cluster.blocks import partitions_of, require_table, whole_rows
 from rarekin.cluster.connection import checked_client
-from rarekin.cluster.parcels import Parcel, packed
+from rarekin.cluster.parcels import Parcel, sent
 from rarekin.cluster.sharded import ShardedEstimator
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.estimators.voting import Array
@@ -84,7 +83,7 @@ class _Call:
 
 
 def _of_array(estimator: Any, X: Any, method: str) -> Any:
-    model, call = _sent(estimator), _probed(estimator, X, method)
+    model, call = sent(checked_client(), estimator), _probed(estimator, X, method)
     answers = X.map_blocks(call, model, drop_axis=1, meta=np.empty(0, object), token=method)
     arrays = tuple(
         answers.map_blocks(
@@ -103,7 +102,7 @@ def _of_frame(estimator: Any, X: Any, method: str, keep: list[Hashable]) -> Any:
     for name in [*features, *keep]:
         if name not in X.columns:
             raise RarekinError(f"X has no column {name!r}." + did_you_mean(str(name), map(str, X.columns)))
-    model, call = _sent(estimator), _probed(estimator, X[features], method)
+    model, call = sent(checked_client(), estimator), _probed(estimator, X[features], method)
     framed = partial(_framed, call, features, keep, _column_names(estimator, call))
     X = X[list(dict.fromkeys([*keep, *features]))]
     return X.map_partitions(framed, model, meta=framed(dd.utils.make_meta(X), None))
@@ -164,13 +163,3 @@ def _first_row(rows: Any) -> Any:
 def _arrays(answer: Any) -> list[Array]:
     parts = answer if isinstance(answer, tuple | list) else [answer]
     return [np.asarray(part.toarray() if hasattr(part, "toarray") else part) for part in parts]
-
-
-def _sent(estimator: Any) -> Any:
-    """One task's result, which the others share. Unlike scattered data, it outlives any worker."""
-    client, parcel = checked_client(), packed(estimator)
-    if client is None:
-        return dask.delayed(parcel, traverse=False)
-    # Dask would advise scattering a large model.
-    with dask.config.set({"distributed.admin.large-graph-warning-threshold": sys.maxsize}):
-        return dask.delayed(parcel, traverse=False).persist()

@@ -96,7 +96,7 @@ class AllVotes:
 
 
 def _places(ballots: Ballots, poll: Poll, near: Nearby) -> Places:
-    held = ballots._as_matrix(near.rows.ravel(), near.repeats.ravel()).toarray().reshape(*near.rows.shape, -1)
+    held = ballots.as_matrix(near.rows.ravel(), near.repeats.ravel()).toarray().reshape(*near.rows.shape, -1)
     if len(near.spilling):
         # More rows tie with the last than were fetched, so their sum takes the place of those that were.
         spilling = near.reduced[near.spilling]

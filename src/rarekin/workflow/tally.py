@@ -1,7 +1,7 @@
 """Running counts over batches of predictions, for the summary at the end."""
 
 from collections import Counter
-from typing import Any
+from typing import Any, Self
 
 import polars as pl
 
@@ -13,15 +13,13 @@ EXAMPLES = 3
 
 
 class Tally:
-    def __init__(self, model: TableModel) -> None:
-        self._model = model
+    def __init__(self) -> None:
         self.rows = self.unusual = 0
         self.given: Counter[Any] = Counter()  # How many rows were given each class.
         self.examples: list[str] = []  # Why the first few unusual rows are so.
 
-    def predict(self, batch: Batch) -> pl.DataFrame:
+    def predict(self, model: TableModel, batch: Batch) -> pl.DataFrame:
         """The batch's predictions, which are counted on the way."""
-        model = self._model
         predictions = predict_frame(model, batch.frame, batch.start)
         self.rows += len(predictions)
         if model.labels:
@@ -33,3 +31,9 @@ class Tally:
                 reason = model.familiarity.why_unusual(batch.frame[model.features].slice(row, 1))
                 self.examples.append(f"{predictions.columns[0]} {predictions[row, 0]}: {reason}")
         return predictions
+
+    def merge(self, later: Self) -> None:
+        self.rows += later.rows
+        self.unusual += later.unusual
+        self.given.update(later.given)
+        self.examples = [*self.examples, *later.examples][:EXAMPLES]

@@ -91,17 +91,17 @@ class Ballots:
         return np.minimum(self.voters.repeats[rows], 1)
 
     def _own_copies(self, rows: Array) -> Any:
-        return self._as_matrix(rows, self._own_weights(rows))
+        return self.as_matrix(rows, self._own_weights(rows))
 
     @cached_property
     def _pooled(self) -> Any:
-        return self.voters.index.pooled(self._as_matrix(slice(None), self.voters.repeats))
+        return self.voters.index.pooled(self.as_matrix(slice(None), self.voters.repeats))
 
     @cached_property
     def _pooled_weights(self) -> Array:
         return np.asarray(self.voters.index.pooled(self.voters.repeats))
 
-    def _as_matrix(self, rows: Array | slice, weights: Array) -> Any:
+    def as_matrix(self, rows: Array | slice, weights: Array) -> Any:
         """What these rows hold, then 1, times their weights."""
         values = np.column_stack([self._amounts[rows] * weights[:, None], weights])
         columns = np.column_stack([self._columns[rows], np.full(len(weights), self.n_columns)])
