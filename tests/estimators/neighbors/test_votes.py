@@ -78,6 +78,13 @@ def test_probabilities_and_means(poll, route):
     assert_allclose(regressor.predict(queries), shares @ targets, atol=1e-11)
 
 
+def test_a_row_of_no_weight_hears_all_the_others():
+    model = KNeighborsRegressor("all", weights=np.ones_like).fit(
+        [[0], [1], [2], [3]], [9, 1, 2, 6], [0, 1, 1, 1]
+    )
+    assert_allclose(model.predict(None), [3, 4, 3.5, 1.5])
+
+
 @settings(max_examples=40)
 @given(polls())
 def test_explanations_hold_every_vote(poll):

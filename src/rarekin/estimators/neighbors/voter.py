@@ -92,7 +92,7 @@ class NeighbourVoter(NeighbourSearch, metaclass=ABCMeta):
         poll, k = self._poll(X), self._k()
         if k >= self._all and not callable(self.weights):
             return self._ballots.of_everyone(poll)
-        sums: Array = self._sums_for(poll, np.array([min(k, self._all - (X is None))], np.float64))[0]
+        sums: Array = self._sums_for(poll, np.array([k], np.float64))[0]
         return sums
 
     def _sums_for(self, poll: Poll, ks: Array) -> Array:
