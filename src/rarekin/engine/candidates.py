@@ -10,17 +10,20 @@ from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.exact import COSINE, Originals, recheck
 from rarekin.engine.kernels.forms import Squares
 from rarekin.engine.kernels.layout import GROUP, PANEL, Array
+from rarekin.engine.kernels.products import Products, Rounded
 from rarekin.engine.kernels.scan import Queries, Route
 from rarekin.engine.kernels.shortlists import OVERFLOWED, Shortlists
 from rarekin.engine.kernels.vectors import SHORT
 from rarekin.engine.metrics import Metric, directions
+from rarekin.engine.products import rounded_queries, rounded_rows
 from rarekin.engine.rounding import Bound
 from rarekin.engine.threads import block_size, run_blocks
 from rarekin.engine.tree import Tree, aligned
 
 # A block's lists hold at most this many rows, unless one query needs more.
 _LIST_BUDGET = 1 << 19
-_PRODUCTS_FROM_COLUMNS = 16
+# Dot products of integers repay the rounding of the rows from this many queries and values, at these widths.
+_PRODUCT_QUERIES, _PRODUCT_VALUES, _PRODUCT_COLUMNS = 8, 1 << 16, range(16, 1 << 14)
 
 
 class Candidates(NamedTuple):
@@ -66,7 +69,9 @@ class Filter:
         self._originals = Originals(metric.code, metric.form.p, rows, self.tree.order)
         n_columns, scale = self.tree.n_columns, self._layout.frame.scale
         self._bounds = [Bound(metric.form.p, n_columns, scale, by_products) for by_products in (False, True)]
-        self._products_pay = isinstance(metric.form, Squares) and n_columns >= _PRODUCTS_FROM_COLUMNS
+        large = n_columns in _PRODUCT_COLUMNS and len(among) * n_columns >= _PRODUCT_VALUES
+        self._products_pay = large and isinstance(metric.form, Squares)
+        self._rounded: Rounded | None = None
 
     def _points(self, vectors: Array) -> tuple[Array, Array | None]:
         if self._metric.code != COSINE:
@@ -86,10 +91,12 @@ class Filter:
         if wanted.groups:
             homes = homes.clip(groups.start * GROUP, min(groups.stop * GROUP, self.tree.n_panels) - 1)
         search = _Search(queries, points, unfilterable, homes, wanted, groups, take)
-        pending, by_products = homes.argsort(), self._products_pay
-        room_for_all = self.tree.n_rows + PANEL
+        pending, room_for_all = homes.argsort(), self.tree.n_rows + PANEL
         everything = not wanted.k and (wanted.radii is None or np.isinf(wanted.radii).all())
         capacity = room_for_all if everything else min(2 * wanted.k + 3 * PANEL, room_for_all)
+        by_products = self._products_pay and len(queries) >= _PRODUCT_QUERIES and not everything
+        if by_products and self._rounded is None:
+            self._rounded = rounded_rows(self._layout.panels.coordinates, n_jobs)
         while len(pending):
             pending = self._round(search, pending, capacity, by_products, n_jobs)
             capacity, by_products = min(8 * capacity, room_for_all), False
@@ -131,12 +138,10 @@ class Filter:
         )
         homes = search.homes[chosen]
         seeds = min(1 << (2 * k // PANEL).bit_length(), GROUP)
-        route = Route(
-            search.groups.start, search.groups.stop, int(homes[count // 2]) // GROUP, seeds, by_products
-        )
-        self._layout.scan(
-            self._metric.form, Queries(points, norms.astype(np.float32), homes, limits), route, lists
-        )
+        route = Route(search.groups.start, search.groups.stop, int(homes[count // 2]) // GROUP, seeds)
+        rounded = self._rounded if by_products else None
+        form = self._metric.form if rounded is None else Products(rounded, rounded_queries(points))
+        self._layout.scan(form, Queries(points, homes, limits), route, lists)
 
         found = Candidates(chosen, lists.counts, lists.slots, np.empty((count, capacity)))
         recheck(self._originals, search.queries, chosen, lists, limits, found.reduced)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable
 from functools import cache, wraps
 from pathlib import Path
+from types import UnionType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -55,13 +56,13 @@ def inlined(function: F) -> F:
     return cast(F, numba.njit(function, **_INLINED))
 
 
-def variant_of(generic: Callable[..., Any], kind: type) -> Callable[[F], F]:
+def variant_of(generic: Callable[..., Any], kind: type | UnionType) -> Callable[[F], F]:
     """Make this what kernels run for `generic` when its first argument is this `kind` of named tuple."""
 
     def register(function: F) -> F:
         @wraps(function)
         def choose(first: Any, *_: Any) -> F | None:
-            return function if first.instance_class is kind else None
+            return function if issubclass(first.instance_class, kind) else None
 
         overload(generic, jit_options=_INLINED, strict=False)(choose)
         return function

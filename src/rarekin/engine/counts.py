@@ -40,12 +40,12 @@ class RowCounter:
 
         def count_block(block: slice) -> None:
             chosen = order[block]
-            points, norms = self._layout.framed(queries, chosen)
+            points = self._layout.framed(queries, chosen)[0]
             limits, counts = np.full(len(chosen), math.inf), np.zeros(len(chosen))
             self._layout.scan(
                 UnfusedSquares(),
-                Queries(points, norms, homes[chosen], limits),
-                Route(0, tree.n_groups, 0, 1, False),
+                Queries(points, homes[chosen], limits),
+                Route(0, tree.n_groups, 0, 1),
                 Counts(self._weights, radii[chosen], counts),
             )
             inside[chosen], borders[chosen] = counts, limits

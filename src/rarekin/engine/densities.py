@@ -162,8 +162,8 @@ class KernelIndex:
             on_route = homes[block].clip(run.start * GROUP, min(run.stop * GROUP, tree.n_panels) - 1)
             packed.layout.scan(
                 Squares() if self._fades else UnfusedSquares(),
-                Queries(points, norms[task[0]], on_route, np.full(len(block), reach, points.dtype)),
-                Route(run.start, run.stop, run.start, 1, False),
+                Queries(points, on_route, np.full(len(block), reach, points.dtype)),
+                Route(run.start, run.stop, run.start, 1),
                 FadingSums(terms, 1 / packed.least_scale, margin) if self._fades else EndingSums(terms),
             )
             with np.errstate(divide="ignore"):

@@ -3,11 +3,12 @@
 Take a query q and a row x as the layout stores them, r their distance, D = r ** p the exact reduced distance
 in the layout's units and v the filter's. With u = 2 ** -24:
 
-1. Rounding the coordinates moves r by at most u (|x| + |q|) <= u r + s, where s = 2 u |q|.
+1. Rounding moves a vector by at most a share m of its length: u in float32, and for the dot products a
+   further half step in each column. That moves r by at most m (|x| + |q|) <= m r + s, where s = 2 m |q|.
 2. By convexity, (r + s) ** p <= r ** p / (1 - e) ** (p - 1) + e (s / e) ** p for any e in (0, 1).
 3. Summing d columns in float32 changes the total by a factor of at most (1 + u) ** (d + 4 p + 8). The series
    for a general power add less than 2 ** -13.
-4. From dot products, the total is also off by up to (2 d + 4) u (|x| + |q|) ** 2 <= (10 d + 20) u (|q|² + D).
+4. Integer products are exact. Scaling and adding them loses up to 6 u (|x| + |q|) ** 2 <= 32 u (|q|² + D).
 5. Underflow adds at most 2 ** -120 a column in float32, and 2 ** -1074 in the exact sum.
 
 So v <= growth * D + slack, and D <= growth * v + slack. A box's gap obeys the first of these for each of its
@@ -20,6 +21,7 @@ import numpy as np
 
 from rarekin.engine.kernels.forms import LARGEST_POWER
 from rarekin.engine.kernels.layout import Array
+from rarekin.engine.kernels.products import SHORTEST, STEPS
 from rarekin.engine.tree import SINGLE_REACH
 
 UNIT = 1.01 * 2.0**-24
@@ -35,12 +37,16 @@ def _power_of_two(exponent: float) -> float:
 class Bound:
     def __init__(self, p: float, n_columns: int, scale: float, by_products: bool) -> None:
         self._p = p
-        from_products = (10 * n_columns + 20) * UNIT * by_products
-        self.growth = math.exp(min(2.0**-11 + 2 * ((n_columns + 4 * p + 8) * UNIT + from_products), 80))
-        self._share = 2.0**-12 / p
+        half_steps = (1.01 * math.sqrt(n_columns) / (2 * STEPS) + 4 * UNIT) * by_products
+        from_products = 32 * UNIT * by_products
+        # This e makes the bound tightest where r is about as long as q.
+        self._share = 2.0**-12 / p + 2 * half_steps
+        from_summing = 2.0**-12 + 2 * (n_columns + 4 * p + 8) * UNIT
+        from_moving = 2.0**-12 + 1.02 * 4 * half_steps
+        self.growth = math.exp(min(from_moving + from_summing + 2 * from_products, 80))
         # Below p = 2, a length is at most the root of d times the Euclidean one.
-        self._per_length = 2 * UNIT * (math.sqrt(n_columns) if p < 2 else 1) / self._share
-        self._flushed = n_columns * 2.0**-120 / self._share
+        self._per_length = 2 * (UNIT * (math.sqrt(n_columns) if p < 2 else 1) + half_steps) / self._share
+        self._flushed = (n_columns * 2.0**-120 + 2 * half_steps * SHORTEST) / self._share
         self._per_norm = from_products
         log_scale = p * math.log2(scale)
         self._underflow = n_columns * (2.0**-119 + _power_of_two(log_scale - 1073))

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.forms import Form
 from rarekin.engine.kernels.layout import GROUP, PANEL, Array, Boxes, Frame, Panels, frame_queries, pack
+from rarekin.engine.kernels.products import Products
 from rarekin.engine.kernels.scan import TILE, Queries, Route, Scratch, scan
 from rarekin.engine.kernels.splits import ROW_BITS, Splits, find_homes, split
 from rarekin.engine.kernels.vectors import VECTOR_BYTES
@@ -113,13 +114,7 @@ class Tree:
 
         n_slots = self.n_panels * PANEL
         coordinates = aligned((n_slots // lanes, self.n_columns, lanes), dtype)
-        panels = Panels(
-            coordinates,
-            aligned((n_slots,), dtype),
-            boxes(self.n_groups * GROUP),
-            boxes(self.n_groups),
-            self.n_rows,
-        )
+        panels = Panels(coordinates, boxes(self.n_groups * GROUP), boxes(self.n_groups), self.n_rows)
         runs = spans(self.n_panels, GROUP * min(-(-self.n_groups // 8), 16))
         run_blocks(
             lambda run: pack(
@@ -147,7 +142,7 @@ class Layout:
         frame_queries(queries, chosen, self.frame, points, norms)
         return points, norms
 
-    def scan(self, form: Form, queries: Queries, route: Route, state: Any) -> None:
+    def scan(self, form: Form | Products, queries: Queries, route: Route, state: Any) -> None:
         n_queries = len(queries.points)
         work = Scratch(
             aligned((TILE, PANEL), self.dtype),

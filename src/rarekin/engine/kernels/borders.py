@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.forms import UnfusedSquares
 from rarekin.engine.kernels.layout import Array
-from rarekin.engine.kernels.scan import TILE, tile_distances
+from rarekin.engine.kernels.scan import TILE, measure
 from rarekin.engine.kernels.vectors import (
     at_most,
     filled,
@@ -114,7 +114,7 @@ def walk(
     for first in range(0, len(queries), TILE):
         tile = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
         for piece in range(n_slots // width):
-            sums = tile_distances(UnfusedSquares(2.0), mapped.coordinates, piece, queries, tile)
+            sums = measure(UnfusedSquares(2.0), mapped.coordinates, piece, queries, tile)
             for member in range(TILE):
                 store(distances, member * n_slots + piece * width, sums[member])
         for query in range(first, tile[3] + 1):

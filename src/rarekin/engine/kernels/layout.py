@@ -12,15 +12,12 @@ from numpy.typing import NDArray
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.vectors import (
     Vector,
-    filled,
-    fma,
     greater,
     greatest,
     item,
     lanes,
     least,
     lesser,
-    load,
     load_as_many,
     prefetch,
     put,
@@ -49,8 +46,6 @@ class Boxes(NamedTuple):
 
 class Panels(NamedTuple):
     coordinates: Array
-    # Minus half of each row's squared length.
-    norm_terms: Array
     panel_boxes: Boxes
     group_boxes: Boxes
     n_rows: int
@@ -80,8 +75,8 @@ def _widen(boxes: Boxes, box: int, column: int, low: float, high: float) -> None
 def fetch_row(rows: Array, row: int) -> None:
     """Ask for a row some time before it is read. The CPU follows a long one by itself."""
     n_columns = rows.shape[1]
-    prefetch(rows, row * n_columns)
-    prefetch(rows, row * n_columns + n_columns // 2)
+    for column in range(0, min(n_columns, 256), 64 // rows.itemsize):
+        prefetch(rows, row * n_columns + column)
     prefetch(rows, row * n_columns + n_columns - 1)
 
 
@@ -102,14 +97,11 @@ def pack(
             start = item(order, min(slot, last)) * n_columns
             for column in range(n_columns):
                 put(staged, column * (PANEL + 8) + place, item(rows, start + column))
-        for place in range(0, PANEL, width):
-            store(panels.norm_terms, panel * PANEL + place, filled(load(coordinates, 0), 0.0))
         for column in range(n_columns):
             lows = highs = _framed_piece(frame, staged, column, 0, coordinates)
             for place in range(0, PANEL, width):
                 values, slot = _framed_piece(frame, staged, column, place, coordinates), panel * PANEL + place
                 store(coordinates, slot * n_columns + column * width, values)
-                store(panels.norm_terms, slot, fma(values * -0.5, values, load(panels.norm_terms, slot)))
                 lows, highs = lesser(lows, values), greater(highs, values)
             low, high = least(lows), greatest(highs)
             _widen(panels.panel_boxes, panel, column, low, high)

@@ -6,7 +6,7 @@ Whether a box is opened is decided for each query alone, so no result depends on
 
 from typing import Any, NamedTuple
 
-from rarekin.engine.compiler import inlined, kernel
+from rarekin.engine.compiler import inlined, kernel, variant_of
 from rarekin.engine.kernels.forms import Form, extend
 from rarekin.engine.kernels.layout import GROUP, PANEL, Array, Boxes, Panels
 from rarekin.engine.kernels.vectors import (
@@ -14,17 +14,16 @@ from rarekin.engine.kernels.vectors import (
     at_most,
     fence,
     filled,
-    fma,
     greater,
     item,
     lanes,
-    lesser,
     load,
     lowest_bit,
     store,
 )
 
 TILE = 4
+Tile = tuple[int, int, int, int]
 
 # After boxes that ruled out nothing, this many groups are scanned without a look at theirs.
 _UNTESTED_GROUPS = 3
@@ -32,7 +31,6 @@ _UNTESTED_GROUPS = 3
 
 class Queries(NamedTuple):
     points: Array
-    norms: Array
     homes: Array
     limits: Array
 
@@ -44,8 +42,6 @@ class Route(NamedTuple):
     start_group: int
     # Before that, each query sees this many panels around its home: a power of two, up to a group.
     seeds: int
-    # Euclidean distances from dot products take half the instructions, and lose more to rounding.
-    by_products: bool
 
 
 class Scratch(NamedTuple):
@@ -75,9 +71,14 @@ def _box_gaps(form: Form, boxes: Boxes, piece: int, points: Array, query: int) -
     return gaps
 
 
-@inlined
-def tile_distances(
-    form: Form, coordinates: Array, piece: int, points: Array, tile: tuple[int, int, int, int]
+def measure(form: Form, coordinates: Array, piece: int, points: Array, tile: Tile) -> tuple[Vector, ...]:
+    """The distances from each query of a tile to a piece of rows."""
+    raise NotImplementedError("Only compiled code can call this.")
+
+
+@variant_of(measure, Form)
+def _measure_by_differences(
+    form: Form, coordinates: Array, piece: int, points: Array, tile: Tile
 ) -> tuple[Vector, Vector, Vector, Vector]:
     width, n_columns = lanes(points), points.shape[1]
     a = b = c = d = filled(load(coordinates, 0), 0.0)
@@ -92,59 +93,39 @@ def tile_distances(
 
 
 @inlined
-def _tile_products(
-    panels: Panels, piece: int, queries: Queries, tile: tuple[int, int, int, int]
-) -> tuple[Vector, Vector, Vector, Vector]:
-    points, norms = queries.points, queries.norms
-    width, n_columns = lanes(points), points.shape[1]
-    a = b = c = d = load(panels.norm_terms, piece * width)
-    for column in range(n_columns):
-        values = load(panels.coordinates, (piece * n_columns + column) * width)
-        a = fma(values, points[tile[0], column], a)
-        b = fma(values, points[tile[1], column], b)
-        c = fma(values, points[tile[2], column], c)
-        d = fma(values, points[tile[3], column], d)
-    a, b = fma(a, -2.0, norms[tile[0]]), fma(b, -2.0, norms[tile[1]])
-    return a, b, fma(c, -2.0, norms[tile[2]]), fma(d, -2.0, norms[tile[3]])
-
-
-@inlined
 def _measure_tile(
-    form: Form, panels: Panels, panel: int, queries: Queries, tile: Any, by_products: bool, distances: Array
-) -> None:
-    width = lanes(distances)
+    form: Form, panels: Panels, panel: int, queries: Queries, tile: Tile, distances: Array
+) -> int:
+    """Returns a bit for each member that has a row within its limit."""
+    width, limits, a, b, c, d = lanes(distances), queries.limits, 0, 0, 0, 0
     for place in range(0, PANEL, width):
         piece = panel * (PANEL // width) + place // width
-        if by_products:
-            sums = _tile_products(panels, piece, queries, tile)
-        else:
-            sums = tile_distances(form, panels.coordinates, piece, queries.points, tile)
+        sums = measure(form, panels.coordinates, piece, queries.points, tile)
         for member in range(TILE):
             store(distances, member * PANEL + place, sums[member])
+        a, b = a | at_most(sums[0], item(limits, tile[0])), b | at_most(sums[1], item(limits, tile[1]))
+        c, d = c | at_most(sums[2], item(limits, tile[2])), d | at_most(sums[3], item(limits, tile[3]))
+    return (a != 0) | (b != 0) << 1 | (c != 0) << 2 | (d != 0) << 3
 
 
 @inlined
-def _measure_one(form: Form, panels: Panels, panel: int, points: Array, query: int, distances: Array) -> None:
-    width, n_columns = lanes(distances), points.shape[1]
+def _measure_one(
+    form: Form, panels: Panels, panel: int, queries: Queries, query: int, distances: Array
+) -> int:
+    width, n_columns, near = lanes(distances), queries.points.shape[1], 0
     for place in range(0, PANEL, width):
         sums = filled(load(distances, 0), 0.0)
         for column in range(n_columns):
             values = load(panels.coordinates, (panel * PANEL + place) * n_columns + column * width)
-            sums = extend(form, sums, values - item(points, query * n_columns + column))
+            sums = extend(form, sums, values - item(queries.points, query * n_columns + column))
         store(distances, place, sums)
-
-
-@inlined
-def _has_row_within(distances: Array, member: int, limit: float) -> bool:
-    nearest = load(distances, member * PANEL)
-    for place in range(lanes(distances), PANEL, lanes(distances)):
-        nearest = lesser(nearest, load(distances, member * PANEL + place))
-    return bool(at_most(nearest, limit))
+        near |= at_most(sums, item(queries.limits, query))
+    return int(near != 0)
 
 
 @inlined
 def _visit_waiting(
-    form: Form, panels: Panels, panel: int, queries: Queries, by_products: bool, work: Scratch, state: Any
+    form: Form, panels: Panels, panel: int, queries: Queries, work: Scratch, state: Any
 ) -> None:
     """Show a panel to the queries that wait for it, while it sits in the cache."""
     waiting, place, distances = work.waiting, panel % GROUP, work.distances
@@ -152,15 +133,15 @@ def _visit_waiting(
     last, waiting[GROUP, place] = first + waiting[GROUP, place] - 1, 0
     for at in range(first, last + 1, TILE):
         if at == last:
-            _measure_one(form, panels, panel, queries.points, item(waiting, at), distances)
+            members = _measure_one(form, panels, panel, queries, item(waiting, at), distances)
         else:
             third, fourth = item(waiting, min(at + 2, last)), item(waiting, min(at + 3, last))
             tile = item(waiting, at), item(waiting, at + 1), third, fourth
-            _measure_tile(form, panels, panel, queries, tile, by_products, distances)
-        for member in range(min(TILE, last + 1 - at)):
-            query = item(waiting, at + member)
-            if _has_row_within(distances, member, item(queries.limits, query)):
-                absorb(state, query, panel * PANEL, distances, member, queries.limits)
+            members = _measure_tile(form, panels, panel, queries, tile, distances)
+        members &= (1 << min(TILE, last + 1 - at)) - 1
+        while members:
+            member, members = lowest_bit(members), members & members - 1
+            absorb(state, item(waiting, at + member), panel * PANEL, distances, member, queries.limits)
 
 
 @inlined
@@ -189,8 +170,8 @@ def _panels_in_reach(
 
 
 @kernel
-def scan(form: Form, panels: Panels, queries: Queries, route: Route, work: Scratch, state: Any) -> None:
-    """Homes must lie on the route."""
+def scan(form: Any, panels: Panels, queries: Queries, route: Route, work: Scratch, state: Any) -> None:
+    """The form needs variants of `measure` and `extend`. Homes must lie on the route."""
     width, n_queries, n_panels = lanes(queries.points), len(queries.homes), -(-panels.n_rows // PANEL)
     for place in range(work.waiting.shape[1]):
         work.waiting[GROUP, place] = work.waiting[GROUP + 1, place] = 0
@@ -218,7 +199,5 @@ def scan(form: Form, panels: Panels, queries: Queries, route: Route, work: Scrat
             _enlist(query, places & present, work.waiting)
             wanted |= places & present
         while wanted:
-            _visit_waiting(
-                form, panels, group * GROUP + lowest_bit(wanted), queries, route.by_products, work, state
-            )
+            _visit_waiting(form, panels, group * GROUP + lowest_bit(wanted), queries, work, state)
             wanted &= wanted - 1

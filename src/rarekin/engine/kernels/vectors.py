@@ -8,64 +8,66 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 Vector = Any
 Emit = Callable[..., Any]
 
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+CPU_FEATURES = _FEATURES.split(",")
+
 
 def _vector_bytes() -> int:
     """As wide as lets four running sums fill half of the registers."""
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    if "+avx512f" in features.split(","):
+    if "+avx512f" in CPU_FEATURES:
         return 256
-    return 64 if "+avx" in features.split(",") or triple.startswith(("aarch64", "arm64")) else 32
+    return 64 if "+avx" in CPU_FEATURES or _TRIPLE.startswith(("aarch64", "arm64")) else 32
 
 
 VECTOR_BYTES = _vector_bytes()
 SHORT = 16
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
+class VectorType(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, count: int | None = None) -> None:
         self.dtype, self.count = dtype, count or VECTOR_BYTES * 8 // dtype.bitwidth
         super().__init__(f"Vector({dtype}, {self.count})")
 
 
-@register_model(_VectorType)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: _VectorType) -> None:
+    def __init__(self, manager: Any, kind: VectorType) -> None:
         super().__init__(
             manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.count)
         )
 
 
-def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
-    return intrinsic(definition)  # type: ignore[no-any-return]
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return extending.intrinsic(definition)  # type: ignore[no-any-return]
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(lanes))(lanes))
 
 
 def _vector_among(kinds: tuple[Any, ...]) -> Any:
-    return next((kind for kind in kinds if isinstance(kind, _VectorType)), None)
+    return next((kind for kind in kinds if isinstance(kind, VectorType)), None)
 
 
-def _on_vectors(emit: Emit) -> Emit:
+def on_vectors(emit: Emit) -> Emit:
     """Code generation that first spreads each plain number over the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector, spread = _vector_among(signature.args), []
         for value, kind in zip(values, signature.args, strict=True):
-            if not isinstance(kind, _VectorType):
+            if not isinstance(kind, VectorType):
                 number = context.cast(builder, value, kind, vector.dtype)
                 empty = context.get_value_type(vector)(ir.Undefined)
                 value = builder.insert_element(empty, number, ir.IntType(32)(0))
-                value = _shuffle(builder, value, value, [0] * vector.count)
+                value = shuffle(builder, value, value, [0] * vector.count)
             spread.append(value)
         return emit(builder, *spread)
 
@@ -73,10 +75,10 @@ def _on_vectors(emit: Emit) -> Emit:
 
 
 def _lanewise(emit: Emit, *kinds: Any) -> tuple[Any, Emit]:
-    return _vector_among(kinds)(*kinds), _on_vectors(emit)
+    return _vector_among(kinds)(*kinds), on_vectors(emit)
 
 
-def _call(builder: Any, name: str, *values: Any) -> Any:
+def call(builder: Any, name: str, *values: Any) -> Any:
     kind = values[0].type
     name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
     declared = cgutils.get_or_insert_function(
@@ -87,8 +89,8 @@ def _call(builder: Any, name: str, *values: Any) -> Any:
 
 def _define_operator(symbol: Any, emit: Emit) -> None:
     type_callable(symbol)(lambda _: lambda first, second: _vector_among((first, second)))
-    for kinds in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
-        lower_builtin(symbol, *kinds)(_on_vectors(emit))
+    for kinds in (VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType):
+        lower_builtin(symbol, *kinds)(on_vectors(emit))
 
 
 _define_operator(operator.add, ir.IRBuilder.fadd)
@@ -96,7 +98,7 @@ _define_operator(operator.sub, ir.IRBuilder.fsub)
 _define_operator(operator.mul, ir.IRBuilder.fmul)
 _define_operator(operator.truediv, ir.IRBuilder.fdiv)
 type_callable(abs)(lambda _: lambda value: _vector_among((value,)))
-lower_builtin(abs, _VectorType)(_on_vectors(lambda builder, value: _call(builder, "fabs", value)))
+lower_builtin(abs, VectorType)(on_vectors(lambda builder, value: call(builder, "fabs", value)))
 
 
 def _lesser(builder: Any, a: Any, b: Any) -> Any:
@@ -107,28 +109,28 @@ def _greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
-@_intrinsic
+@intrinsic
 def lesser(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(_lesser, a, b)
 
 
-@_intrinsic
+@intrinsic
 def greater(_: Any, a: Any, b: Any) -> Any:
     return _lanewise(_greater, a, b)
 
 
-@_intrinsic
+@intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
     """a * b + c, in one rounding where the CPU can."""
-    return _lanewise(lambda builder, *values: _call(builder, "fmuladd", *values), a, b, c)
+    return _lanewise(lambda builder, *values: call(builder, "fmuladd", *values), a, b, c)
 
 
-@_intrinsic
+@intrinsic
 def root(_: Any, a: Any) -> Any:
-    return _lanewise(lambda builder, value: _call(builder, "sqrt", value), a)
+    return _lanewise(lambda builder, value: call(builder, "sqrt", value), a)
 
 
-@_intrinsic
+@intrinsic
 def where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
@@ -136,7 +138,7 @@ def where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     return _lanewise(emit, a, b, then, otherwise)
 
 
-@_intrinsic
+@intrinsic
 def at_most(_: Any, a: Any, b: Any) -> Any:
     """An integer whose bit i is set where lane i of a is at most that of b."""
 
@@ -144,40 +146,40 @@ def at_most(_: Any, a: Any, b: Any) -> Any:
         bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(a.type.count))
         return builder.zext(bits, ir.IntType(64))
 
-    return types.int64(a, b), _on_vectors(emit)
+    return types.int64(a, b), on_vectors(emit)
 
 
 def _across(combine: Emit, vector: Any) -> tuple[Any, Emit]:
     def emit(builder: Any, value: Any) -> Any:
         while (half := value.type.count // 2) > 0:
-            halves = (_shuffle(builder, value, value, list(range(at, at + half))) for at in (0, half))
+            halves = (shuffle(builder, value, value, list(range(at, at + half))) for at in (0, half))
             value = combine(builder, *halves)
         return builder.extract_element(value, ir.IntType(32)(0))
 
-    return vector.dtype(vector), _on_vectors(emit)
+    return vector.dtype(vector), on_vectors(emit)
 
 
-@_intrinsic
+@intrinsic
 def total(_: Any, a: Any) -> Any:
     return _across(ir.IRBuilder.fadd, a)
 
 
-@_intrinsic
+@intrinsic
 def least(_: Any, a: Any) -> Any:
     return _across(_lesser, a)
 
 
-@_intrinsic
+@intrinsic
 def greatest(_: Any, a: Any) -> Any:
     return _across(_greater, a)
 
 
-@_intrinsic
+@intrinsic
 def shifted_up(_: Any, below: Any, a: Any) -> Any:
     """The last lane of `below`, then all but the last of `a`."""
 
     def emit(builder: Any, below: Any, a: Any) -> Any:
-        return _shuffle(builder, below, a, list(range(a.type.count - 1, 2 * a.type.count - 1)))
+        return shuffle(builder, below, a, list(range(a.type.count - 1, 2 * a.type.count - 1)))
 
     return _lanewise(emit, below, a)
 
@@ -189,7 +191,7 @@ def _as_integers(builder: Any, value: Any) -> tuple[Any, Any]:
     return builder.bitcast(value, kind), kind([fraction] * kind.count)
 
 
-@_intrinsic
+@intrinsic
 def add_to_exponent(_: Any, a: Any, steps: Any) -> Any:
     """Add the lowest bits of `steps`, as a signed integer, to the binary exponent of `a`."""
 
@@ -200,7 +202,7 @@ def add_to_exponent(_: Any, a: Any, steps: Any) -> Any:
     return _lanewise(emit, a, steps)
 
 
-@_intrinsic
+@intrinsic
 def biased_exponent(_: Any, a: Any) -> Any:
     def emit(builder: Any, a: Any) -> Any:
         return builder.sitofp(builder.lshr(*_as_integers(builder, a)), a.type)
@@ -213,7 +215,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, vector: An
     return builder.bitcast(place, context.get_value_type(vector).as_pointer())
 
 
-def _loading(array: Any, vector: _VectorType, *others: Any) -> tuple[Any, Emit]:
+def _loading(array: Any, vector: VectorType, *others: Any) -> tuple[Any, Emit]:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         address = _address(context, builder, signature, values, vector)
         return builder.load(address, align=4, typ=context.get_value_type(vector))
@@ -221,33 +223,33 @@ def _loading(array: Any, vector: _VectorType, *others: Any) -> tuple[Any, Emit]:
     return vector(array, types.intp, *others), generate
 
 
-@_intrinsic
+@intrinsic
 def load(_: Any, array: Any, offset: Any) -> Any:
     """The vector that starts `offset` items into a contiguous array of any shape."""
-    return _loading(array, _VectorType(array.dtype))
+    return _loading(array, VectorType(array.dtype))
 
 
-@_intrinsic
+@intrinsic
 def load_short(_: Any, array: Any, offset: Any) -> Any:
-    return _loading(array, _VectorType(array.dtype, SHORT))
+    return _loading(array, VectorType(array.dtype, SHORT))
 
 
-@_intrinsic
+@intrinsic
 def load_as_many(_: Any, array: Any, offset: Any, like: Any) -> Any:
     """As many items as a vector from the array `like` holds."""
-    return _loading(array, _VectorType(array.dtype, _VectorType(like.dtype).count), like)
+    return _loading(array, VectorType(array.dtype, VectorType(like.dtype).count), like)
 
 
-@_intrinsic
+@intrinsic
 def rounded_for(_: Any, vector: Any, array: Any) -> Any:
     """A vector in the array's precision."""
-    kind = _VectorType(array.dtype, vector.count)
+    kind = VectorType(array.dtype, vector.count)
     return kind(vector, array), lambda context, builder, _, values: builder.fptrunc(
         values[0], context.get_value_type(kind)
     )
 
 
-@_intrinsic
+@intrinsic
 def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values, vector), align=4)
@@ -259,7 +261,7 @@ def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
 
 
-@_intrinsic
+@intrinsic
 def item(_: Any, array: Any, offset: Any) -> Any:
     """One number, by its offset in a contiguous array. Plain indexing spends time on negative indices."""
 
@@ -269,7 +271,7 @@ def item(_: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), generate
 
 
-@_intrinsic
+@intrinsic
 def put(_: Any, array: Any, offset: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _place(context, builder, signature, values))
@@ -277,7 +279,7 @@ def put(_: Any, array: Any, offset: Any, number: Any) -> Any:
     return types.void(array, types.intp, array.dtype), generate
 
 
-@_intrinsic
+@intrinsic
 def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to bring an item into the cache."""
 
@@ -291,7 +293,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
-@_intrinsic
+@intrinsic
 def fence(_: Any) -> Any:
     """Emits nothing, but LLVM moves no work across it. Mixed rounds of a loop can spill registers."""
 
@@ -301,33 +303,33 @@ def fence(_: Any) -> Any:
     return types.void(), generate
 
 
-@_intrinsic
+@intrinsic
 def filled(_: Any, like: Any, number: Any) -> Any:
     """A vector of the same type as `like`, with `number` in every lane."""
     return _lanewise(lambda _, like, number: number, like, number)
 
 
-@_intrinsic
+@intrinsic
 def lanes(_: Any, array: Any) -> Any:
     """How many of the array's items a vector holds, as a constant."""
     return types.intp(array), lambda context, *_: context.get_constant(
-        types.intp, _VectorType(array.dtype).count
+        types.intp, VectorType(array.dtype).count
     )
 
 
-@_intrinsic
+@intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
 
 
-@_intrinsic
+@intrinsic
 def float_bits(_: Any, number: Any) -> Any:
     return types.int64(types.float64), lambda _, builder, __, values: builder.bitcast(
         values[0], ir.IntType(64)
     )
 
 
-@_intrinsic
+@intrinsic
 def is_single(_: Any, vector: Any) -> Any:
     """Whether the lanes are float32, as a constant."""
     return types.boolean(vector), lambda *_: ir.IntType(1)(vector.dtype == types.float32)
