@@ -54,7 +54,7 @@ def our_seconds(rows, queries, k, metric):
     )
 
 
-def fastest_peers(rows, queries, k, metric):
+def fastest_peers(rows, queries, k, metric, only):
     """Every setting is tried on a few queries. Those that might then be the fastest are timed in full."""
     from benchmarks.search_peers import THREADS, limited_to, settings_of_peers
 
@@ -64,7 +64,7 @@ def fastest_peers(rows, queries, k, metric):
 
     guesses = []
     for peer, builds in settings_of_peers(metric, rows.shape[1]).items():
-        for build in builds:
+        for build in builds if not only or peer in only else []:
             with limited_to(THREADS[-1]):
                 start = time.perf_counter()
                 search = build(rows, k, metric, THREADS[-1])
@@ -88,14 +88,14 @@ def matrix_multiply_rate():
     return 2 * 2048**3 / best_seconds(lambda: matrix @ matrix)
 
 
-def main(cases):
+def main(cases, only=()):
     warnings.simplefilter("ignore")
     rate = matrix_multiply_rate()
     print(f"float32 matrix multiplication: {rate / 1e9:.0f} GFLOP/s\n")
     print_header("Case", "rarekin, ms", "Fastest peers, ms", "Ratio", "Share of that rate: ours, peer's")
     for case in cases:
         rows, queries, k, metric = read_case(case)
-        ours, peers = our_seconds(rows, queries, k, metric), fastest_peers(rows, queries, k, metric)
+        ours, peers = our_seconds(rows, queries, k, metric), fastest_peers(rows, queries, k, metric, only)
         ranked, operations = sorted(peers, key=peers.get), 2 * rows.size * len(queries)
         best = peers[ranked[0]]
         listed = ", ".join(f"{peer} {peers[peer] * 1e3:.0f}" for peer in ranked[:2])

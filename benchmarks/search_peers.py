@@ -3,13 +3,19 @@
 import os
 from functools import partial
 
-import faiss
 import numpy as np
 from pykdtree.kdtree import KDTree
 from scipy.spatial import cKDTree
 from sklearn.neighbors import NearestNeighbors
 from sklearnex.neighbors import NearestNeighbors as IntelNeighbors
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import ThreadpoolController, threadpool_info
+
+# faiss brings an old OpenBLAS, which takes recent CPUs for ones without AVX. It gets NumPy's kernels instead.
+for _library in threadpool_info():
+    if _library["internal_api"] == "openblas":
+        os.environ.setdefault("OPENBLAS_CORETYPE", _library["architecture"])
+
+import faiss  # noqa: E402
 
 THREADS = sorted({1, os.cpu_count()})
 _POOLS = ThreadpoolController()

@@ -1,0 +1,16 @@
+"""The search with everyone held to AVX2, on a CPU that has more: python -m benchmarks.search_avx2"""
+
+import os
+import subprocess
+import sys
+
+HELD_TO_AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+avx,+avx2,+fma,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "FAISS_SIMD_LEVEL": "AVX2",
+}
+
+if __name__ == "__main__":
+    code = "from benchmarks.search import TABLES, main; main(TABLES, only=['faiss', 'scikit-learn'])"
+    subprocess.run([sys.executable, "-c", code], env=os.environ | HELD_TO_AVX2, check=True)
