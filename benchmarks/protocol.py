@@ -39,6 +39,11 @@ def load(path):
     return table.drop(columns="class"), (table["class"] == "positive").to_numpy().astype(int)
 
 
+def named(name):
+    """As `load`, from the first suite that has a table of this name."""
+    return load(next(path for suite in SUITES for path in paths(suite) if path.stem == name))
+
+
 def folds(X, y):
     """Five stratified folds, each as the training rows, their labels, the test rows and theirs."""
     for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(X, y):

@@ -140,6 +140,14 @@ def test_the_explaining_rows_add_up_to_the_probability(sizes):
     assert model.explain(queries, n=2).equals(heaviest)
 
 
+@pytest.mark.parametrize("n_classes", [3, 40])
+def test_a_far_class_is_shown_by_its_near_rows_and_not_by_its_first(n_classes):
+    X, y = np.arange(20.0 * n_classes)[:, None], np.arange(20 * n_classes) // 20
+    shown = RareClassifier().fit(X, y).explain(X[-1:], n=3).filter(label=0)
+    assert shown["row"].min() >= 15
+    assert shown["weight"].n_unique() == 3
+
+
 def test_a_fraud_is_explained_by_like_frauds_and_by_the_columns_that_matter(fitted, claims):
     X, _ = claims()
     query = pd.DataFrame({"amount": [600.0], "age": [40.0], "channel": ["phone"], "region": ["north"]})

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, Self
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
 from rarekin.estimators.rare.blend import Blend
@@ -13,7 +14,7 @@ from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.densities import Densities
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.leaves import Leaves
-from rarekin.estimators.rare.views import Points
+from rarekin.estimators.rare.views import Points, values_of
 from rarekin.state import SavedState
 
 Member = Leaves | Boosted | Densities
@@ -55,12 +56,14 @@ class Committee:
     def nearness(self, points: Points) -> Floats:
         """(points, examples): each row's share of its class's votes, summed over the members by their say."""
         codes = self.examples.codes
-        nearness = np.tile(1e-12 * self.examples.even_weights, (len(points), 1))
+        # A trace for every row, so that those with no vote still come nearest first.
+        distances = cdist(values_of(points), values_of(self.examples.rows))
+        nearness = 1e-12 * self.examples.even_weights / (1 + distances)
         for member, say in zip(self.members.values(), self.blend.slopes + 1e-3, strict=True):
             votes = member.votes(points)
             totals = np.array([np.bincount(codes, own) for own in votes])
             nearness += votes * (say / np.maximum(totals, 1e-100))[:, codes]
-        return nearness
+        return np.asarray(nearness)
 
     def export(self) -> dict[str, Any]:
         saved = {"members": list(self.members), "gains": self.gains, **self.blend.export("blend")}

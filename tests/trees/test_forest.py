@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from rarekin.trees.forest import BoostedTrees, Forest, Lesson, Pace, Trials
+
+
+def table(seed, n_rows=120):
+    """Three columns of few values, so that rows tie; noisy classes; uneven weights."""
+    random = np.random.default_rng(seed)
+    rows = random.integers(0, 5, (n_rows, 3)).astype(np.float32)
+    codes = np.digitize(rows[:, 0] - rows[:, 1] + random.normal(0, 0.7, n_rows), [0.5, 2])
+    return rows, codes, random.uniform(0.5, 2, n_rows)
+
+
+def leaf_of(nodes, node, row):
+    while nodes.columns[node] >= 0:
+        value = row[nodes.columns[node]] + nodes.slopes[node] * row[nodes.partners[node]]
+        node = nodes.links[node] + (value > nodes.thresholds[node])
+    return node
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_forest_votes_by_the_rows_of_its_bag_in_the_leaf_of_the_query(seed):
+    (rows, codes, weights), random = table(seed), np.random.default_rng(seed)
+    bags, queries = random.random((4, len(rows))) < 0.8, table(seed + 10, 15)[0] + np.float32(0.3)
+    forest, _ = Forest.grow(rows, codes, weights, bags, Trials(3, 0.5, np.arange(1.0, 4)), random, 1)
+    expected = np.zeros((len(queries), len(rows)))
+    for root, bag in zip(forest.nodes.roots, bags, strict=True):
+        leaves = np.array([leaf_of(forest.nodes, root, row) for row in rows])
+        for query, votes in zip(queries, expected, strict=True):
+            mates = bag & (leaves == leaf_of(forest.nodes, root, query))
+            assert len(set(codes[mates])) == 1 or (rows[mates] == rows[mates][0]).all()
+            votes += mates * weights / weights[mates].sum()
+    np.testing.assert_allclose(forest.row_votes(queries), expected)
+    np.testing.assert_allclose(forest.class_votes(queries, 1), expected @ np.eye(3)[codes])
+
+
+@pytest.fixture(params=range(3))
+def boosted(request):
+    rows, codes, weights = table(request.param)
+    lesson = Lesson(np.ascontiguousarray(rows.T), codes == 2, weights * (np.arange(len(rows)) % 5 > 0))
+    pace = Pace(rate=0.2, damping=1.0, n_tried=6, n_judged=60, paired_share=0.5, adapt=0.5)
+    return lesson, *BoostedTrees.grow(lesson, 30, 3, pace, np.full(3, 1 / 3), request.param)
+
+
+def test_each_boosted_leaf_takes_a_damped_newton_step(boosted):
+    (columns, truth, weights), trees, gains = boosted
+    start, moved = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5)), np.zeros(len(truth))
+    for first, second, slopes, thresholds, values in zip(*trees.levels, strict=True):
+        leaves = [4, 2, 1] @ (columns[first] + slopes[:, None] * columns[second] > thresholds[:, None])
+        proba = expit(start + moved)
+        pulls = np.bincount(leaves, weights * (truth - proba), 8)
+        stiffness = np.bincount(leaves, weights * proba * (1 - proba), 8)
+        np.testing.assert_allclose(values, 0.2 * np.clip(pulls / (stiffness + 1), -5, 5), atol=1e-6)
+        moved += values[leaves]
+    np.testing.assert_allclose(trees.log_odds(columns), moved, atol=1e-6)
+    assert gains.argmin() == 2
+
+
+def test_the_boosted_votes_add_up_to_the_log_odds(boosted):
+    lesson, trees, _ = boosted
+    queries = np.ascontiguousarray(table(9, 15)[0].T)
+    votes = trees.row_votes(lesson, queries)
+    np.testing.assert_allclose(votes @ np.where(lesson.truth, 1, -1), trees.log_odds(queries), atol=1e-5)
+    assert votes.min() == 0
+    assert not votes[:, lesson.weights == 0].any()
