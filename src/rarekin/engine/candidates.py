@@ -17,7 +17,7 @@ from rarekin.engine.kernels.vectors import SHORT
 from rarekin.engine.metrics import Metric, directions
 from rarekin.engine.products import rounded_queries, rounded_rows
 from rarekin.engine.rounding import Bound
-from rarekin.engine.threads import block_size, run_blocks
+from rarekin.engine.threads import block_size, run_blocks, thread_count
 from rarekin.engine.tree import Tree, aligned
 
 # A block's lists hold at most this many rows, unless one query needs more.
@@ -104,7 +104,8 @@ class Filter:
     def _round(
         self, search: _Search, pending: Array, capacity: int, by_products: bool, n_jobs: int | None
     ) -> Array:
-        size = block_size(len(pending), self.tree.n_rows * self.tree.n_columns, _LIST_BUDGET // capacity)
+        values = self.tree.n_rows * self.tree.n_columns
+        size = block_size(len(pending), values, _LIST_BUDGET // capacity, 4 * thread_count(n_jobs))
         if len(pending) <= size:
             return self._block(search, pending, capacity, by_products)
         blocks = [pending[start : start + size] for start in range(0, len(pending), size)]

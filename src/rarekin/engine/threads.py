@@ -44,10 +44,12 @@ def spans(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def block_size(n_queries: int, values_per_query: int, most: int = _LARGEST_BLOCK) -> int:
+def block_size(n_queries: int, values_per_query: int, most: int = _LARGEST_BLOCK, n_blocks: int = 16) -> int:
     """How many queries go in a block: enough to share panels, few enough to end soon and to spread evenly."""
     worth_a_thread = _SMALL_BLOCK_VALUES // values_per_query
-    size = min(max(-(-n_queries // 16), worth_a_thread), max(_LARGE_BLOCK_VALUES // values_per_query, 4))
+    size = min(
+        max(-(-n_queries // n_blocks), worth_a_thread), max(_LARGE_BLOCK_VALUES // values_per_query, 4)
+    )
     return max(1, min(-(-size // 4) * 4, most, _LARGEST_BLOCK))
 
 

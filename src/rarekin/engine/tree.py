@@ -69,10 +69,8 @@ class Tree:
         self._splits = Splits(np.zeros(self.n_panels, np.int64), np.zeros(self.n_panels))
         self.order = among.astype(np.int64)
         # The top levels go one at a time, until there are enough runs to keep the threads busy.
-        span, handover = (
-            self._span,
-            min(max(self._span // (2 * thread_count(self._n_jobs)), GROUP), 64 * GROUP),
-        )
+        span = self._span
+        handover = min(max(self.n_panels // (2 * thread_count(self._n_jobs)), GROUP), 64 * GROUP)
         while span > 1:
             finest = span // 2 if span > handover else 1
             self._split_runs(rows, span, finest)
@@ -115,7 +113,7 @@ class Tree:
         n_slots = self.n_panels * PANEL
         coordinates = aligned((n_slots // lanes, self.n_columns, lanes), dtype)
         panels = Panels(coordinates, boxes(self.n_groups * GROUP), boxes(self.n_groups), self.n_rows)
-        runs = spans(self.n_panels, GROUP * min(-(-self.n_groups // 8), 16))
+        runs = spans(self.n_panels, GROUP * min(-(-self.n_groups // (2 * thread_count(self._n_jobs))), 16))
         run_blocks(
             lambda run: pack(
                 rows, self.order, frame, (run.start, run.stop), panels, np.empty((self.n_columns, PANEL + 8))

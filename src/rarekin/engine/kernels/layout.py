@@ -75,7 +75,8 @@ def _widen(boxes: Boxes, box: int, column: int, low: float, high: float) -> None
 def fetch_row(rows: Array, row: int) -> None:
     """Ask for a row some time before it is read. The CPU follows a long one by itself."""
     n_columns = rows.shape[1]
-    for column in range(0, min(n_columns, 256), 64 // rows.itemsize):
+    # A step known only at run time would cost two divisions, which are slow on Intel's CPUs.
+    for column in range(0, min(n_columns, 256), lanes(rows)):
         prefetch(rows, row * n_columns + column)
     prefetch(rows, row * n_columns + n_columns - 1)
 
