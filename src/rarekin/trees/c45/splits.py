@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from rarekin.engine.compiler import compiled, helper
+from rarekin.engine.compiler import compiled, inlined
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -13,7 +13,7 @@ TOLERANCE = 1e-6  # Numbers closer than this count as equal, as in J48.
 SMALLEST_GAP = 1e-5  # No cut falls between values closer than this.
 
 
-@helper
+@inlined
 def _x_log_x(x: float, known: Floats) -> float:
     # Weights are whole numbers unless a gap has split a row, and a table is far quicker than the logarithm.
     if 0 <= x < len(known) and x == int(x):
@@ -21,7 +21,7 @@ def _x_log_x(x: float, known: Floats) -> float:
     return 0.0 if x < TOLERANCE else float(x * np.log2(x))
 
 
-@helper
+@inlined
 def _total(weights: Floats) -> float:
     total = 0.0
     for weight in weights:
@@ -29,7 +29,7 @@ def _total(weights: Floats) -> float:
     return total
 
 
-@helper
+@inlined
 def _information(weights: Floats, logs: Floats) -> float:
     """The entropy of the shares, in bits, times the total weight."""
     bits = _x_log_x(_total(weights), logs)
@@ -38,14 +38,14 @@ def _information(weights: Floats, logs: Floats) -> float:
     return bits
 
 
-@helper
+@inlined
 def _gain_ratio(gain: float, branch_bits: float, known: float, total: float, logs: Floats) -> float:
     """`branch_bits` sums x log x over the branches' weights. The rows with a gap count as one more branch."""
     bits = _x_log_x(total, logs) - branch_bits - _x_log_x(total - known, logs)
     return 0.0 if abs(bits) < TOLERANCE else gain * total / bits
 
 
-@helper
+@inlined
 def _score_nominal(
     values: Floats,
     rows: Rows,
@@ -74,7 +74,7 @@ def _score_nominal(
     return bits / total, _gain_ratio(bits / total, branch_bits, _total(classes), total, logs)
 
 
-@helper
+@inlined
 def _score_numeric(
     values: Floats,
     rows: Rows,
@@ -113,7 +113,7 @@ def _score_numeric(
     return gain, _gain_ratio(gain, branch_bits, known, total, logs), midpoint if midpoint < upper else lower
 
 
-@helper
+@inlined
 def _largest_up_to(values: Floats, sorted_rows: Rows, limit: float) -> float:
     low, high = 0, len(sorted_rows)
     while high - low > 1:
