@@ -30,7 +30,7 @@ def reproduce(
     *,
     reading: ReadOptions,
 ) -> None:
-    """Rerun Wang and Yang's study of DNN, and say which of its claims hold.
+    """Rerun Wang and Yang's study of DNN, and test its claims.
 
     Runs seven methods at the paper's settings over five folds, and writes what `compare` would.
     """
