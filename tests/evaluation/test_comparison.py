@@ -174,6 +174,17 @@ def test_a_table_is_encoded_if_any_step_that_meets_it_needs_numbers(method, enco
     assert Contender("own", method).needs_encoding == encoded
 
 
+@pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
+def test_the_columns_of_a_table_of_numbers_keep_their_names():
+    table = pl.DataFrame({"^code$": [1, 2, 3] * 10, "size": [0.0] * 30, "class": [0, 1, 0] * 10})
+
+    def result(table, **settings):
+        return compare(table, "c45", settings=settings, folds=2, n_jobs=1).table.row(0, named=True)
+
+    assert result(table)["auc"] == result(table, categorical_features=["^code$"])["auc"] == 1
+    assert "'size' holds an infinite value" in result(table.with_columns(size=np.inf))["error"]
+
+
 def test_rows_without_a_label_are_left_out():
     X, y = blobs()
     with pytest.warns(RarekinWarning, match="left out 20 of the 120 rows"):

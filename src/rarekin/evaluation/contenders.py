@@ -28,6 +28,12 @@ class Contender:
         return not (isinstance(self.method, str) or _takes_tables(self.method))
 
     @property
+    def may_name_columns(self) -> bool:
+        if isinstance(self.method, str):
+            return "categorical_features" in self.settings
+        return not self.needs_encoding
+
+    @property
     def picks_the_likeliest(self) -> bool:
         """Whether its probabilities are known to settle its predictions, so rows are scored only once."""
         return isinstance(self.method, str) and self.method != "rare"

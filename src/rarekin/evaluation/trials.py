@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 from joblib import parallel_config
 from numpy.typing import NDArray
 from sklearn.utils.validation import has_fit_parameter
@@ -54,7 +55,8 @@ def attempt(number: int, trial: Trial) -> tuple[int, Outcome]:
 def _fit_and_score(trial: Trial) -> Outcome:
     data, contender = trial.data, trial.contender
     learned, tested = np.flatnonzero(trial.places != trial.fold), np.flatnonzero(trial.places == trial.fold)
-    train, test = take_rows(data.X, learned), take_rows(data.X, tested)
+    X = data.X if contender.may_name_columns else _array_if_numeric(data.X)
+    train, test = take_rows(X, learned), take_rows(X, tested)
     model = contender.build(data.positive, trial.seed)
     load_code(contender)
     # A method that holds rows out for itself must keep groups together as well.
@@ -79,6 +81,15 @@ def _fit_and_score(trial: Trial) -> Outcome:
         raise RarekinError("It gave scores that are not numbers (NaN).")
     scores = score_predictions(data.y[tested], np.ravel(predicted), by_class, classes, data.positive)
     return Outcome(scores, (fitted - start, end - fitted))
+
+
+def _array_if_numeric(X: Any) -> Any:
+    """Every step that meets a frame converts it anew, which on a small table takes longer than the fit."""
+    if isinstance(X, pl.DataFrame) and all(dtype.is_float() or dtype.is_integer() for dtype in X.dtypes):
+        array = X.cast(pl.Float64).to_numpy(order="c")
+        if not np.isinf(array).any():  # The refusal should name the column.
+            return array
+    return X
 
 
 def load_code(contender: Contender) -> None:
