@@ -110,7 +110,7 @@ def main() -> None:
         print(
             f"Weka, {len(SHARED)} methods on {len(paths)} sets, fitting and predicting alone: {theirs:.1f} s"
         )
-        time_reproduce(paths[:1])  # Compiles whatever is not yet in the cache.
+        time_reproduce(paths)  # Compiles whatever is not yet in the cache.
         for label, flags in (("default", ()), ("one process", ("--jobs", "1"))):
             ours = time_reproduce(paths, *flags)
             print(f"rarekin reproduce, {label}: {ours:.1f} s, {theirs / ours:.1f}x")
