@@ -13,9 +13,10 @@ from rarekin.errors import RarekinError
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import positive_class
 from rarekin.estimators.neighbors.ballots import Ballots
+from rarekin.estimators.neighbors.explaining import pair_votes
 from rarekin.estimators.neighbors.voter import NeighbourVoter, shares_of
-from rarekin.estimators.neighbors.weighting import Weights, vote_factors
-from rarekin.estimators.voting import Array, Pairs, Voters
+from rarekin.estimators.neighbors.weighting import Weights
+from rarekin.estimators.voting import Array, Voters
 from rarekin.state import SavedState
 
 if TYPE_CHECKING:
@@ -117,9 +118,9 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         queries = self._queries(X)
         if X is None or self.outputs_2d_:
             raise RarekinError("explain needs rows to ask about, and a model with one output.")
-        frames, codes = [], self._codes[:, 0]
-        for pairs in self._ballots.voters.pairs(queries, self._k(), self.n_jobs):
-            votes = pairs.share * self._factors_of(pairs) * self._class_factors[codes[pairs.row]]
+        frames, codes, voters, k = [], self._codes[:, 0], self._ballots.voters, self._k()
+        for pairs in voters.pairs(queries, k, self.n_jobs):
+            votes = pair_votes(voters, pairs, self.weights, k) * self._class_factors[codes[pairs.row]]
             weights = shares_of(votes, np.bincount(pairs.query, votes)[pairs.query])
             query = pairs.queries.start + pairs.query
             frames.append(heaviest_rows(query, pairs.row, weights, codes, self.classes_, n, in_order=True))
@@ -153,17 +154,6 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         return [
             shares_of(votes[:, part], votes[:, part].sum(axis=1, keepdims=True)) for part in self._outputs
         ]
-
-    def _factors_of(self, pairs: Pairs) -> Array:
-        """Only each query's first rows are weighed: the rest tie with the last of those."""
-        counts, k = np.bincount(pairs.query), self._k()
-        starts, ranks = counts.cumsum() - counts, np.arange(self._ballots.voters.rows_for(k))
-        places = starts[:, None] + np.minimum(ranks, counts[:, None] - 1)
-        factors = vote_factors(self.weights, pairs.distance[places], self._repeats[pairs.row[places]], k)
-        by_pair: Array = factors[
-            pairs.query, np.minimum(np.arange(len(pairs.row)) - starts[pairs.query], ranks[-1])
-        ]
-        return by_pair
 
     def _plain_score(self, sums: Array) -> float:
         chosen = np.column_stack([sums[:, part].argmax(axis=1) for part in self._outputs])
