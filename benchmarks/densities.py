@@ -1,7 +1,10 @@
 """Kernel sums and DNN: python -m benchmarks.densities [pairs] [kde] [dnn] [cover]"""
 
 import importlib.util
+import signal
 import sys
+from contextlib import suppress
+from threading import Timer
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -66,6 +69,17 @@ def cover():
     print(
         f"{len(X):,} rows: fit {fitting:.1f} s, 10,000 queries {predicting:.1f} s, {peak_megabytes():.0f} MB"
     )
+    waits = [seconds_to_stop(lambda: model.fit(X, y), after) for after in (0.2, 1, 3, 6)]
+    print(f"Ctrl-C stops the fit within {max(waits):.2f} s")
+
+
+def seconds_to_stop(work, after):
+    def interrupted():
+        Timer(after, signal.raise_signal, [signal.SIGINT]).start()
+        with suppress(KeyboardInterrupt):
+            work()
+
+    return seconds(interrupted) - after
 
 
 if __name__ == "__main__":
