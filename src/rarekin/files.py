@@ -1,7 +1,6 @@
 """Writes files so that a failure, a full disk or a kill leaves the old file whole."""
 
 import os
-import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -53,7 +52,7 @@ def _is_stream(path: Path) -> bool:
 @contextmanager
 def _draft_of(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
+    draft = target.with_name(f".{target.name[:40]}.{os.urandom(4).hex()}.part")
     try:
         with draft.open("xb") as file:
             # A model holds its training rows, so a private file stays private.

@@ -3,12 +3,21 @@
 `--help` imports every module here, so each command imports the rest of rarekin inside its function.
 """
 
+import gc
 import signal
 
 from rarekin.cli.app import app
+
+_OBJECTS_BETWEEN_SWEEPS = 20_000
 
 
 def main() -> None:
     # A request to stop unwinds like Ctrl-C, so that half-written temporary files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    app(prog_name="rarekin")
+    # Numba's tables and our own modules last to the end. Sweeping them for garbage again and again, and once
+    # more on the way out, would be a fifth of what a short run adds to its imports.
+    gc.set_threshold(_OBJECTS_BETWEEN_SWEEPS)
+    try:
+        app(prog_name="rarekin")
+    finally:
+        gc.freeze()
