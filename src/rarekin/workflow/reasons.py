@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
+from rarekin.engine.threads import spans
 from rarekin.errors import RarekinError
+from rarekin.estimators.voting import PAIR_BUDGET
 from rarekin.tables.reading import Batch
 from rarekin.workflow.choosing import choose_rows
 from rarekin.workflow.predictions import apart
@@ -76,19 +78,22 @@ def explain_rows(
     rows = model.final_input(asked)
     pairs = final.explain(rows, n=per_class)
     if hasattr(final, "kneighbors"):
-        pairs = _with_distances(pairs, *final.kneighbors(rows))
+        pairs = _with_distances(pairs, final, rows)
     near_in = final.explain_columns(rows) if hasattr(final, "explain_columns") else None
     shown = asked if model.past is None else model.past.typed_alike(asked)
     return Reasons(model, shown, predictions, pairs, near_in)
 
 
-def _with_distances(
-    pairs: pl.DataFrame, distances: NDArray[np.float64], rows: NDArray[np.int64]
-) -> pl.DataFrame:
-    query = np.repeat(np.arange(len(rows)), rows.shape[1])
-    nearest = pl.DataFrame({"query": query, "row": rows.ravel(), "distance": distances.ravel()})
-    pairs = pairs.join(nearest, on=["query", "row"], how="left", maintain_order="left")
-    # A voter that is not among the k nearest is tied with the last of them.
-    last = pl.Series(distances[:, -1]).gather(pairs["query"])
-    pairs = pairs.with_columns(pairs["distance"].fill_null(last))
-    return pairs.sort("query", -pl.col("weight"), "distance", maintain_order=True)
+def _with_distances(pairs: pl.DataFrame, searcher: Any, rows: Any) -> pl.DataFrame:
+    """A few queries at a time, since k may be the number of training rows."""
+    parts = []
+    for block in spans(len(rows), max(1, PAIR_BUDGET // searcher.n_neighbors_)):
+        distances, nearest = searcher.kneighbors(rows[block])
+        query = np.repeat(np.arange(block.start, block.stop), nearest.shape[1])
+        found = pl.DataFrame({"query": query, "row": nearest.ravel(), "distance": distances.ravel()})
+        part = pairs.filter(pl.col("query").is_between(block.start, block.stop, closed="left"))
+        part = part.join(found, on=["query", "row"], how="left", maintain_order="left")
+        # A voter that is not among the k nearest is tied with the last of them.
+        last = pl.Series(distances[:, -1]).gather(part["query"] - block.start)
+        parts.append(part.with_columns(part["distance"].fill_null(last)))
+    return pl.concat(parts).sort("query", -pl.col("weight"), "distance", maintain_order=True)
