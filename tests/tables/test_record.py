@@ -103,6 +103,7 @@ def test_kinds_and_gaps_are_remembered(saved, learned):
     [
         ("id,amont\n1,2\n", "no column 'amount'.*If 'amont' is 'amount'"),
         ("id,amount\n1,2\n2,lots\n", "line 3: column 'amount' holds 'lots', which is not a number"),
+        ("id,amount\n1,2024-03-01\n", "is a date, but the training rows had numbers"),
         ("id,amount\n1,1e999\n", "line 2.*infinite"),
         ("id,amount\n1,€5\n", "was in \\$"),
         ("id,amount,amount\n1,2,3\n", "more than one column"),

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from rarekin.tables import words
+from rarekin.tables import dates, words
 from rarekin.tables.cells import Cells
 from rarekin.tables.columns import Column, kind_of
 from rarekin.tables.conventions import Convention, TwoWays
@@ -21,6 +21,11 @@ from rarekin.tables.numbers import (
 )
 from rarekin.tables.options import DECIMALS
 from rarekin.tables.written import REMEDY, WrittenColumns
+
+_DATES_FOR_NUMBERS = (
+    "which is a date, but the training rows had numbers there. If those were a spreadsheet's dates, format "
+    "them as dates and fit again. If not, correct this cell."
+)
 
 
 class NumberReader:
@@ -52,7 +57,11 @@ class NumberReader:
     def _parse(self, cells: Cells, name: str) -> Numbers:
         text = self._written.text(cells, name)
         numbers = parse_numbers(text)
-        cells.refuse(name, text.is_not_null() & ~numbers.values.readable, f"which is not a number. {REMEDY}")
+        if (strays := text.is_not_null() & ~numbers.values.readable).any():
+            are_dates = dates.parse_dates(text.filter(strays)).readable.all()
+            if are_dates and self._written.columns[name].size is not None:
+                cells.refuse(name, strays, _DATES_FOR_NUMBERS)
+            cells.refuse(name, strays, f"which is not a number. {REMEDY}")
         return numbers
 
     def _settled(self, cells: Cells, name: str, numbers: Numbers) -> pl.Series:
