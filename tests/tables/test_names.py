@@ -11,7 +11,7 @@ from rarekin import RarekinWarning, TableEncoder, read_table
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import learn_table, read_as
 from rarekin.tables.record import Reading
-from rarekin.tables.writing import write_table
+from tests.tables.writing_whole import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 

@@ -9,7 +9,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning, read_table
-from rarekin.tables.writing import check_output, table_writer, write_table
+from rarekin.tables.writing import check_output, table_writer
+from tests.tables.writing_whole import write_table
 
 FORMATS = ["a.csv", "a.tsv", "a.csv.gz", "a.parquet", "a.xlsx"]
 FRAME = pl.DataFrame(

@@ -234,7 +234,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             if not kept:
                 return f"left out: {distinct:,} text values, none common" if distinct > 1 else _CONSTANT
             if kept < distinct:
-                return f"text: a column for each of the {kept} commonest of its {distinct:,} values"
+                which = f"each of the {kept} commonest" if kept > 1 else "the commonest"
+                return f"text: a column for {which} of its {distinct:,} values"
             return (
                 f"text: a column for each of its {kept} values" if kept > 1 else "text: one value, or a gap"
             )

@@ -36,11 +36,6 @@ def check_output(path: Destination) -> None:
         _extension(Path(path))
 
 
-def write_table(frame: pl.DataFrame, path: Destination, keep_formulas: bool = False) -> None:
-    with table_writer(path, keep_formulas) as write:
-        write(frame)
-
-
 @contextmanager
 def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Callable[[pl.DataFrame], None]]:
     """A function to call with each batch. A file is replaced only if the block ends without an error."""

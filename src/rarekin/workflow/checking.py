@@ -1,6 +1,5 @@
 """Holds a saved model against rows whose labels have since become known."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,8 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.estimators.rare.held_out import HeldOut
+from rarekin.tables.cells import note
 from rarekin.tables.columns import Column
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import read_as
@@ -40,7 +40,7 @@ def check_model(
     known = np.flatnonzero(codes != _UNKNOWN)
     scores = HeldOut(model.probabilities(frame[model.features][known]), codes[known], np.ones(len(known)))
     if not np.ptp(scores.codes):
-        _note(f"Every row is {str(model.labels[scores.codes[0]])!r}, so some of the scores can't be had.")
+        note(f"Every row is {str(model.labels[scores.codes[0]])!r}, so some of the scores can't be had.")
     return table.name, Assessment.of(model, scores)
 
 
@@ -101,9 +101,5 @@ def _codes(model: TableModel, labels: pl.Series) -> NDArray[np.int64]:
         if len(strays) == len(labels):
             known = ", ".join(map(repr, list(places)[:12]))
             raise RarekinError(f"Column {labels.name!r} holds {found}, but the model's classes are {known}.")
-        _note(f"Rows left out because the model doesn't know their label ({found}): {len(strays):,}.")
+        note(f"Rows left out because the model doesn't know their label ({found}): {len(strays):,}.")
     return codes
-
-
-def _note(text: str) -> None:
-    warnings.warn(text, RarekinWarning, stacklevel=3)

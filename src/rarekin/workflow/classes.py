@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.estimators.labels import positive_class
 
@@ -60,10 +59,9 @@ def _check(target: pl.Series) -> None:
             f"The target {target.name!r} holds only one class ({target[0]!r}), so there is nothing to tell "
             "apart. Add rows of another class, or choose another --target."
         )
-    advice = "Choose a --target with a few labels or, to predict a number, use --method knn-regressor."
-    limits.require(n_classes, limits.CLASSES, f"The number of classes in {target.name!r}", advice)
     if n_classes > max(_MANY_CLASSES, len(target) / 2):
         raise RarekinError(
             f"The target {target.name!r} has {n_classes:,} different values in {len(target):,} rows, so they "
-            f"are no classes. {advice}"
+            "are no classes. Choose a --target with a few labels or, to predict a number, use --method "
+            "knn-regressor."
         )

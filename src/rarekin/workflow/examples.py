@@ -1,6 +1,5 @@
 """The labelled rows to learn from, with each column in its role."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
+from rarekin.tables.cells import note
 from rarekin.tables.names import squeezed
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Table, learn_table
@@ -120,11 +120,7 @@ def labelled_rows(targets: pl.DataFrame, table_name: str) -> NDArray[np.int64]:
         raise RarekinError(f"No row of {table_name} has a label in {names}. Fill that column in first.")
     if left_out := len(targets) - len(kept):
         rows = "1 row has" if left_out == 1 else f"{left_out:,} rows have"
-        warnings.warn(
-            f"{rows} no label in {names}, and {'is' if left_out == 1 else 'are'} left out.",
-            RarekinWarning,
-            stacklevel=2,
-        )
+        note(f"{rows} no label in {names}, and {'is' if left_out == 1 else 'are'} left out.")
     return kept
 
 

@@ -1,12 +1,12 @@
 """Changes how a fitted model decides, without fitting it again."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.estimators.rare.goals import Goal, rule_for
+from rarekin.tables.cells import note
 from rarekin.workflow.table_model import TableModel, has_goals
 
 _FOR_ANY_CLASSES = ("f1", "accuracy", "balanced")
@@ -49,7 +49,7 @@ def _aimed_at(model: TableModel, goal: str) -> TableModel:
     counts = np.bincount(model.held_out.codes, minlength=len(model.labels))
     rule = rule_for(Goal.parse(goal), model.held_out, model.rarest, counts / counts.sum())
     if rule.shortfall is not None:
-        warnings.warn(rule.shortfall, RarekinWarning, stacklevel=3)
+        note(rule.shortfall)
     factors = rule.factors if rule.threshold is None else None
     return replace(model, threshold=rule.threshold, factors=factors, aimed_at=goal)
 

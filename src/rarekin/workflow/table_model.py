@@ -1,6 +1,5 @@
 """A fitted estimator together with what it must remember of its table."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,9 +11,9 @@ from numpy.typing import NDArray
 from sklearn.base import is_classifier
 
 from rarekin import progress
-from rarekin.errors import RarekinWarning
 from rarekin.estimators.labels import positive_class
 from rarekin.estimators.rare.held_out import HeldOut
+from rarekin.tables.cells import note
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Batch, read_batches
 from rarekin.tables.record import Reading
@@ -108,11 +107,9 @@ class TableModel:
 
     def note_if_learned_from(self, frame: pl.DataFrame) -> None:
         if self.past is not None and self.past.are_most_of(frame[self.features]):
-            warnings.warn(
+            note(
                 "Most of these rows are training rows. The model has seen their labels, so it will look "
-                "better on them than on new rows.",
-                RarekinWarning,
-                stacklevel=3,
+                "better on them than on new rows."
             )
 
     @property
@@ -125,11 +122,7 @@ class TableModel:
 
     def _note_a_missing_id(self, frame: pl.DataFrame) -> None:
         if self.id is not None and self.id not in frame.columns:
-            warnings.warn(
-                f"The table has no id column {self.id!r}, so its rows are numbered instead.",
-                RarekinWarning,
-                stacklevel=3,
-            )
+            note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")
 
 
 def last_step(estimator: Any) -> Any:
