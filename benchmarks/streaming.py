@@ -18,9 +18,9 @@ COMMAND = [sys.executable, "-m", "rarekin"]
 TRAINING_ROWS = 1000
 
 
-def long_table(rows: pl.DataFrame, length: int) -> pl.LazyFrame:
-    """Rows drawn from `rows`, each with an id and a price of its own."""
-    random = np.random.default_rng(0)
+def long_table(length: int) -> pl.LazyFrame:
+    """Loans drawn from the credit table, each with an id and a price of its own."""
+    rows, random = read_table(datasets.path("credit_data")).drop("class"), np.random.default_rng(0)
     block = rows[random.integers(len(rows), size=100_000)].with_columns(
         pl.col("Price") + random.random(100_000).round(2)
     )
@@ -40,6 +40,13 @@ def peak_bytes(*arguments: object) -> int:
     return peak
 
 
+def fitted_on_credit(folder: Path, method: str) -> Path:
+    past, model = folder / "past.csv", folder / "model.rarekin"
+    read_table(datasets.path("credit_data")).head(TRAINING_ROWS).with_row_index("id").write_csv(past)
+    peak_bytes("fit", past, "--target", "class", "--id", "id", "--method", method, "-o", model)
+    return model
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--method", default="rare")
@@ -47,17 +54,14 @@ def main() -> None:
     parser.add_argument("--formats", nargs="+", default=["csv", "parquet"], choices=["csv", "parquet"])
     options = parser.parse_args()
 
-    credit = read_table(datasets.path("credit_data"))
     with tempfile.TemporaryDirectory() as name:
-        past, model = Path(name, "past.csv"), Path(name, "model.rarekin")
-        credit.head(TRAINING_ROWS).with_row_index("id").write_csv(past)
-        peak_bytes("fit", past, "--target", "class", "--id", "id", "--method", options.method, "-o", model)
-        peak_bytes("predict", model, past, "-o", Path(name, "compiled.csv"))
+        model = fitted_on_credit(Path(name), options.method)
+        peak_bytes("predict", model, Path(name, "past.csv"), "-o", Path(name, "compiled.csv"))
         print(f"{'format':8} {'rows':>12} {'file, MB':>9} {'peak, MB':>9} {'to the first':>13}")
         for extension in options.formats:
             table, output, peaks = Path(name, f"new.{extension}"), Path(name, f"out.{extension}"), []
             for length in options.rows:
-                getattr(long_table(credit.drop("class"), length), f"sink_{extension}")(table)
+                getattr(long_table(length), f"sink_{extension}")(table)
                 peaks.append(peak_bytes("predict", model, table, "-o", output))
                 assert getattr(pl, f"scan_{extension}")(output).select(pl.len()).collect().item() == length
                 sizes = f"{table.stat().st_size / 1e6:9.0f} {peaks[-1] / 1e6:9.0f}"
