@@ -1,5 +1,10 @@
 """The sharded estimators against the single-process ones, for any sharding."""
 
+import doctest
+import pickle
+
+import cloudpickle
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
@@ -203,6 +208,31 @@ def test_arrays_of_unknown_length_and_split_columns():
     rows, X = rows[rows[:, 0] > 0], X[X[:, 0] > 0]
     found = ShardedNearestNeighbors().fit(rows).kneighbors(rows, 2, return_distance=False)
     assert_array_equal(found.compute(), rarekin.NearestNeighbors().fit(X).kneighbors(X, 2, False))
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [(ShardedKNeighborsRegressor(), "predict"), (ShardedKernelDensity(), "score_samples")],
+)
+def test_a_shard_that_is_moved_or_spilled_leaves_its_index_and_answers_alike(model, method):
+    X = np.random.default_rng(0).normal(size=(4000, 8))
+    expected = getattr(model.fit(da.from_array(X, (2000, 8)), X[:, 0]), method)(X[:9] / 2)
+    pickles = list(map(cloudpickle.dumps, dask.compute(*model._shards)))
+    assert sum(map(len, pickles)) < 1.3 * X.nbytes
+    model._shards = [dask.delayed(pickle.loads)(pickled) for pickled in pickles]
+    assert_array_equal(getattr(model, method)(X[:9] / 2), expected)
+
+
+def test_saving_is_refused(tmp_path):
+    with pytest.raises(RarekinError, match="ShardedNearestNeighbors"):
+        rarekin.save(ShardedNearestNeighbors().fit(np.eye(9)), tmp_path / "model.rarekin")
+
+
+@pytest.mark.parametrize("name", rarekin.cluster.__all__)
+def test_the_docstring_example(name):
+    (example,) = doctest.DocTestFinder(recurse=False).find(getattr(rarekin.cluster, name))
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 def test_no_queries_give_no_answers():

@@ -2,6 +2,7 @@
 
 import socket
 import sys
+from contextlib import nullcontext
 from threading import Thread
 
 import polars as pl
@@ -9,9 +10,11 @@ import pytest
 from distributed import LocalCluster
 from typer.testing import CliRunner
 
-from rarekin import datasets, read_table
+from rarekin import datasets, progress, read_table
 from rarekin.cli.app import app
 from rarekin.cluster import connection, streaming
+from rarekin.tables.options import ReadOptions
+from rarekin.workflow.saving import open_table_model
 from rarekin.workflow.tally import Tally
 
 CREDIT = read_table(datasets.path("credit_data")).with_row_index("id")
@@ -75,6 +78,16 @@ def test_workers_read_parquet_and_write_it(here, there, nothing_is_sent, tmp_pat
     assert "Wrote 3,954 rows to out." in there("new.parquet", "--output-folder", "out").stderr
     assert len(list((tmp_path / "out").iterdir())) == 8
     assert pl.read_parquet("out").equals(pl.read_parquet("expected.parquet"))
+
+
+@pytest.mark.parametrize("table", ["new.csv", "new.parquet"])
+def test_progress_counts_each_row_once(client, model, table, tmp_path):
+    steps = []
+    with progress.watched_by(lambda description, total: nullcontext(steps.append)):
+        predictor = streaming.Predictor(client, open_table_model(model), Tally())
+        sizes = [len(batch) for batch in predictor.predictions(tmp_path / table, ReadOptions())]
+    assert steps == pytest.approx([size / len(NEW) for size in sizes])
+    assert sum(sizes) == len(NEW)
 
 
 def test_a_folder_with_an_empty_part_odd_names_and_a_column_in_its_paths(
