@@ -1,4 +1,4 @@
-"""Each method's time on one thread, as rows and columns grow: python -m benchmarks.cluster_costs [METHOD]..."""
+"""Each method's time on one thread as tables grow: python -m benchmarks.cluster_costs [METHOD]..."""
 
 import os
 import sys

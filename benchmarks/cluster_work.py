@@ -1,31 +1,37 @@
-"""Dask workers on loopback: python -m benchmarks.cluster_work [memory] [sharded] [queries] [command]"""
+"""Dask workers on loopback: python -m benchmarks.cluster_work [PART]..."""
 
 import sys
 import tempfile
 from contextlib import contextmanager, redirect_stderr
-from functools import partial
 from io import StringIO
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster
 from scipy.spatial.distance import cdist
 
 import rarekin
-from benchmarks.measuring import best_seconds, peak_megabytes, print_header, print_row, seconds
+from benchmarks.measuring import peak_megabytes, print_header, print_row, seconds
 from benchmarks.streaming import fitted_on_credit, long_table
 from rarekin import cluster
 from rarekin.cli.app import app
 
-COLUMNS, K = 32, 10
+COLUMNS, K, ROUNDS = 32, 10, 3
+# The scheduler has no core of its own here, so what Dask spends on watching itself is taken from the workers.
+QUIET = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
 
 
 @contextmanager
 def workers(count, memory_limit=0):
     ports = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
     shape = {"n_workers": count, "threads_per_worker": 1, "memory_limit": memory_limit}
-    with LocalCluster(**shape, host="127.0.0.1", scheduler_kwargs=ports) as local, Client(local) as client:
+    with (
+        dask.config.set(QUIET),
+        LocalCluster(**shape, host="127.0.0.1", scheduler_kwargs=ports) as local,
+        Client(local, set_as_default=False) as client,
+    ):
         yield client
 
 
@@ -42,7 +48,7 @@ def memory(n_rows=5_000_000, limit=1e9):
     """Neither worker can hold the rows, nor both together their indexes, so Dask keeps some on disk."""
     rows, queries = normal_rows(n_rows, 125_000), np.random.default_rng(1).standard_normal((1000, COLUMNS))
     search, found = cluster.ShardedNearestNeighbors(n_neighbors=K), []
-    with workers(2, limit) as client:
+    with workers(2, limit) as client, client.as_current():
         search.fit(normal_rows(8000, 1000)).kneighbors(queries)  # Loads the compiled code.
         started = client.nthreads()
         times = seconds(lambda: search.fit(rows)), seconds(lambda: found.extend(search.kneighbors(queries)))
@@ -56,14 +62,19 @@ def memory(n_rows=5_000_000, limit=1e9):
     print_row(*(f"{size:,.0f}" for size in sizes), *(f"{time:.1f}" for time in times))
 
 
-def sharded(client):
+def neighbours(client):
     rows, queries = normal_rows(1_000_000, 125_000), np.random.default_rng(1).standard_normal((4000, COLUMNS))
-    voter, density = cluster.ShardedKNeighborsClassifier(K), cluster.ShardedKernelDensity(bandwidth="scott")
+    voter = cluster.ShardedKNeighborsClassifier(K)
     yield "Sharded kNN: fit 1,000,000 rows", lambda: voter.fit(rows, is_rare(rows))
     yield "Sharded kNN: search, 4,000 queries", lambda: voter.kneighbors(queries)
     yield "Sharded kNN: classify, 4,000 queries", lambda: voter.predict_proba(queries)
-    density.fit(rows)
-    yield "Sharded density: 500 queries", lambda: density.score_samples(queries[:500])
+
+
+def density(client):
+    queries = np.random.default_rng(1).standard_normal((500, COLUMNS))
+    with client.as_current():
+        model = cluster.ShardedKernelDensity(bandwidth="scott").fit(normal_rows(1_000_000, 125_000))
+    yield "Sharded density: 1,000,000 rows, 500 queries", lambda: model.score_samples(queries)
 
 
 def queries(client):
@@ -85,29 +96,31 @@ def command(client):
         yield "`predict --scheduler`: `rare`, 100,000 rows of Parquet", predict
 
 
-def on_threads():
-    """What the machine's second core gives to the same search without Dask."""
-    rows, times = np.random.default_rng(0).standard_normal((125_000, COLUMNS)), []
-    for count in 1, 2:
-        search = rarekin.NearestNeighbors(n_neighbors=K, n_jobs=count).fit(rows)
-        times.append(best_seconds(partial(search.kneighbors, -rows[:4000])))
-    return times
+def threads(client):
+    """What the machine's second core gives without Dask."""
+    rows = np.random.default_rng(0).standard_normal((125_000, COLUMNS))
+    search = rarekin.NearestNeighbors(n_neighbors=K, n_jobs=len(client.nthreads())).fit(rows)
+    yield "Threads, no Dask: search 125,000 rows, 8,000 queries", lambda: search.kneighbors(-rows[:8000])
 
 
 def speed_up(parts):
-    times = {"Without Dask, on threads: search 125,000 rows, 4,000 queries": on_threads()}
-    for count in 1, 2:
-        with workers(count) as client:
-            for part in parts:
-                for title, work in part(client):
-                    times.setdefault(title, []).append(best_seconds(work))
+    """The two clusters take turns, so that a change in the machine's speed falls on both."""
     print_header("Work", "One worker, s", "Two, s", "Ratio")
-    for title, (one, two) in times.items():
-        print_row(title, f"{one:.2f}", f"{two:.2f}", f"{one / two:.2f}")
+    with workers(1) as one, workers(2) as two:
+        for part in parts:
+            for (title, alone), (_, together) in zip(part(one), part(two), strict=True):
+                rounds = [(seconds_on(one, alone), seconds_on(two, together)) for _ in range(ROUNDS)]
+                slow, fast = np.median(rounds, axis=0)
+                print_row(title, f"{slow:.2f}", f"{fast:.2f}", f"{slow / fast:.2f}")
+
+
+def seconds_on(client, work):
+    with client.as_current():
+        return seconds(work)
 
 
 if __name__ == "__main__":
-    timed = {"sharded": sharded, "queries": queries, "command": command}
+    timed = {part.__name__: part for part in (threads, neighbours, density, queries, command)}
     chosen = sys.argv[1:] or ["memory", *timed]
     if "memory" in chosen:
         memory()
