@@ -22,13 +22,14 @@ def never_run(client):
 
 
 def test_a_lost_scheduler_is_named(small):
-    with (
-        pytest.raises(RarekinError, match="was lost"),
-        connection.connected(small.scheduler_address) as client,
-    ):
-        waiting = never_run(client)
-        small.close()
-        connection.result_of(waiting)
+    def lose_it():
+        with connection.connected(small.scheduler_address) as client:
+            waiting = never_run(client)
+            small.close()
+            connection.result_of(waiting)
+
+    with pytest.raises(RarekinError, match="was lost"):
+        lose_it()
 
 
 @pytest.mark.filterwarnings("error::rarekin.RarekinWarning")

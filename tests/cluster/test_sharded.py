@@ -232,7 +232,8 @@ def test_saving_is_refused(tmp_path):
 def test_the_docstring_example(name):
     (example,) = doctest.DocTestFinder(recurse=False).find(getattr(rarekin.cluster, name))
     failed, attempted = doctest.DocTestRunner().run(example)
-    assert attempted and not failed
+    assert attempted
+    assert not failed
 
 
 def test_no_queries_give_no_answers():
