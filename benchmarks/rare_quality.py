@@ -41,12 +41,17 @@ def trial(X, y, new, truth, seed):
     found = protocol.scores(truth, proba[:, 1], model.decide(proba))
     if committee is None:
         return found
-    quality, held_out_scores = model.quality_, blending.call_args_list[0].args[0]
+    # The intervals would take as long as the fit, and aren't needed.
+    with mock.patch("rarekin.estimators.rare.quality._DRAWS", (1, 1)):
+        quality = model.quality_
     for score, name in PROMISED.items():
         found[f"promised {score}"] = 100 * getattr(quality, name).value
     found["recall"] = recall_score(truth, model.set_params(goal="recall=0.9").decide(proba))
     found["rare rows"] = int(y.sum() + truth.sum())
-    return found | ablation(committee, held_out_scores, committee.scores(model._points(new), None), truth)
+    if seed == 0:
+        held_out_scores, points = blending.call_args_list[0].args[0], model._points(new)
+        found |= ablation(committee, held_out_scores, committee.scores(points, None), truth)
+    return found
 
 
 def main(folder, n_seeds=3):
@@ -67,9 +72,9 @@ def main(folder, n_seeds=3):
     for name, results in {"extra-trees": trees, "catboost-tuned": tuned, "RareClassifier": ours}.items():
         print_row(name, *protocol.summary(results, ["brier"]))
     print()
-    print_header("Average precision", *protocol.parts())
+    print_header("Average precision, seed 0", *protocol.parts())
     for column in ("ap", *ours.filter(like="without"), *ours.filter(like="only")):
-        print_row(column, *protocol.summary(ours, [column]))
+        print_row(column, *protocol.summary(runs[0], [column]))
     recalls = ours.loc[ours["rare rows"] >= 100, "recall"]
     print(f"\nWith recall=0.9, on the {len(recalls)} tables of 100 or more rare rows: ", end="")
     print(f"a mean recall of {recalls.mean():.3f}, from {recalls.min():.3f} to {recalls.max():.3f}.")

@@ -18,6 +18,8 @@ _FOLDS = 5
 _QUERIES_IN_A_BLOCK = 4096
 # The smaller side's weights are raised by this power of the imbalance.
 _BALANCE = 0.5
+# Between these numbers of rows, the trees grow to two levels deeper and twice as many.
+_GROWING_ROWS = (4000, 64_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +41,13 @@ class Boosted:
         member, n_rows = cls(examples, examples.folds(_FOLDS, random), {}), len(examples.codes)
         seeds = {run: int(random.integers(1 << 62)) for run in _runs(examples)}
         pace = cls.PACE._replace(n_judged=int(min(0.4 * n_rows + 1, cls.PACE.n_judged * np.sqrt(n_rows))))
+        growth = np.interp(np.log(n_rows), np.log(_GROWING_ROWS), (0, 1))
+        n_trees, depth = round(cls.N_TREES * (1 + growth)), cls.DEPTH + round(2 * growth)
         odds, held_out = column_odds(examples.rows), np.zeros((n_rows, examples.n_classes))
 
         def grow(run: tuple[int, int]) -> tuple[BoostedTrees, Floats]:
             lesson, left_out = member._lesson(*run), member.folds == run[1]
-            trees, gains = BoostedTrees.grow(lesson, cls.N_TREES, cls.DEPTH, pace, odds, seeds[run])
+            trees, gains = BoostedTrees.grow(lesson, n_trees, depth, pace, odds, seeds[run])
             held_out[left_out, run[0]] = trees.log_odds(_table_of(examples.rows[left_out]))
             return trees, gains
 
@@ -102,8 +106,8 @@ class ShallowBoosted(Boosted):
 class DeepBoosted(Boosted):
     """Finds what many columns do together."""
 
-    DEPTH, N_TREES = 6, 150
-    PACE = Pace(rate=0.1, damping=0.5, n_tried=8, n_judged=12, paired_share=0.5, adapt=0.7)
+    DEPTH, N_TREES = 5, 100
+    PACE = Pace(rate=0.15, damping=0.2, n_tried=16, n_judged=12, paired_share=0.8, adapt=0.7)
 
 
 def _runs(examples: Examples) -> list[tuple[int, int]]:
