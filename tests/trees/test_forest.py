@@ -36,16 +36,12 @@ def test_a_forest_votes_by_the_rows_of_its_bag_in_the_leaf_of_the_query(seed):
     np.testing.assert_allclose(forest.class_votes(queries, 1), expected @ np.eye(3)[codes])
 
 
-@pytest.fixture(params=range(3))
-def boosted(request):
-    rows, codes, weights = table(request.param)
-    lesson = Lesson(np.ascontiguousarray(rows.T), codes == 2, weights * (np.arange(len(rows)) % 5 > 0))
+@pytest.mark.parametrize("seed", range(3))
+def test_each_boosted_leaf_takes_a_damped_newton_step(seed):
+    rows, codes, weights = table(seed)
+    columns, truth, weights = rows.T.copy(), codes == 2, weights * (np.arange(len(rows)) % 5 > 0)
     pace = Pace(rate=0.2, damping=1.0, n_tried=6, n_judged=60, paired_share=0.5, adapt=0.5)
-    return lesson, *BoostedTrees.grow(lesson, 30, 3, pace, np.full(3, 1 / 3), request.param)
-
-
-def test_each_boosted_leaf_takes_a_damped_newton_step(boosted):
-    (columns, truth, weights), trees, gains = boosted
+    trees, gains = BoostedTrees.grow(Lesson(columns, truth, weights), 30, 3, pace, np.full(3, 1 / 3), seed)
     start, moved = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5)), np.zeros(len(truth))
     for first, second, slopes, thresholds, values in zip(*trees.levels, strict=True):
         leaves = [4, 2, 1] @ (columns[first] + slopes[:, None] * columns[second] > thresholds[:, None])
@@ -56,12 +52,3 @@ def test_each_boosted_leaf_takes_a_damped_newton_step(boosted):
         moved += values[leaves]
     np.testing.assert_allclose(trees.log_odds(columns), moved, atol=1e-6)
     assert gains.argmin() == 2
-
-
-def test_the_boosted_votes_add_up_to_the_log_odds(boosted):
-    lesson, trees, _ = boosted
-    queries = np.ascontiguousarray(table(9, 15)[0].T)
-    votes = trees.row_votes(lesson, queries)
-    np.testing.assert_allclose(votes @ np.where(lesson.truth, 1, -1), trees.log_odds(queries), atol=1e-5)
-    assert votes.min() == 0
-    assert not votes[:, lesson.weights == 0].any()

@@ -148,6 +148,17 @@ def test_a_far_class_is_shown_by_its_near_rows_and_not_by_its_first(n_classes):
     assert shown["weight"].n_unique() == 3
 
 
+def test_a_few_alike_rows_hold_much_of_the_vote_and_a_mislabelled_one_is_not_among_them():
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 4))
+    y = 3 * (X[:, 0] + X[:, 1]) + random.logistic(size=600) > 5
+    X[0], y[0] = [-1, -1, 0, 0], True
+    model, query = RareClassifier().fit(X, y), [[2, 1.5, 0, 0]]
+    shown = model.explain(query).filter(label=True)
+    assert np.abs(X[shown["row"].to_numpy(), :2] - [2, 1.5]).max() < 1
+    assert shown["weight"].sum() > 0.25 * model.predict_proba(query)[0, 1]
+
+
 def test_a_fraud_is_explained_by_like_frauds_and_by_the_columns_that_matter(fitted, claims):
     X, _ = claims()
     query = pd.DataFrame({"amount": [600.0], "age": [40.0], "channel": ["phone"], "region": ["north"]})

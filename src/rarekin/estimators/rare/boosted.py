@@ -1,15 +1,14 @@
-"""Members in which rows that earlier trees got wrong have the strongest votes."""
+"""The members that boost trees."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from rarekin.engine.threads import run_blocks, spans
-from rarekin.estimators.rare.contests import class_scores, contenders, voters
+from rarekin.estimators.rare.contests import class_scores, contenders
 from rarekin.estimators.rare.curves import Floats
-from rarekin.estimators.rare.examples import Codes, Examples
+from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.views import Points, column_odds, values_of
 from rarekin.state import SavedState
 from rarekin.trees.forest import BoostedTrees, Lesson, Pace
@@ -28,17 +27,17 @@ class Boosted:
 
     DEPTH: ClassVar[int]
     N_TREES: ClassVar[int]
+    # Its `n_judged` is multiplied by the root of the number of rows.
     PACE: ClassVar[Pace]
 
     examples: Examples
-    folds: Codes
     runs: dict[tuple[int, int], BoostedTrees]
 
     @classmethod
     def fit(
         cls, examples: Examples, random: np.random.Generator, n_jobs: int | None
     ) -> tuple[Self, Floats, Floats]:
-        member, n_rows = cls(examples, examples.folds(_FOLDS, random), {}), len(examples.codes)
+        folds, table, n_rows = examples.folds(_FOLDS, random), _table_of(examples.rows), len(examples.codes)
         seeds = {run: int(random.integers(1 << 62)) for run in _runs(examples)}
         pace = cls.PACE._replace(n_judged=int(min(0.4 * n_rows + 1, cls.PACE.n_judged * np.sqrt(n_rows))))
         growth = np.interp(np.log(n_rows), np.log(_GROWING_ROWS), (0, 1))
@@ -46,13 +45,16 @@ class Boosted:
         odds, held_out = column_odds(examples.rows), np.zeros((n_rows, examples.n_classes))
 
         def grow(run: tuple[int, int]) -> tuple[BoostedTrees, Floats]:
-            lesson, left_out = member._lesson(*run), member.folds == run[1]
+            contender, fold = run
+            truth, left_out = examples.codes == contender, folds == fold
+            balance = np.where(truth, (1 / truth.mean() - 1) ** _BALANCE, 1)
+            lesson = Lesson(table, truth, examples.even_weights * balance * ~left_out)
             trees, gains = BoostedTrees.grow(lesson, n_trees, depth, pace, odds, seeds[run])
-            held_out[left_out, run[0]] = trees.log_odds(_table_of(examples.rows[left_out]))
+            held_out[left_out, contender] = trees.log_odds(_table_of(examples.rows[left_out]))
             return trees, gains
 
         trees, gains = zip(*run_blocks(grow, list(seeds), n_jobs, "Boosting trees"), strict=True)
-        member.runs.update(zip(seeds, trees, strict=True))
+        member = cls(examples, dict(zip(seeds, trees, strict=True)))
         return member, class_scores(held_out[:, contenders(examples)], examples), np.sum(gains, axis=0)
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
@@ -66,23 +68,8 @@ class Boosted:
         run_blocks(walk, spans(len(points), _QUERIES_IN_A_BLOCK), n_jobs, "Walking boosted trees")
         return class_scores(log_odds[:, contenders(self.examples)], self.examples)
 
-    def votes(self, points: Points) -> Floats:
-        votes, queries = np.zeros((len(points), len(self.folds))), _table_of(points)
-        for run, trees in self.runs.items():
-            votes += trees.row_votes(self._lesson(*run), queries) * voters(self.examples, run[0])
-        return votes
-
-    @cached_property
-    def _table(self) -> Points:
-        return _table_of(self.examples.rows)
-
-    def _lesson(self, contender: int, fold: int) -> Lesson:
-        truth = self.examples.codes == contender
-        balance = np.where(truth, (1 / truth.mean() - 1) ** _BALANCE, 1)
-        return Lesson(self._table, truth, self.examples.even_weights * balance * (self.folds != fold))
-
     def export(self, name: str) -> dict[str, Any]:
-        saved = {f"{name}.folds": self.folds}
+        saved = {}
         for (contender, fold), trees in self.runs.items():
             saved |= trees.export(f"{name}.{contender}.{fold}")
         return saved
@@ -93,7 +80,7 @@ class Boosted:
         runs = {
             run: BoostedTrees.restore(state, f"{name}.{run[0]}.{run[1]}", width) for run in _runs(examples)
         }
-        return cls(examples, state.indices(f"{name}.folds", examples.codes.shape, _FOLDS), runs)
+        return cls(examples, runs)
 
 
 class ShallowBoosted(Boosted):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -14,7 +14,7 @@ from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.densities import Densities
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.leaves import Leaves
-from rarekin.estimators.rare.views import Points, values_of
+from rarekin.estimators.rare.views import Points, ranks_of
 from rarekin.state import SavedState
 
 Member = Leaves | Boosted | Densities
@@ -27,11 +27,14 @@ _KINDS: dict[str, type[Member]] = {
 }
 # The other members hold a contest for each class, so past this the forest votes alone.
 _MOST_CONTESTS = 30
+# In an explanation, about this many rows of each class share these votes, beside the forest's 1.
+_ALIKE_ROWS = 10
+_ALIKE_VOTES = 0.3
 
 
 @dataclass(frozen=True, eq=False)
 class Committee:
-    """A member gives `scores` (points, classes), and the `votes` (points, examples) that those come from."""
+    """Each member gives `scores` of (points, classes). `gains` says how much each column helped the trees."""
 
     examples: Examples
     members: dict[str, Member]
@@ -54,16 +57,22 @@ class Committee:
         return np.exp(self.blend.log_proba(self.scores(points, n_jobs)))
 
     def nearness(self, points: Points) -> Floats:
-        """(points, examples): each row's share of its class's votes, summed over the members by their say."""
-        codes = self.examples.codes
-        # A trace for every row, so that those with no vote still come nearest first.
-        distances = cdist(values_of(points), values_of(self.examples.rows))
-        nearness = 1e-12 * self.examples.even_weights / (1 + distances)
-        for member, say in zip(self.members.values(), self.blend.slopes + 1e-3, strict=True):
-            votes = member.votes(points)
-            totals = np.array([np.bincount(codes, own) for own in votes])
-            nearness += votes * (say / np.maximum(totals, 1e-100))[:, codes]
-        return np.asarray(nearness)
+        """(points, examples): the forest's votes, and some more for each class's most alike rows.
+
+        The other members lean most on the rows that they get wrong, which are the least like the query.
+        """
+        nearness = cast(Leaves, self.members["leaves"]).votes(points)
+        scales = self.gains + 1e-3 * (self.gains.mean() or 1)
+        asked, known = ranks_of(points) * scales, ranks_of(self.examples.rows) * scales
+        for code in range(self.examples.n_classes):
+            own = self.examples.codes == code
+            gaps = cdist(asked, known[own], "cityblock")
+            gaps -= gaps.min(axis=1, keepdims=True)
+            last = min(_ALIKE_ROWS, own.sum()) - 1
+            widths = np.partition(gaps, last, axis=1)[:, [last]] / 2 + 1e-3 * scales.sum()
+            likeness = self.examples.even_weights[own] * np.exp(-gaps / widths)
+            nearness[:, own] += _ALIKE_VOTES * likeness / likeness.sum(axis=1, keepdims=True)
+        return nearness
 
     def export(self) -> dict[str, Any]:
         saved = {"members": list(self.members), "gains": self.gains, **self.blend.export("blend")}
@@ -74,7 +83,7 @@ class Committee:
     @classmethod
     def restore(cls, state: SavedState, examples: Examples) -> Self:
         names = state.values("members", str)
-        state.require(names and set(names) <= set(_KINDS), "members", "are unknown")
+        state.require("leaves" in names and set(names) <= set(_KINDS), "members", "are unknown")
         members = {name: _KINDS[name].restore(state, name, examples) for name in names}
         blend = Blend.restore(state, "blend", examples.n_classes, len(members))
         gains = state.array("gains", (examples.rows.shape[1] // 2,), low=0, high=1e200)

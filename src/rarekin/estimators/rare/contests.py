@@ -19,8 +19,3 @@ def class_scores(log_odds: Floats, examples: Examples) -> Floats:
     if examples.n_classes == 2:
         log_odds = log_odds * np.where(np.arange(2) == contenders(examples), 1, -1)
     return np.asarray(log_expit(log_odds))
-
-
-def voters(examples: Examples, contender: int) -> Floats:
-    """1 for the rows whose votes in this contest are for their own class, and 0 for the others."""
-    return np.asarray((examples.codes == contender) | (examples.n_classes == 2), np.float64)

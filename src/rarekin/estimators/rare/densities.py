@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from rarekin.engine.densities import KernelIndex
 from rarekin.engine.threads import run_blocks
-from rarekin.estimators.rare.contests import class_scores, contenders, voters
+from rarekin.estimators.rare.contests import class_scores, contenders
 from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.examples import Codes, Examples
 from rarekin.estimators.rare.maps import learn_map, whitening
@@ -41,25 +40,18 @@ class Field:
         sums = np.exp([[side.log_sums(mapped, n_jobs=n_jobs) for side in sides] for sides in self._sides])
         return np.asarray((sums[:, 0] - sums[:, 1]).T + self.levels)
 
-    def votes(self, points: Points) -> Floats:
-        """(points, core rows)"""
-        own = np.array([voters(self.examples, code)[self.core] for code in contenders(self.examples)])
-        kernels = np.exp(-cdist(self._mapped(points), self._centres))
-        return np.asarray(kernels * np.abs(own * self.strengths).sum(axis=0))
-
     def _mapped(self, points: Points) -> Floats:
         # One product for each row, so that its rounding is the same in any batch.
         return np.asarray((values_of(points)[:, None].astype(np.float64) @ self.map)[:, 0])
 
     @cached_property
-    def _centres(self) -> Floats:
-        return self._mapped(self.examples.rows[self.core])
-
-    @cached_property
     def _sides(self) -> list[list[KernelIndex]]:
+        centres = self._mapped(self.examples.rows[self.core])
+
         def side(weights: Floats) -> KernelIndex:
+            # An index needs a row, so an empty side keeps one of no weight.
             kept = weights >= min(weights.max(), 1e-300)
-            return KernelIndex(self._centres[kept], np.maximum(weights[kept], 0), "exponential", rtol=0)
+            return KernelIndex(centres[kept], np.maximum(weights[kept], 0), "exponential", rtol=0)
 
         return [[side(own), side(-own)] for own in self.strengths]
 
@@ -117,12 +109,6 @@ class Densities:
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
         log_odds = sum(field.log_odds(points, n_jobs) for field in self.fields)
         return class_scores(np.asarray(log_odds / _FOLDS), self.examples)
-
-    def votes(self, points: Points) -> Floats:
-        votes = np.zeros((len(points), len(self.examples.codes)))
-        for field in self.fields:
-            votes[:, field.core] += field.votes(points)
-        return votes
 
     def export(self, name: str) -> dict[str, Any]:
         saved = {}

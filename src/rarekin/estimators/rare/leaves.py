@@ -42,7 +42,8 @@ class Leaves:
         return _logs(self.forest.class_votes(points, n_jobs))
 
     def votes(self, points: Points) -> Floats:
-        return self.forest.row_votes(points)
+        """(points, examples): each row's share of all the trees' votes."""
+        return self.forest.row_votes(points) / len(self.forest.nodes.roots)
 
     def export(self, name: str) -> dict[str, Any]:
         return self.forest.export(name)

@@ -17,6 +17,8 @@ _MOST_DIRECTIONS = 100
 _ROWS_TO_WHITEN = 5000
 # Whitening takes a thin direction as if it had this share of the mean variance more.
 _SLACK = 0.02
+# With more columns than this for each row, thin directions are mostly chance, and the slack grows fast.
+_COLUMNS_PER_ROW = 0.1
 # The kernel's width, in units of the rows' spread, and the prior variances of the log odds and their level.
 _WIDTH = 3.0
 _VARIANCE = 50.0
@@ -33,7 +35,8 @@ def whitening(values: NDArray[np.floating], random: np.random.Generator) -> tupl
     n_directions = min(_MOST_DIRECTIONS, *centred.shape)
     _, lengths, directions = randomized_svd(centred, n_directions, n_iter=1, random_state=0)
     variances = lengths**2 / len(rows) + 1e-12
-    padded = variances + _SLACK * variances.mean()
+    slack = _SLACK + 100 * max(values.shape[1] / len(rows) - _COLUMNS_PER_ROW, 0)
+    padded = variances + slack * variances.mean()
     return directions.T / np.sqrt(padded), variances / padded
 
 

@@ -1,4 +1,4 @@
-"""Random and boosted trees, whose answers can be traced to the training rows in their leaves."""
+"""Random trees that keep the training rows in their leaves, and boosted trees."""
 
 from rarekin.trees.forest.boosted import BoostedTrees, Lesson
 from rarekin.trees.forest.boosting import Pace

@@ -1,4 +1,4 @@
-"""One run of boosting: its log odds, the rows' votes that add up to them, and its saved form."""
+"""One run of boosting: its growth, its log odds and its saved form."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -7,7 +7,7 @@ import numpy as np
 
 from rarekin.engine.compiler import read_only
 from rarekin.state import SavedState
-from rarekin.trees.forest.boosting import Levels, Pace, add_row_votes, add_values, boost
+from rarekin.trees.forest.boosting import Levels, Pace, add_values, boost
 from rarekin.trees.forest.chance import Array
 
 # A leaf's number is one byte.
@@ -15,17 +15,11 @@ _DEEPEST = 8
 
 
 class Lesson(NamedTuple):
-    """Rows as a float32 `table` of (columns, rows), with the `truth` to learn. All start at the same odds."""
+    """Rows as a float32 `table` of (columns, rows), with the `truth` to learn."""
 
     table: Array
     truth: Array
     weights: Array
-
-    def start(self) -> tuple[Array, Array, Array, Array]:
-        """The three arrays as compiled code takes them, and the odds that the weights give."""
-        true, false = (self.weights[side].sum() for side in (self.truth, ~self.truth))
-        odds = np.full(len(self.truth), (true + 0.5) / (false + 0.5))
-        return read_only(self.table), read_only(self.truth), read_only(self.weights), odds
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +34,8 @@ class BoostedTrees:
         columns, partners = np.zeros((2, n_trees, depth), np.int32)
         slopes, thresholds = np.zeros((2, n_trees, depth), np.float32)
         levels = Levels(columns, partners, slopes, thresholds, np.zeros((n_trees, 1 << depth), np.float32))
-        table, truth, weights, odds = lesson.start()
+        table, truth, weights = map(read_only, lesson)
+        odds = np.full(len(truth), (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5))
         gains = np.zeros(len(table))
         boost(table, truth, weights, read_only(column_odds), pace, seed, levels, odds, gains)
         return cls(levels), gains
@@ -50,13 +45,6 @@ class BoostedTrees:
         moved = np.zeros(queries.shape[1])
         add_values(Levels(*map(read_only, self.levels)), read_only(queries), moved)
         return moved
-
-    def row_votes(self, lesson: Lesson, queries: Array) -> Array:
-        """(queries, rows), for the lesson that the trees grew from. The true rows' less the others' sum to
-        `log_odds`."""
-        votes = np.zeros((queries.shape[1], len(lesson.truth)))
-        add_row_votes(Levels(*map(read_only, self.levels)), *lesson.start(), read_only(queries), votes)
-        return votes
 
     def export(self, name: str) -> dict[str, Any]:
         return {f"{name}.{part}": array for part, array in self.levels._asdict().items()}

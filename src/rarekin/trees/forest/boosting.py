@@ -26,7 +26,10 @@ class Levels(NamedTuple):
 
 
 class Pace(NamedTuple):
-    """Each level takes the best of `n_tried` random questions, as judged on about `n_judged` rows."""
+    """Each level takes the best of `n_tried` random questions, as judged on about `n_judged` rows.
+
+    A `paired_share` of them are about two columns. An `adapt` share of the columns is drawn by gain so far.
+    """
 
     rate: float
     damping: float
@@ -185,27 +188,3 @@ def add_values(levels: Levels, queries: Array, log_odds: Array) -> None:
         _find_leaves(levels, tree, queries, leaves)
         for query in range(len(leaves)):
             log_odds[query] += levels.values[tree, leaves[query]]
-
-
-@compiled
-def add_row_votes(
-    levels: Levels, table: Array, truth: Array, weights: Array, odds: Array, queries: Array, votes: Array
-) -> None:
-    """Replays the boosting, to split the value of each query's leaf among the rows that pulled on it.
-
-    Each row's vote is for its own side, so `add_values` gives the true rows' votes less the others'.
-    """
-    pulls, stiffness, sums = np.empty(len(odds)), np.empty(len(odds)), np.empty((levels.values.shape[1], 2))
-    leaves, asked = np.empty(len(odds), np.uint8), np.empty(len(votes), np.uint8)
-    for tree in range(len(levels.values)):
-        _find_pulls(odds, truth, weights, pulls, stiffness)
-        _find_leaves(levels, tree, table, leaves)
-        _find_leaves(levels, tree, queries, asked)
-        _sum_by_leaf(leaves, pulls, stiffness, sums)
-        for query in range(len(votes)):
-            leaf, own = asked[query], votes[query]
-            if sums[leaf, 0] != 0:
-                per_pull = abs(levels.values[tree, leaf] / sums[leaf, 0])
-                for row in range(len(own)):
-                    own[row] += abs(pulls[row]) * (per_pull if leaves[row] == leaf else 0.0)
-        _move(odds, leaves, levels.values[tree])
