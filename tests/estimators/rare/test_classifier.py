@@ -69,6 +69,22 @@ def test_copies_equal_weights_and_do_not_spoil_the_threshold(fitted, claims):
     assert after > before - 0.03
 
 
+def test_oversampled_rare_rows_flag_no_more_but_weighted_common_rows_flag_fewer():
+    (X, y), (new, _) = blobs([400, 60], apart=1), blobs([2000, 300], seed=1, apart=1)
+    plain, oversampled, weighted = (
+        RareClassifier(pos_label=1).fit(X, y, sample_weight=weights).predict(new).sum()
+        for weights in (None, 1 + 5 * y, 10 - 9 * y)
+    )
+    assert oversampled == pytest.approx(plain, rel=0.1)
+    assert weighted < 0.6 * plain
+
+
+def test_one_telling_column_is_found_among_thousands():
+    X = np.random.default_rng(0).normal(size=(400, 3000))
+    y = X[:, 7] > 0.8
+    assert np.mean(RareClassifier().fit(X[:120], y[:120]).predict(X[120:]) == y[120:]) > 0.9
+
+
 def test_the_goal_changes_without_a_refit(fitted, claims):
     model, (X, y) = copy.deepcopy(fitted), claims(3000, seed=1)
     assert model.set_params(goal="cost=9").threshold_ == pytest.approx(0.1)

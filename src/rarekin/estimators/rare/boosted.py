@@ -19,6 +19,8 @@ _QUERIES_IN_A_BLOCK = 4096
 _BALANCE = 0.5
 # Between these numbers of rows, the trees grow to two levels deeper and twice as many.
 _GROWING_ROWS = (4000, 64_000)
+# Past this many columns, more questions are tried, so that each column still gets its turns.
+_WIDE = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,10 @@ class Boosted:
     ) -> tuple[Self, Floats, Floats]:
         folds, table, n_rows = examples.folds(_FOLDS, random), _table_of(examples.rows), len(examples.codes)
         seeds = {run: int(random.integers(1 << 62)) for run in _runs(examples)}
-        pace = cls.PACE._replace(n_judged=int(min(0.4 * n_rows + 1, cls.PACE.n_judged * np.sqrt(n_rows))))
+        pace = cls.PACE._replace(
+            n_tried=int(cls.PACE.n_tried * max(1, len(table) / _WIDE)),
+            n_judged=int(min(0.4 * n_rows + 1, cls.PACE.n_judged * np.sqrt(n_rows))),
+        )
         growth = np.interp(np.log(n_rows), np.log(_GROWING_ROWS), (0, 1))
         n_trees, depth = round(cls.N_TREES * (1 + growth)), cls.DEPTH + round(2 * growth)
         odds, held_out = column_odds(examples.rows), np.zeros((n_rows, examples.n_classes))

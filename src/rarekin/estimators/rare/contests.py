@@ -10,7 +10,7 @@ from rarekin.estimators.rare.examples import Examples
 def contenders(examples: Examples) -> list[int]:
     """The classes that each stand against the rest. Of two, it is the one with fewer rows."""
     if examples.n_classes == 2:
-        return [int(np.bincount(examples.codes).argmin())]
+        return [int(examples.class_sizes.argmin())]
     return list(range(examples.n_classes))
 
 

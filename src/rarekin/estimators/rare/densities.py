@@ -17,7 +17,7 @@ from rarekin.estimators.rare.views import Points, values_of
 from rarekin.state import SavedState
 
 _FOLDS = 5
-# How many rows get a vote in one field: at least, and at most.
+# How many rows get a vote in one field: at least, and at most. Several contests share the cost, its cube.
 _CORE_ROWS = (400, 800)
 
 
@@ -90,10 +90,11 @@ class Densities:
         folds, offsets = examples.folds(_FOLDS, random), random.random(_FOLDS)
         doubts = np.sqrt(1.01 - softmax(hints, axis=1)[np.arange(len(codes)), codes])
         held_out = np.empty((len(codes), len(contenders(examples))))
+        most = max(_CORE_ROWS[0], _CORE_ROWS[1] / np.cbrt(held_out.shape[1]))
 
         def learn(fold: int) -> Field:
             kept, left_out = np.flatnonzero(folds != fold), folds == fold
-            drawn, chances = _draw_core(codes[kept], doubts[kept], offsets[fold])
+            drawn, chances = _draw_core(codes[kept], doubts[kept], most, offsets[fold])
             core = kept[drawn]
             truths = codes[core] == np.array(contenders(examples))[:, None]
             weights = examples.even_weights[core] / chances
@@ -121,10 +122,10 @@ class Densities:
         return cls(examples, [Field.restore(state, f"{name}.{fold}", examples) for fold in range(_FOLDS)])
 
 
-def _draw_core(codes: Codes, doubts: Floats, offset: float) -> tuple[Codes, Floats]:
+def _draw_core(codes: Codes, doubts: Floats, most: float, offset: float) -> tuple[Codes, Floats]:
     """The rows that get a vote, mostly rare or hard ones, and the chance that each had."""
     sizes = np.bincount(codes)
-    n_wanted = np.clip(2.5 * (len(codes) - sizes.max()), *_CORE_ROWS)
+    n_wanted = np.clip(2.5 * (len(codes) - sizes.max()), _CORE_ROWS[0], most)
     chances = np.where(codes == sizes.argmax(), doubts, np.maximum(doubts, 0.5))
     for _ in range(20):
         chances = np.minimum(chances * n_wanted / chances.sum(), 1)

@@ -48,8 +48,12 @@ class Examples:
         return type(self)(self.rows[chosen], codes, self.weights[chosen], units)
 
     @cached_property
+    def class_sizes(self) -> Codes:
+        return np.bincount(self.codes)
+
+    @property
     def n_classes(self) -> int:
-        return int(self.codes.max()) + 1
+        return len(self.class_sizes)
 
     @cached_property
     def n_units(self) -> int:
@@ -58,7 +62,7 @@ class Examples:
     @cached_property
     def even_weights(self) -> Floats:
         """The weights, scaled to mean 1 in each class. More copies of a whole class teach nothing new."""
-        means = np.bincount(self.codes, self.weights) / np.maximum(np.bincount(self.codes), 1)
+        means = np.bincount(self.codes, self.weights) / np.maximum(self.class_sizes, 1)
         return np.asarray(self.weights / means[self.codes])
 
     def units_by_class(self, n_classes: int) -> Codes:

@@ -99,7 +99,9 @@ def rule_for(goal: Goal, held_out: HeldOut | None, positive: int, shares: Floats
 
     def threshold(code: int) -> float:
         if goal.name == "f1" and held_out is not None and scored(code):
-            return _f1_threshold(held_out.proba[:, code], held_out.codes == code, held_out.weights)
+            truth = held_out.codes == code
+            weights = _before_oversampling(held_out.weights, truth) if code == positive else held_out.weights
+            return _f1_threshold(held_out.proba[:, code], truth, weights)
         return 0.5 if goal.name == "accuracy" else float(shares[code])
 
     if goal.name in _PLAIN:
@@ -129,6 +131,12 @@ def rule_for(goal: Goal, held_out: HeldOut | None, positive: int, shares: Floats
         f"at a recall of {caught[place] / caught[-1]:.3f}. The threshold is set there."
     )
     return Rule(positive, ranking.cut_below(place), even, shortfall)
+
+
+def _before_oversampling(weights: Floats, truth: NDArray[np.bool_]) -> Floats:
+    """If every rare row outweighs a typical other row, they were multiplied, and new rows won't be."""
+    excess = weights[truth].min() / np.median(weights[~truth])
+    return np.where(truth, weights / max(excess, 1), weights)
 
 
 def _f1_threshold(proba: Floats, truth: NDArray[np.bool_], weights: Floats) -> float:
