@@ -74,7 +74,7 @@ class Boosted:
         return class_scores(log_odds[:, contenders(self.examples)], self.examples)
 
     def export(self, name: str) -> dict[str, Any]:
-        saved = {}
+        saved: dict[str, Any] = {}
         for (contender, fold), trees in self.runs.items():
             saved |= trees.export(f"{name}.{contender}.{fold}")
         return saved

@@ -112,7 +112,7 @@ class Densities:
         return class_scores(np.asarray(log_odds / _FOLDS), self.examples)
 
     def export(self, name: str) -> dict[str, Any]:
-        saved = {}
+        saved: dict[str, Any] = {}
         for fold, field in enumerate(self.fields):
             saved |= field.export(f"{name}.{fold}")
         return saved
