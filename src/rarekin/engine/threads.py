@@ -7,6 +7,7 @@ from functools import cache
 from threading import Thread
 from typing import TypeVar
 
+import numpy as np
 from joblib import cpu_count
 
 from rarekin import progress
@@ -29,8 +30,8 @@ def _usable_cpus(process: int) -> int:
 
 def thread_count(n_jobs: int | None) -> int:
     """None means every usable CPU, capped by OMP_NUM_THREADS; -1 every CPU, -2 all but one."""
-    if n_jobs == 0:
-        raise RarekinError("n_jobs can't be 0. Give a number of threads, or None for all of them.")
+    if n_jobs is not None and (not isinstance(n_jobs, int | np.integer) or n_jobs == 0):
+        raise RarekinError(f"n_jobs can't be {n_jobs!r}. Give a number of threads, or None for all of them.")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
     usable = _usable_cpus(os.getpid())
