@@ -34,7 +34,7 @@ _VOTES_IN_A_BLOCK = 2_000_000
 
 
 class RareClassifier(ClassifierMixin, BaseEstimator):
-    """Find a rare class by a weighted vote of training rows, in neighbourhoods that are learned.
+    """Find a rare class in neighbourhoods that are learned, and list the training rows behind each answer.
 
     It takes pandas, polars and Arrow tables as they are, with text, dates and gaps. While fitting it scores
     each row without using it. Those scores calibrate the probabilities, set the threshold and estimate the
