@@ -36,12 +36,17 @@ def test_a_forest_votes_by_the_rows_of_its_bag_in_the_leaf_of_the_query(seed):
     np.testing.assert_allclose(forest.class_votes(queries, 1), expected @ np.eye(3)[codes])
 
 
+def boosted(lesson, seed):
+    pace = Pace(rate=0.2, damping=1.0, n_tried=6, n_judged=60, paired_share=0.5, adapt=0.5)
+    (trees,), gains = BoostedTrees.grow(lambda _: lesson, [seed], (30, 3), pace, np.full(3, 1 / 3), 1)
+    return trees, gains
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_each_boosted_leaf_takes_a_damped_newton_step(seed):
     rows, codes, weights = table(seed)
     columns, truth, weights = rows.T.copy(), codes == 2, weights * (np.arange(len(rows)) % 5 > 0)
-    pace = Pace(rate=0.2, damping=1.0, n_tried=6, n_judged=60, paired_share=0.5, adapt=0.5)
-    trees, gains = BoostedTrees.grow(Lesson(columns, truth, weights), 30, 3, pace, np.full(3, 1 / 3), seed)
+    trees, gains = boosted(Lesson(columns, truth, weights), seed)
     start, moved = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5)), np.zeros(len(truth))
     for first, second, slopes, thresholds, values in zip(*trees.levels, strict=True):
         leaves = [4, 2, 1] @ (columns[first] + slopes[:, None] * columns[second] > thresholds[:, None])
@@ -52,3 +57,12 @@ def test_each_boosted_leaf_takes_a_damped_newton_step(seed):
         moved += values[leaves]
     np.testing.assert_allclose(trees.log_odds(columns), moved, atol=1e-6)
     assert gains.argmin() == 2
+
+
+def test_boosting_in_stages_gives_the_same_trees(monkeypatch):
+    rows, codes, weights = table(0)
+    lesson = Lesson(rows.T.copy(), codes == 2, weights)
+    whole, _ = boosted(lesson, 0)
+    monkeypatch.setattr("rarekin.trees.forest.boosted._ROWS_IN_A_STAGE", 500)
+    staged, _ = boosted(lesson, 0)
+    np.testing.assert_equal(tuple(staged.levels), tuple(whole.levels))

@@ -40,27 +40,27 @@ class Boosted:
         cls, examples: Examples, random: np.random.Generator, n_jobs: int | None
     ) -> tuple[Self, Floats, Floats]:
         folds, table, n_rows = examples.folds(_FOLDS, random), _table_of(examples.rows), len(examples.codes)
-        seeds = {run: int(random.integers(1 << 62)) for run in _runs(examples)}
+        runs = _runs(examples)
+        seeds = [int(random.integers(1 << 62)) for _ in runs]
         pace = cls.PACE._replace(
             n_tried=int(cls.PACE.n_tried * max(1, len(table) / _WIDE)),
             n_judged=int(min(0.4 * n_rows + 1, cls.PACE.n_judged * np.sqrt(n_rows))),
         )
         growth = np.interp(np.log(n_rows), np.log(_GROWING_ROWS), (0, 1))
-        n_trees, depth = round(cls.N_TREES * (1 + growth)), cls.DEPTH + round(2 * growth)
-        odds, held_out = column_odds(examples.rows), np.zeros((n_rows, examples.n_classes))
+        shape = round(cls.N_TREES * (1 + growth)), cls.DEPTH + round(2 * growth)
 
-        def grow(run: tuple[int, int]) -> tuple[BoostedTrees, Floats]:
-            contender, fold = run
-            truth, left_out = examples.codes == contender, folds == fold
+        def lesson_of(number: int) -> Lesson:
+            contender, fold = runs[number]
+            truth = examples.codes == contender
             balance = np.where(truth, (1 / truth.mean() - 1) ** _BALANCE, 1)
-            lesson = Lesson(table, truth, examples.even_weights * balance * ~left_out)
-            trees, gains = BoostedTrees.grow(lesson, n_trees, depth, pace, odds, seeds[run])
-            held_out[left_out, contender] = trees.log_odds(_table_of(examples.rows[left_out]))
-            return trees, gains
+            return Lesson(table, truth, examples.even_weights * balance * (folds != fold))
 
-        trees, gains = zip(*run_blocks(grow, list(seeds), n_jobs, "Boosting trees"), strict=True)
-        member = cls(examples, dict(zip(seeds, trees, strict=True)))
-        return member, class_scores(held_out[:, contenders(examples)], examples), np.sum(gains, axis=0)
+        grown, gains = BoostedTrees.grow(lesson_of, seeds, shape, pace, column_odds(examples.rows), n_jobs)
+        member = cls(examples, dict(zip(runs, grown, strict=True)))
+        held_out = np.zeros((n_rows, examples.n_classes))
+        for (contender, fold), trees in member.runs.items():
+            held_out[folds == fold, contender] = trees.log_odds(_table_of(examples.rows[folds == fold]))
+        return member, class_scores(held_out[:, contenders(examples)], examples), gains
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
         log_odds = np.zeros((len(points), self.examples.n_classes))

@@ -107,7 +107,7 @@ def boost(
     weights: Array,
     column_odds: Array,
     pace: Pace,
-    seed: int,
+    state: Array,
     levels: Levels,
     odds: Array,
     gains: Array,
@@ -115,8 +115,9 @@ def boost(
     """Fills in `levels`, moves each row's `odds` on from their start, and adds up each column's `gains`.
 
     `table` is float32, (columns, rows). A row of weight 0 is scored, and has no part in the trees.
+    A later call with the same `state`, `odds` and `gains` goes on where this one stopped.
     """
-    n_rows, state = len(odds), np.full(1, seed)
+    n_rows = len(odds)
     pulls, stiffness, scales = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows)
     judged_pulls, judged_stiffness = np.empty(n_rows), np.empty(n_rows)
     leaves, trial, judged = (
@@ -125,7 +126,7 @@ def boost(
         np.empty(n_rows, np.uint32),
     )
     sums, running_odds = np.empty((levels.values.shape[1], 2)), np.empty(len(table))
-    all_gains = 1e-300
+    all_gains = gains.sum() + 1e-300
     for tree in range(len(levels.values)):
         # Columns that have helped are tried more often.
         total = 0.0
