@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+INSTALL := $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable
 
 .PHONY: demo test lint
 
@@ -15,11 +16,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-.venv/installed: pyproject.toml
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable .
+
+.venv/installed: pyproject.toml .venv/pyvenv.cfg
+	$(INSTALL) .
 	touch $@
 
-.venv/installed-dev: .venv/installed
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
-	touch $@
+.venv/installed-dev: pyproject.toml .venv/pyvenv.cfg
+	$(INSTALL) ".[dev]"
+	touch .venv/installed $@
