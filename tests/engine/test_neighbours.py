@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rarekin.engine.metrics import COSINE, minkowski
 from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.errors import RarekinError
 from tests.engine.oracles import cosine_distances, reduced_distances, tables
 
 ORDERS = [2, 1, np.inf, 3, 1.5, 40]
@@ -81,3 +82,9 @@ def test_sums_that_underflow_or_overflow_still_match(scale):
     rows, queries = values[:400], values[400:]
     expected = np.argsort(reduced_distances(queries, rows, 2), axis=1, kind="stable")[:, :5]
     np.testing.assert_array_equal(NeighbourIndex(rows).nearest(queries, 5)[1], expected)
+
+
+@pytest.mark.parametrize("n_jobs", [0, "", "2", 1.5])
+def test_a_number_of_threads_must_be_whole_and_not_zero(n_jobs):
+    with pytest.raises(RarekinError, match="n_jobs can't be"):
+        NeighbourIndex(np.eye(300), n_jobs=n_jobs)
