@@ -19,7 +19,8 @@ from rarekin.tables.parquet import parts_of, read_parquet
 from rarekin.tables.sources import Location, Text, opened
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_CONTROL_CODE = re.compile("[\x01-\x08\x0e-\x19]")
+# Not the bell, backspace or escape, which text copied from a terminal can hold.
+_CONTROL_CODE = re.compile("[\x01-\x06\x0e-\x19]")
 # Some programs export these under the name .xls or .csv.
 _OTHER_TEXT = re.compile(r'(?i)\s*(<!doctype|<html|<table|<\?xml|%pdf-|\[?\s*\{\s*")')
 
@@ -71,7 +72,8 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
                 )
             if options.separator is None and _CONTROL_CODE.search(start, 0, 100):
                 raise RarekinError(
-                    f"{source.name} isn't text, a workbook or Parquet. If it is packed, unpack it."
+                    f"{source.name} isn't text, a workbook or Parquet. If it is packed, unpack it. "
+                    "If it is text after all, give its --separator."
                 )
             if is_arff(start):
                 yield read_arff(text, start)
