@@ -1,4 +1,4 @@
-"""Answering one row, choosing k, and growing tables: python -m benchmarks.classifying [one] [auto] [sizes]"""
+"""Answering one row, choosing k, and growing tables: python -m benchmarks.classifying [sizes] [one] [auto]"""
 
 import subprocess
 import sys
@@ -24,7 +24,7 @@ ALGORITHMS = "kd_tree", "brute"
 def real_table(name, n_rows):
     X, y = large_table(name)
     X = standardised(X)
-    return X[:n_rows], y[:n_rows], X[-100:]
+    return X[:n_rows], y[:n_rows], X[-40:]
 
 
 def one():
@@ -36,8 +36,11 @@ def one():
     print_header("One-row `predict`", "rarekin, µs", "scikit-learn, µs", "Ratio")
     for name, n_rows in ("cover", 1000), ("cover", 100_000), ("aloi", 45_000), ("campaign", 40_000):
         X, y, queries = real_table(name, n_rows)
-        ours = microseconds(rarekin.KNeighborsClassifier().fit(X, y))
-        theirs = min(microseconds(neighbors.KNeighborsClassifier(algorithm=a).fit(X, y)) for a in ALGORITHMS)
+        peers = (neighbors.KNeighborsClassifier(algorithm=algorithm) for algorithm in ALGORITHMS)
+        models = [model.fit(X, y) for model in (rarekin.KNeighborsClassifier(), *peers)]
+        # In turns, since a virtual machine's speed drifts.
+        times = np.min([[microseconds(model) for model in models] for _ in range(3)], axis=0)
+        ours, theirs = times[0], times[1:].min()
         print_row(f"{name}, {n_rows:,} rows", f"{ours:.0f}", f"{theirs:.0f}", f"{theirs / ours:.1f}")
 
 
@@ -70,6 +73,7 @@ def one_size(n_rows, n_columns):
 
 
 def sizes():
+    """Run this first: a child process starts with its parent's peak."""
     print_header("Rows", "Build, ms", "4,000 queries, ms", "The rows, MB", "Added, MB", "Process's peak, MB")
     for n_columns in 3, 8, 32:
         for n_rows in 100_000, 1_000_000:
@@ -78,5 +82,5 @@ def sizes():
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ["one", "auto", "sizes"]:
+    for part in sys.argv[1:] or ["sizes", "one", "auto"]:
         {"one": one, "auto": auto, "sizes": sizes}[part]()

@@ -105,7 +105,8 @@ class Filter:
         self, search: _Search, pending: Array, capacity: int, by_products: bool, n_jobs: int | None
     ) -> Array:
         values = self.tree.n_rows * self.tree.n_columns
-        size = block_size(len(pending), values, _LIST_BUDGET // capacity, 4 * thread_count(n_jobs))
+        n_blocks = 4 * thread_count(n_jobs) if len(pending) > 1 else 1
+        size = block_size(len(pending), values, _LIST_BUDGET // capacity, n_blocks)
         if len(pending) <= size:
             return self._block(search, pending, capacity, by_products)
         blocks = [pending[start : start + size] for start in range(0, len(pending), size)]
