@@ -9,6 +9,7 @@ from rarekin import DNNClassifier, KernelDensity, KNeighborsClassifier, TableEnc
 from rarekin.evaluation.catalogue import METHODS
 from rarekin.rivals import C45Classifier, MetaCost
 from rarekin.tables import delimited
+from rarekin.tables.options import ReadOptions
 from rarekin.workflow.predictions import predict_frame
 from rarekin.workflow.saving import open_table_model
 
@@ -117,11 +118,11 @@ def test_batches_give_what_the_whole_file_gives(options, rarekin, claims, monkey
     assert rarekin(*predict, stdin=table).output == whole.output
 
 
-def test_a_model_that_was_sent_to_another_process_predicts_any_frame(answers, claims):
+def test_a_model_that_was_sent_to_another_process_predicts_the_same(answers, claims):
     model = pickle.loads(pickle.dumps(open_table_model(claims.model("rare"))))
-    frame = claims.new.rename(str.upper).to_pandas()
+    (batch,) = model.batches(claims.new_file, ReadOptions())
     expected = answers("predict", claims.model("rare"), claims.new_file)
-    assert predict_frame(model, model.conformed(frame)).equals(expected)
+    assert predict_frame(model, batch.frame).equals(expected)
 
 
 def test_rows_unlike_any_in_training_are_marked_with_the_reason(rarekin, claims):

@@ -64,7 +64,8 @@ def outcome(path):
     try:
         with warnings.catch_warnings(action="ignore"):
             model = open_table_model(path)
-            rows = model.conformed(TABLE[8:12])
+            TABLE[8:12].write_parquet(asked := path.with_name("asked.parquet"))
+            rows = pl.concat(batch.frame for batch in model.batches(asked, ReadOptions()))
             predictions = predict_frame(model, rows)
             explain_rows(model, [Batch(rows, 0, 1)], (), 1, 2).table()
     except RarekinError:

@@ -10,7 +10,6 @@ import pytest
 from rarekin import RarekinWarning, TableEncoder, read_table
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import learn_table, read_as
-from rarekin.tables.record import Reading
 from tests.tables.writing_whole import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
@@ -60,8 +59,6 @@ def test_a_frame_from_python_keeps_its_names():
     encoder = TableEncoder().fit(frame)
     assert list(encoder.treatments_) == PATTERNS
     assert encoder.transform(frame).tolist() == TableEncoder().fit_transform(plain).tolist()
-    applied = Reading.of(frame).apply(frame)
-    assert (applied.columns, applied.row(0)) == (PATTERNS, (1.5, dt.datetime(2024, 1, 31), "=red", "ok"))
 
 
 def test_results_keep_their_names(tmp_path):

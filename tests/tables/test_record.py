@@ -2,9 +2,7 @@ import datetime as dt
 import gzip
 import json
 
-import pandas as pd
 import polars as pl
-import pyarrow as pa
 import pytest
 from polars.testing import assert_frame_equal
 
@@ -121,9 +119,8 @@ def test_an_optional_column_may_be_absent(saved, learned):
     assert frame.to_dicts() == [{"a": 7, "b": 1}]
 
 
-@pytest.mark.parametrize("library", [pl.DataFrame, pd.DataFrame, pa.table])
-def test_a_reading_applies_to_any_frame(learned, library):
-    frame = library(
+def test_a_reading_applies_to_typed_columns(learned, tmp_path):
+    frame = pl.DataFrame(
         {
             "New": [True, False],
             "ID": ["009", None],
@@ -134,18 +131,12 @@ def test_a_reading_applies_to_any_frame(learned, library):
             "opened": [dt.date(2024, 4, 3), None],
         }
     )
-    assert learned().apply(frame).rows() == [ROW, (None, 2.0, None, None, None, None, False)]
-
-
-def test_an_empty_partition_has_the_same_types(saved, learned):
-    whole = read_as(saved(TRAINING), learned()).frame
-    assert learned().apply(whole.clear()).schema == whole.schema
-    assert learned().apply(whole.clear().cast(pl.String)).schema == whole.schema
-    assert_frame_equal(learned().apply(whole), whole)
+    frame.write_parquet(path := tmp_path / "typed.parquet")
+    assert read_as(path, learned()).frame.rows() == [ROW, (None, 2.0, None, None, None, None, False)]
 
 
 def test_the_reading_of_a_frame(saved):
-    reading = Reading.of(pd.DataFrame({"x": [1.5], "colour": ["Red"], "at": pd.to_datetime(["2024-01-01"])}))
+    reading = Reading.of(pl.DataFrame({"x": [1.5], "colour": ["Red"], "at": [dt.datetime(2024, 1, 1)]}))
     frame = read_as(saved("AT;Colour;X\n2024-02-03;RED;2,5\n"), reading).frame
     assert frame.rows() == [(2.5, "Red", dt.datetime(2024, 2, 3))]
 

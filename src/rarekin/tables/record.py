@@ -23,10 +23,10 @@ class Reading:
     separator: str | None = None
 
     @classmethod
-    def of(cls, frame: Any) -> Self:
-        """The reading that the types of a polars, pandas or Arrow frame imply."""
+    def of(cls, frame: pl.DataFrame) -> Self:
+        """The reading that a frame's types imply."""
         columns = {}
-        for series in _as_polars(frame):
+        for series in frame:
             kind = kind_of(series.dtype)
             columns[series.name] = Column(kind, categories=_categories(series) if kind == "text" else ())
         return cls(columns)
@@ -48,15 +48,6 @@ class Reading:
         if label is None or label not in known:
             raise RarekinError(f"Column {target!r} has no class {typed!r}." + did_you_mean(typed, known))
         return label
-
-    def apply(self, frame: Any, optional: Collection[str] = ()) -> pl.DataFrame:
-        """A polars, pandas or Arrow frame with the names, order, types and spellings of the first table."""
-        frame = _as_polars(frame)
-        cells = Cells(
-            frame, pl.int_range(1, len(frame) + 1, eager=True), Origin("The table", "row", typed=True)
-        )
-        cells = cells.renamed(names.replacements(frame.columns))
-        return Rereader(self, cells, ReadOptions(), optional).convert(cells)
 
     def to_json(self) -> dict[str, Any]:
         columns = [
@@ -152,20 +143,3 @@ def _is_column(entry: object) -> bool:
 def _is_text(value: object) -> bool:
     """JSON can spell half of a surrogate pair, which polars can't hold."""
     return isinstance(value, str) and value.encode(errors="replace").decode() == value
-
-
-def _as_polars(frame: Any) -> pl.DataFrame:
-    if isinstance(frame, pl.DataFrame):
-        return frame
-    if hasattr(frame, "iloc"):
-        # Column by column, since polars would need pyarrow, and refuse a column of mixed objects.
-        return pl.DataFrame([_from_pandas(str(name), column) for name, column in frame.items()])
-    return pl.DataFrame(frame)
-
-
-def _from_pandas(name: str, column: Any) -> pl.Series:
-    values = column.to_numpy()
-    if values.dtype != object:
-        return pl.Series(name, values)
-    cells = [None if is_gap else cell for cell, is_gap in zip(values, column.isna(), strict=True)]
-    return pl.Series(name, cells, strict=False)

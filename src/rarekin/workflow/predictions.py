@@ -13,8 +13,8 @@ PREDICTION, UNUSUAL = "prediction", "unusual"
 def predict_frame(model: TableModel, frame: pl.DataFrame, start: int = 0) -> pl.DataFrame:
     """The id, the prediction, each class's probability, and whether the row is unlike the training rows.
 
-    `frame` has been read as the training table was: by `model.batches`, or by `model.conformed`. Without an
-    id column the rows are numbered, and `start` is how many came before this batch.
+    `frame` has been read as the training table was, by `model.batches`. Without an id column the rows are
+    numbered, and `start` is how many came before this batch.
     """
     return named_predictions(model, row_names(model, frame, start), frame[model.features])
 

@@ -101,10 +101,6 @@ class TableModel:
                 yield batch
                 advance(batch.share)
 
-    def conformed(self, frame: Any) -> pl.DataFrame:
-        """A polars, pandas or Arrow frame with the training table's names, types and spellings."""
-        return self._reading_of_new_rows.apply(frame, optional=self._ids)
-
     def note_if_learned_from(self, frame: pl.DataFrame) -> None:
         if self.past is not None and self.past.are_most_of(frame[self.features]):
             note(
