@@ -27,7 +27,7 @@ class Curve(NamedTuple):
 
     thresholds: NDArray[np.float64]
     caught: NDArray[np.int64]
-    false_alarms: NDArray[np.int64]
+    false_alarms: NDArray[Any]
 
     @classmethod
     def of(cls, is_positive: ArrayLike, scores: ArrayLike) -> "Curve":

@@ -51,7 +51,7 @@ def _by_folds(examples: Examples, seed: int) -> list[tuple[Rows, Rows]]:
         n_folds, (places,), _ = deal(examples.y, groups, FOLDS, 1, seed)
     else:
         _, members = np.unique(np.arange(examples.n_rows) if groups is None else groups, return_inverse=True)
-        n_folds = min(FOLDS, members.max() + 1)
+        n_folds = min(FOLDS, int(members.max()) + 1)
         if n_folds < 2:
             raise RarekinError("there is no second row or group to test on.")
         places = np.random.default_rng(seed).permutation(members.max() + 1)[members] % n_folds

@@ -185,7 +185,7 @@ def class_factors(class_weight: Any, classes: Array, codes: Array, repeats: Arra
     if class_weight == "balanced":
         order = np.argsort(repeats, kind="stable")
         sizes = np.bincount(codes[order], repeats[order], len(classes))
-        return sizes.max() / np.where(sizes > 0, sizes, np.inf)  # type: ignore[no-any-return]
+        return np.asarray(sizes.max() / np.where(sizes > 0, sizes, np.inf))
     if not isinstance(class_weight, Mapping):
         raise RarekinError(f"class_weight must be a dictionary, 'balanced' or None; got {class_weight!r}.")
     labels = classes.tolist()

@@ -211,7 +211,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             for block, votes in self._votes(points)
             for point, vote in zip(ranks_of(points[block]), votes, strict=True)
         ]
-        query, column = np.nonzero(nearer)
+        query, column = np.argwhere(nearer).T
         names = pl.Series(list(self.encoder_.treatments_)).gather(column)
         frame = pl.DataFrame({"query": query, "column": names, "weight": np.array(nearer)[query, column]})
         return frame.sort("query", "weight", descending=[False, True], maintain_order=True)

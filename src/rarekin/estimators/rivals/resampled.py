@@ -128,7 +128,7 @@ def _under_sampled(codes: Integers, random: Any) -> Integers:
 
     sampler = RandomUnderSampler(random_state=random)
     sampler.fit_resample(np.zeros((len(codes), 1)), codes)
-    return np.sort(sampler.sample_indices_)
+    return np.sort(np.asarray(sampler.sample_indices_, np.int64))
 
 
 def _not_outvoted(X: Any, codes: Integers) -> Integers:
