@@ -58,7 +58,7 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
             yield read_workbook(source, options, expected)
         elif head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and path.suffix == ".parquet"):
             is_plain = source.content is source.stored
-            yield from read_parquet(source.stored if is_plain else io.BytesIO(source.head(-1)), source.name)
+            yield from read_parquet(source.stored if is_plain else io.BytesIO(source.head()), source.name)
         elif path.suffix.lower() in (".parquet", ".xlsx"):
             raise RarekinError(
                 f"{source.name} isn't what its name says: it is damaged, or needs another extension."

@@ -32,11 +32,14 @@ class Source:
     content: IO[bytes]
     size: int
 
-    def head(self, size: int) -> bytes:
+    def head(self, size: int = sys.maxsize) -> bytes:
         self.content.seek(0)
-        head = self.content.read(size)
+        head = io.BytesIO()
+        # In blocks: one read would reserve all of `size`, however short the file.
+        while block := self.content.read(min(size - head.tell(), _SAMPLE_BYTES)):
+            head.write(block)
         self.content.seek(0)
-        return head
+        return head.getvalue()
 
     def share_read(self) -> float:
         return self.stored.tell() / self.size

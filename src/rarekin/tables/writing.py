@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Protocol, cast
 
@@ -53,7 +53,10 @@ def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Cal
             # Beside the result, since the usual place for temporary files may be held in memory.
             beside = Path(os.path.realpath(path)).parent
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(".part", ".rarekin-", beside)))
-            output = _Parquet(file, scratch) if extension == ".parquet" else _Workbook(file, scratch)
+            if extension == ".parquet":
+                output = _Parquet(file, scratch)
+            else:
+                output = stack.enter_context(closing(_Workbook(file, scratch)))
         else:
             if extension.endswith(".gz"):
                 file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0)))
@@ -93,7 +96,7 @@ class _Delimited:
         frame.write_csv(
             text, include_header=False, separator=self._separator, datetime_format="%Y-%m-%d %H:%M:%S%.f"
         )
-        self._file.write(text.getbuffer())
+        self._file.write(text.getvalue())
 
     def _without_formulas(self, column: pl.Series) -> pl.Series:
         if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
@@ -131,7 +134,7 @@ class _Parquet:
         pl.DataFrame([column.cast(self._schema[column.name]) for column in frame]).write_ipc(
             packed, compression="lz4"
         )
-        self._parts[-1].write_bytes(packed.getbuffer())
+        self._parts[-1].write_bytes(packed.getvalue())
 
     def finish(self) -> None:
         from polars.io.plugins import register_io_source
@@ -209,3 +212,9 @@ class _Workbook:
             self._book.close()
         except FileCreateError as error:
             raise error.args[0] from None
+
+    def close(self) -> None:
+        """After a failure xlsxwriter leaves its scratch files open, to fail again when they are collected."""
+        for scratch_file in self._sheet.row_data_fh, self._sheet.fh:
+            with suppress(OSError):
+                scratch_file.close()
