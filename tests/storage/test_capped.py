@@ -36,7 +36,8 @@ except RarekinError as error:
 
 
 def run(script, *paths):
-    return subprocess.check_output([sys.executable, "-c", script, *paths], text=True).splitlines()
+    # With -B, since a cap on files would cut Python's own cached bytecode short.
+    return subprocess.check_output([sys.executable, "-B", "-c", script, *paths], text=True).splitlines()
 
 
 def test_a_small_file_cannot_cost_much_through_its_manifest(tmp_path):

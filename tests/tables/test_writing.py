@@ -103,7 +103,9 @@ for path in sys.argv[1:]:
     except RarekinError as error:
         print(error)
 """
-    done = subprocess.run([sys.executable, "-c", WRITER + script, *old_files], capture_output=True, text=True)
+    # With -B, since the cap would cut Python's own cached bytecode short.
+    command = [sys.executable, "-B", "-c", WRITER + script, *old_files]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert (done.stdout.count("Nothing was changed"), done.stderr) == (len(FORMATS), "")
     assert sorted(old_files[0].parent.iterdir()) == sorted(old_files)
 
