@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-import warnings
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager
@@ -15,7 +14,8 @@ from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
 from rarekin import __version__
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
+from rarekin.notes import note
 
 SECONDS_TO_CONNECT = 5
 SECONDS_FOR_A_WORKER = 10
@@ -65,7 +65,7 @@ def result_of(future: Future) -> Any:
             if future.done():
                 return future.result()
         if not future.client.nthreads():
-            warnings.warn("The cluster has no workers left. Waiting for one to join.", RarekinWarning, 2)
+            note("The cluster has no workers left. Waiting for one to join.")
 
 
 def large_tasks_allowed() -> AbstractContextManager[Any]:

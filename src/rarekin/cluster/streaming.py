@@ -1,7 +1,6 @@
 """Predicts a table file on a cluster, in input order, with only a few batches under way at a time."""
 
 import math
-import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,9 +17,10 @@ from rarekin.cluster.folders import new_folder
 from rarekin.cluster.parcels import Parcel, sent
 from rarekin.cluster.slices import ParquetTable, Slice, is_parquet
 from rarekin.engine.threads import spans
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.evaluation.overhearing import overheard
 from rarekin.files import replacing
+from rarekin.notes import note
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Batch
 from rarekin.workflow.table_model import TableModel
@@ -74,8 +74,8 @@ class Predictor:
                 if not under_way:
                     return
                 outcome: _Outcome = result_of(under_way.popleft())
-                for note in outcome.notes:
-                    warnings.warn(note, RarekinWarning, stacklevel=2)
+                for message in outcome.notes:
+                    note(message)
                 self._tally.merge(outcome.tally)
                 advance(outcome.share)
                 yield outcome
@@ -89,8 +89,8 @@ class Predictor:
             table = ParquetTable(source, self._model.reading.select(first.frame.columns), options)
             if (obstacle := self._why_workers_cannot_read(table)) is None:
                 return table.slices(self._rows_in_a_task(table.n_rows))
-            note = f"{source.name} is read here and sent to the workers, which is slower. {obstacle}"
-            warnings.warn(note, RarekinWarning, stacklevel=2)
+            message = f"{source.name} is read here and sent to the workers, which is slower. {obstacle}"
+            note(message)
         return _cut(chain([first], batches), self._rows_in_a_task(len(first.frame) / (first.share or 1)))
 
     def _why_workers_cannot_read(self, table: ParquetTable) -> str | None:

@@ -1,7 +1,6 @@
 """Classification and regression by the nearest rows, among rows that stay on the workers."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -17,13 +16,14 @@ from rarekin.cluster.nearest import Shard, ShardedSearch
 from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.cluster.sharded import Output
 from rarekin.cluster.votes import AllVotes, NearestVotes
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.estimators.neighbors.ballots import Ballots
 from rarekin.estimators.neighbors.classifier import class_factors
 from rarekin.estimators.neighbors.voter import shares_of
 from rarekin.estimators.neighbors.weighting import NAMES, Weights
 from rarekin.estimators.parameters import require_choice, require_count
 from rarekin.estimators.voting import Array, Voters
+from rarekin.notes import note
 
 Cast = Callable[[Voters, Array], Ballots]
 
@@ -42,7 +42,7 @@ class ShardedVoter(ShardedSearch):
         self.n_neighbors_ = self._k()
         if not isinstance(self.n_neighbors, str) and self.n_neighbors > self._all:
             message = f"n_neighbors is {self.n_neighbors}, but there are only {self._all} rows. All vote."
-            warnings.warn(message, RarekinWarning, stacklevel=2)
+            note(message)
         return self
 
     def _check_voting(self) -> None:

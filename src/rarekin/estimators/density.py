@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarekin.arrays import as_repeats
 from rarekin.engine.copies import distinct_rows, pooled
 from rarekin.estimators.distances import read_distance
 from rarekin.estimators.inputs import is_plain_array
 from rarekin.estimators.kernels import KERNELS, Kernels, draw_offsets, log_volume, silverman_factor
 from rarekin.estimators.parameters import require_choice, require_number
 from rarekin.estimators.voting import Array
-from rarekin.estimators.weights import as_repeats
 from rarekin.state import SavedState
 
 

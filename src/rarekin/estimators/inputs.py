@@ -8,8 +8,8 @@ from sklearn.utils import check_array, check_consistent_length, column_or_1d
 from sklearn.utils.validation import validate_data
 
 from rarekin import limits
+from rarekin.arrays import as_repeats
 from rarekin.estimators.labels import encode_labels
-from rarekin.estimators.weights import as_repeats
 
 FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
 

@@ -1,12 +1,11 @@
 """Cross-validates several methods on several tables."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.evaluation.checkpoint import Checkpoint
 from rarekin.evaluation.contenders import line_up
 from rarekin.evaluation.data_sets import Roles, gather
@@ -14,6 +13,7 @@ from rarekin.evaluation.dispatch import outcomes_of, process_count
 from rarekin.evaluation.folds import Folds, deal
 from rarekin.evaluation.results import Comparison, summarised
 from rarekin.evaluation.trials import Trial
+from rarekin.notes import note
 from rarekin.tables.options import ReadOptions
 
 
@@ -108,6 +108,6 @@ def compare(
 
     outcomes = outcomes_of(trials, None if checkpoint is None else Checkpoint(checkpoint, trials), n_jobs)
     result = summarised(data_sets, contenders, dealt, list(zip(trials, outcomes, strict=True)), repeats, seed)
-    for note in result.notes:
-        warnings.warn(note, RarekinWarning, stacklevel=2)
+    for message in result.notes:
+        note(message)
     return result

@@ -1,7 +1,6 @@
 """The labelled tables that a comparison runs on, from files, frames or arrays."""
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rarekin import limits
-from rarekin.errors import RarekinError, RarekinWarning, did_you_mean
+from rarekin.errors import RarekinError, did_you_mean
 from rarekin.estimators.labels import positive_class
 from rarekin.estimators.rivals.rows import Integers, as_table, take_rows
+from rarekin.notes import note
 from rarekin.tables.inputs import columns_of
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import learn_table
@@ -72,7 +72,7 @@ def _each_file_once(tables: Iterable[Any]) -> list[Any]:
     for table in tables:
         key = os.path.realpath(table) if _is_path(table) else object()
         if key in distinct:
-            warnings.warn(f"{table} was given twice, and counts once.", RarekinWarning, stacklevel=4)
+            note(f"{table} was given twice, and counts once.")
         distinct.setdefault(key, table)
     return list(distinct.values())
 
@@ -138,7 +138,7 @@ def _labelled(name: str, X: Any, y: Any, groups: Any, positive: Any) -> DataSet:
         raise RarekinError(f"No row of {name!r} has a label.")
     if len(known) < len(X):
         message = f"{name}: left out {len(X) - len(known):,} of the {len(X):,} rows, which have no label."
-        warnings.warn(message, RarekinWarning, stacklevel=5)
+        note(message)
     members = None if groups is None else _numbered(_cells(groups, len(X), f"groups of {name!r}"))[known]
     labels = np.array([cells[row] for row in known])
     if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():

@@ -10,10 +10,11 @@ from joblib.parallel import BACKENDS, get_active_backend
 
 from rarekin import progress
 from rarekin.engine.threads import thread_count
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.evaluation.checkpoint import Checkpoint
 from rarekin.evaluation.trials import Outcome, Trial, attempt, load_code
 from rarekin.evaluation.worker_start import start_worker
+from rarekin.notes import note
 
 _OVERHEAD_IN_CELLS = 10_000  # What any fit costs, however small its table. It steadies the progress bar.
 
@@ -27,7 +28,7 @@ def outcomes_of(trials: list[Trial], checkpoint: Checkpoint | None, n_jobs: int)
     done = checkpoint.finished() if checkpoint else {}
     if done:
         message = f"Resuming: {len(done):,} of the {len(trials):,} fits were finished earlier."
-        warnings.warn(message, RarekinWarning, stacklevel=3)
+        note(message)
     # The largest tables go first, so that no process is left alone with one at the end.
     cells = [trial.data.X.shape[0] * trial.data.X.shape[1] + _OVERHEAD_IN_CELLS for trial in trials]
     waiting = sorted(set(range(len(trials))) - set(done), key=lambda number: (-cells[number], number))

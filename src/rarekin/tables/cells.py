@@ -1,12 +1,11 @@
 """A run of rows as the file holds them, and where in the file each one stands."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,3 @@ class Cells:
 def shown(value: object) -> str:
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def note(message: str) -> None:
-    warnings.warn(message, RarekinWarning, stacklevel=2)

@@ -11,9 +11,10 @@ import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
+from rarekin.notes import note
 from rarekin.tables import delimited, names
 from rarekin.tables.arff.parser import is_arff, read_arff
-from rarekin.tables.cells import Cells, note
+from rarekin.tables.cells import Cells
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parquet import parts_of, read_parquet
 from rarekin.tables.sources import Location, Text, opened

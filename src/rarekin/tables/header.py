@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from rarekin.errors import RarekinError
+from rarekin.notes import note
 from rarekin.tables import names, words
-from rarekin.tables.cells import Origin, note
+from rarekin.tables.cells import Origin
 from rarekin.tables.grids import FIGURE, LINE, WIDTH, Row, rows_of
 
 TOP_ROWS = 100

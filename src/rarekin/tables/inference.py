@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
+from rarekin.notes import note
 from rarekin.tables import words
-from rarekin.tables.cells import Cells, note, shown
+from rarekin.tables.cells import Cells, shown
 from rarekin.tables.columns import MOST_CATEGORIES, Column, Kind
 from rarekin.tables.conversion import Converter
 from rarekin.tables.kinds import judge

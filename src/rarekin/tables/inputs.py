@@ -1,7 +1,6 @@
 """One view of the columns of whatever `TableEncoder` is given: a frame of any library, or an array."""
 
 import datetime as dt
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from decimal import Decimal
@@ -13,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
+from rarekin.notes import note
 
 Kind = Literal["number", "boolean", "date", "text"]
 Floats = NDArray[np.float64]
@@ -229,11 +229,9 @@ def warn_of_stray_words(name: str, counts: dict[str, float]) -> None:
         and numerals > 2 * len(strays)
         and sum(map(counts.__getitem__, strays)) < sum(counts.values()) / 2
     ):
-        warnings.warn(
+        note(
             f"Column {name!r} holds numbers and also text such as {min(strays)!r:.60}, so each of its values "
-            "is taken as a category. If it is a column of numbers, make that text missing.",
-            RarekinWarning,
-            stacklevel=4,
+            "is taken as a category. If it is a column of numbers, make that text missing."
         )
 
 

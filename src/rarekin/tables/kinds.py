@@ -6,8 +6,9 @@ from typing import cast
 
 import polars as pl
 
+from rarekin.notes import note
 from rarekin.tables import dates, words
-from rarekin.tables.cells import Cells, note, shown
+from rarekin.tables.cells import Cells, shown
 from rarekin.tables.columns import Kind, kind_of
 from rarekin.tables.numbers import parse_numbers
 

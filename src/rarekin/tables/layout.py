@@ -8,8 +8,9 @@ from dataclasses import replace
 import polars as pl
 
 from rarekin.errors import RarekinError
+from rarekin.notes import note
 from rarekin.tables import words
-from rarekin.tables.cells import Cells, Origin, note, shown
+from rarekin.tables.cells import Cells, Origin, shown
 from rarekin.tables.grids import CELLS, FIGURE, LINE, WIDTH, Grid, Row, rows_of
 from rarekin.tables.header import TOP_ROWS, distinct_names, find_header, starts_with_units
 from rarekin.tables.numbers import parse_numbers

@@ -9,8 +9,9 @@ import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
+from rarekin.notes import note
 from rarekin.tables import names
-from rarekin.tables.cells import Cells, Origin, note
+from rarekin.tables.cells import Cells, Origin
 from rarekin.tables.columns import Kind
 from rarekin.tables.formats import read_cells
 from rarekin.tables.inference import infer

@@ -15,7 +15,7 @@ from typing import IO, cast
 
 from rarekin import limits
 from rarekin.errors import RarekinError
-from rarekin.tables.cells import note
+from rarekin.notes import note
 
 Location = str | os.PathLike[str]
 

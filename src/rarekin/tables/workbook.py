@@ -12,8 +12,9 @@ import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError, did_you_mean
+from rarekin.notes import note
 from rarekin.tables import names
-from rarekin.tables.cells import Cells, Origin, note
+from rarekin.tables.cells import Cells, Origin
 from rarekin.tables.grids import LINE, WIDTH, Grid
 from rarekin.tables.header import names_found
 from rarekin.tables.layout import cells_under_header

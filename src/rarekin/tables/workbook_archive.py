@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from rarekin import limits
 from rarekin.errors import RarekinError
-from rarekin.tables.cells import note
+from rarekin.notes import note
 
 ADVICE = "Save the table as CSV or Parquet instead."
 

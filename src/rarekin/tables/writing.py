@@ -14,7 +14,8 @@ import polars as pl
 
 from rarekin.errors import RarekinError
 from rarekin.files import check_writable, replacing
-from rarekin.tables.cells import note, shown
+from rarekin.notes import note
+from rarekin.tables.cells import shown
 
 Destination = str | os.PathLike[str] | None
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import polars as pl
 
+from rarekin.notes import note
 from rarekin.tables import words
-from rarekin.tables.cells import Cells, note
+from rarekin.tables.cells import Cells
 from rarekin.tables.columns import Column
 from rarekin.tables.options import ReadOptions
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rarekin.errors import RarekinError
 from rarekin.estimators.rare.held_out import HeldOut
-from rarekin.tables.cells import note
+from rarekin.notes import note
 from rarekin.tables.columns import Column
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import read_as

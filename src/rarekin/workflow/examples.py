@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rarekin.errors import RarekinError
-from rarekin.tables.cells import note
+from rarekin.notes import note
 from rarekin.tables.names import squeezed
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Table, learn_table

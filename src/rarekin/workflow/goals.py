@@ -6,7 +6,7 @@ import numpy as np
 
 from rarekin.errors import RarekinError
 from rarekin.estimators.rare.goals import Goal, rule_for
-from rarekin.tables.cells import note
+from rarekin.notes import note
 from rarekin.workflow.table_model import TableModel, has_goals
 
 _FOR_ANY_CLASSES = ("f1", "accuracy", "balanced")

@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 from rarekin import progress
 from rarekin.estimators.labels import positive_class
 from rarekin.estimators.rare.held_out import HeldOut
-from rarekin.tables.cells import note
+from rarekin.notes import note
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.reading import Batch, read_batches
 from rarekin.tables.record import Reading

@@ -1,7 +1,6 @@
 """What the classifier and the regressor share: weighted rows, the choice of k, and the sums of votes."""
 
 import math
-import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from copy import copy
@@ -10,14 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rarekin.arrays import as_repeats
 from rarekin.engine.threads import spans
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.estimators.neighbors.ballots import Ballots, Poll
 from rarekin.estimators.neighbors.searching import NeighbourSearch
 from rarekin.estimators.neighbors.weighting import NAMES, Weights
 from rarekin.estimators.parameters import require_choice, require_count
 from rarekin.estimators.voting import Array, Voters, kth_reduced
-from rarekin.estimators.weights import as_repeats
+from rarekin.notes import note
 from rarekin.state import SavedState
 
 # The most leave-one-out sums that are held at once. Past it, the ks are scored in several searches.
@@ -56,7 +56,7 @@ class NeighbourVoter(NeighbourSearch, metaclass=ABCMeta):
             self.n_neighbors_ = min(int(self.n_neighbors), self._all)
             if self.n_neighbors > self._all:
                 message = f"n_neighbors is {self.n_neighbors}, but there are only {self._all} rows. All vote."
-                warnings.warn(message, RarekinWarning, stacklevel=3)
+                note(message)
 
     def _seat(self, rows: Any, repeats: Array) -> None:
         if isinstance(self.n_neighbors, str):

@@ -1,6 +1,5 @@
 """The scikit-learn face of the method: tables in, decisions and their reasons out."""
 
-import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
@@ -12,8 +11,9 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits, progress
+from rarekin.arrays import as_repeats
 from rarekin.engine.threads import spans, thread_count
-from rarekin.errors import RarekinError, RarekinWarning
+from rarekin.errors import RarekinError
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
 from rarekin.estimators.rare.curves import Floats
@@ -23,7 +23,7 @@ from rarekin.estimators.rare.goals import Goal, Rule, rule_for
 from rarekin.estimators.rare.held_out import HeldOut, group_codes, latest_rows, moments
 from rarekin.estimators.rare.quality import Quality, quality_of
 from rarekin.estimators.rare.views import Points, ranks_of
-from rarekin.estimators.weights import as_repeats
+from rarekin.notes import note
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 
@@ -279,7 +279,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
                 goal, self.held_out_, self._positive, weights / weights.sum()
             )
             if rule.shortfall is not None:
-                warnings.warn(rule.shortfall, RarekinWarning, stacklevel=3)
+                note(rule.shortfall)
         return self._rules[repr(goal)]
 
     def _points(self, X: Any) -> Points:

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits
+from rarekin.arrays import as_repeats
 from rarekin.engine.counts import RowCounter
 from rarekin.engine.neighbours import NeighbourIndex
 from rarekin.estimators.explanations import heaviest_rows
@@ -18,7 +19,6 @@ from rarekin.estimators.labels import encode_labels, positive_class, require_two
 from rarekin.estimators.parameters import require_count
 from rarekin.estimators.rivals.rows import Floats, Integers, content_order, summed
 from rarekin.estimators.voting import Voters
-from rarekin.estimators.weights import as_repeats
 from rarekin.state import SavedState
 
 if TYPE_CHECKING:

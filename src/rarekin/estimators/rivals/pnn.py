@@ -1,16 +1,15 @@
 """Positive-biased nearest neighbours."""
 
-import warnings
 from statistics import NormalDist
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.errors import RarekinWarning
 from rarekin.estimators.parameters import require_number
 from rarekin.estimators.rivals.rows import Floats
 from rarekin.estimators.rivals.walking import Side, WalkingRival, wilson_bound
+from rarekin.notes import note
 
 
 class PNNClassifier(WalkingRival):
@@ -53,11 +52,9 @@ class PNNClassifier(WalkingRival):
         """Keep the rows, which must be numbers. A whole `sample_weight` equals repeating the row."""
         super().fit(X, y, sample_weight)
         if self.n_neighbors % 2 == 0:
-            warnings.warn(
+            note(
                 f"With an even n_neighbors ({self.n_neighbors}), PNN's correction gives a score of exactly "
-                "0.5, which flags nothing. Choose an odd number.",
-                RarekinWarning,
-                stacklevel=2,
+                "0.5, which flags nothing. Choose an odd number."
             )
         return self
 

@@ -1,6 +1,5 @@
 """A classifier that resamples its training rows first."""
 
-import warnings
 from numbers import Integral
 from typing import Any, Self
 
@@ -8,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from rarekin.errors import RarekinWarning
 from rarekin.estimators.inputs import table_labels
 from rarekin.estimators.labels import positive_class, require_two_classes
 from rarekin.estimators.neighbors import NearestNeighbors
@@ -17,6 +15,7 @@ from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Integers, as_table, content_order, summed, take_rows, written_out
 from rarekin.estimators.rivals.synthesis import extended
 from rarekin.estimators.rivals.wrapper import Wrapper
+from rarekin.notes import note
 from rarekin.tables.encoder import TableEncoder
 
 _EDITORS = 3  # The number of neighbours that can vote a row out.
@@ -96,7 +95,7 @@ class ResampledClassifier(Wrapper):
             if sizes[rare] == 1:
                 label = self.classes_.tolist()[rare]
                 message = f"SMOTE had only one training row of {label!r}, so it copied that row."
-                warnings.warn(message, RarekinWarning, stacklevel=2)
+                note(message)
             codes = self._codes[rows]
             X, origins = extended(
                 X, schema, values[rows], codes, rare, self.percentage, self.k_neighbors, random
@@ -119,7 +118,7 @@ class ResampledClassifier(Wrapper):
             # With every row voting, each query would get the same answer.
             learner.set_params(n_neighbors=len(rows) - 1)
             message = f"Sampling left only {len(rows)} rows, so n_neighbors is {len(rows) - 1}, not {k}."
-            warnings.warn(message, RarekinWarning, stacklevel=3)
+            note(message)
         return learner
 
 

@@ -1,6 +1,5 @@
 """What CCW-kNN and cost-sensitive kNN share: a weighted vote among the k nearest rows."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -8,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.errors import RarekinWarning
 from rarekin.estimators.rivals.neighbourly import Electorate, NeighbourRival, Shares
 from rarekin.estimators.rivals.rows import Floats, Integers, summed
+from rarekin.notes import note
 
 
 class Votes(NamedTuple):
@@ -27,11 +26,9 @@ class WeightedRival(NeighbourRival):
         """Keep the rows, which must be numbers. A whole `sample_weight` equals repeating the row."""
         super().fit(X, y, sample_weight)
         if self.n_neighbors > round(total := self._class_weights.sum()):
-            warnings.warn(
+            note(
                 f"n_neighbors is {self.n_neighbors}, but there are only {total:.0f} training rows. "
-                "All of them vote.",
-                RarekinWarning,
-                stacklevel=2,
+                "All of them vote."
             )
         return self
 

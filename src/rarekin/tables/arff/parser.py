@@ -9,10 +9,11 @@ import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
+from rarekin.notes import note
 from rarekin.tables import names
 from rarekin.tables.arff.attributes import Attribute, declared_attribute
 from rarekin.tables.arff.tokens import Fault, dense_row, require_end, sparse_row, split_values, unquoted
-from rarekin.tables.cells import Cells, Origin, note, shown
+from rarekin.tables.cells import Cells, Origin, shown
 from rarekin.tables.sources import Text
 
 _START = re.compile(r"(?i)(?:\s*+[%#][^\r\n]*+)*+\s*+@(?:relation|attribute)\s")

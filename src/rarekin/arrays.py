@@ -1,0 +1,57 @@
+"""Names for the types of arrays and inputs, and the one check of sample weights."""
+
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rarekin.errors import RarekinError
+
+if TYPE_CHECKING:
+    from narwhals.stable.v2.typing import IntoDataFrame
+
+Array: TypeAlias = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Integers: TypeAlias = NDArray[np.int64]
+Booleans: TypeAlias = NDArray[np.bool_]
+
+Label: TypeAlias = str | int | float | bool | np.generic
+# A pandas, polars or Arrow table, or an array of shape (n_samples, n_features).
+TableLike: TypeAlias = "IntoDataFrame | ArrayLike"
+
+
+def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    """A new array of one finite weight a row, none negative and not all zero. None gives ones."""
+    if sample_weight is None:
+        return np.ones(n_rows)
+    try:
+        weights = np.array(sample_weight, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise RarekinError(f"sample_weight must hold numbers: {error}.") from None
+    if weights.ndim == 0:
+        weights = np.full(n_rows, weights)
+    if weights.shape != (n_rows,):
+        raise RarekinError(f"sample_weight has shape {weights.shape}; give one weight a row, ({n_rows},).")
+    if not np.isfinite(weights).all():
+        raise RarekinError(f"sample_weight contains NaN or infinity, at row {np.isfinite(weights).argmin()}.")
+    if weights.min() < 0:
+        raise RarekinError(f"Negative values in data passed to sample_weight, at row {weights.argmin()}.")
+    if not weights.any():
+        raise RarekinError("Sample weights are all zero. At least one row must weigh something.")
+    return weights
+
+
+def as_repeats(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
+    """Checked weights as numbers of repeats: integers as they are, any others rescaled to a mean of 1.
+
+    Rows of weight zero don't count in the mean. Above 2**53 every float is an integer, so such weights are
+    not taken for counts.
+    """
+    weights = check_weights(sample_weight, n_rows)
+    if weights.max() > 2**53:
+        weights /= weights.max()
+    elif (weights == np.floor(weights)).all():
+        return weights
+    # Sorted, so that the rounding of the mean can't depend on the order of the rows.
+    weights /= np.sort(weights[weights > 0]).mean()
+    return weights
