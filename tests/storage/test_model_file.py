@@ -23,7 +23,7 @@ def saved(tmp_path):
 
 def test_the_file_is_a_zip_of_one_manifest_and_plain_arrays(saved, parts_of):
     parts = parts_of(saved)
-    assert parts.manifest["format_version"] == 1
+    assert parts.manifest["format_version"] == 2
     assert parts.manifest["model"]["$estimator"] == "TableEncoder"
     assert parts.manifest["model"]["columns"] == ["size", "colour"]
     assert all(parts.array(name).dtype.kind in "if" for name in parts.members)
@@ -74,7 +74,7 @@ def test_a_foreign_zip_is_called_one(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(saved, parts_of):
     parts = parts_of(saved)
-    parts.manifest = {"format_version": 2}
+    parts.manifest = {"format_version": 3}
     with pytest.raises(RarekinError, match=r"newer rarekin.*Upgrade"):
         load(parts.write(saved))
 

@@ -14,7 +14,8 @@ from rarekin.state import SavedState
 from rarekin.storage.archive import MANIFEST, ArchiveReader, write_archive
 from rarekin.storage.unpacking import Unpacker
 
-FORMAT = 1
+# Format 2 only adds optional keys to format 1, so one reader serves both.
+FORMAT = 2
 
 
 class _NotForThisVersion(RarekinError):
@@ -76,9 +77,9 @@ def _manifest_of(archive: ArchiveReader) -> dict[str, Any]:
         case {"format_version": int(version)} if version > FORMAT:
             raise _NotForThisVersion(
                 f"comes from a newer rarekin: it has format {version}, and version {__version__} reads "
-                f"format {FORMAT}. Upgrade rarekin to use it."
+                f"up to format {FORMAT}. Upgrade rarekin to use it."
             )
-        case {"format_version": int(version)} if version == FORMAT:
+        case {"format_version": int(version)} if version >= 1:
             return dict(manifest)
     raise _foreign()
 
