@@ -17,7 +17,7 @@ from sklearn.metrics import average_precision_score, recall_score
 from benchmarks import protocol, rare_peers
 from benchmarks.measuring import print_header, print_row
 from rarekin import RareClassifier, RarekinWarning
-from rarekin.estimators.rare.blend import Blend
+from rarekin.scoring.stacking import SoftmaxStacker
 
 PROMISED = {"auc": "auc", "ap": "average_precision", "f1": "f1"}
 
@@ -28,21 +28,21 @@ def ablation(committee, held_out_scores, new_scores, truth):
     for place, name in enumerate(committee.members):
         own = np.arange(len(committee.members)) == place
         for label, kept in (f"only {name}", own), (f"without {name}", ~own):
-            blend = Blend.fit(held_out_scores[:, :, kept], examples.codes, examples.weights)
+            blend = SoftmaxStacker.fit(held_out_scores[:, :, kept], examples.codes, examples.weights)
             logs = blend.log_proba(new_scores[:, :, kept])
             found[label] = 100 * average_precision_score(truth, logs[:, 1] - logs[:, 0])
     return found
 
 
 def trial(X, y, new, truth, seed):
-    with mock.patch.object(Blend, "fit", wraps=Blend.fit) as blending:
+    with mock.patch.object(SoftmaxStacker, "fit", wraps=SoftmaxStacker.fit) as blending:
         model = RareClassifier(pos_label=1, random_state=seed).fit(X, y)
     proba, committee = model.predict_proba(new), model._electorate.committee
     found = protocol.scores(truth, proba[:, 1], model.decide(proba))
     if committee is None:
         return found
     # The intervals would take as long as the fit, and aren't needed.
-    with mock.patch("rarekin.estimators.rare.quality._DRAWS", (1, 1)):
+    with mock.patch("rarekin.scoring.out_of_fold._DRAWS", (1, 1)):
         quality = model.quality_
     for score, name in PROMISED.items():
         found[f"promised {score}"] = 100 * getattr(quality, name).value

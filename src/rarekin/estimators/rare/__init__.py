@@ -1,8 +1,7 @@
-"""RareClassifier: a vote of training rows, in neighbourhoods that it learns."""
+"""RareClassifier: a stacked ensemble of trees and a kernel model, for tables with a rare class."""
 
 from rarekin.estimators.rare.classifier import RareClassifier
-from rarekin.estimators.rare.goals import Goal
-from rarekin.estimators.rare.held_out import HeldOut
-from rarekin.estimators.rare.quality import Estimate, Quality
+from rarekin.scoring.out_of_fold import Estimate, HeldOut, Quality
+from rarekin.scoring.thresholds import Goal
 
 __all__ = ["Estimate", "Goal", "HeldOut", "Quality", "RareClassifier"]

@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from rarekin.arrays import Floats
 from rarekin.engine.threads import run_blocks, spans
 from rarekin.estimators.rare.contests import class_scores, contenders
-from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.views import Points, column_odds, values_of
 from rarekin.state import SavedState

@@ -11,19 +11,18 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits, progress
-from rarekin.arrays import as_repeats
+from rarekin.arrays import Floats, as_repeats
 from rarekin.engine.threads import spans, thread_count
 from rarekin.errors import RarekinError
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
-from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.electorate import Electorate
 from rarekin.estimators.rare.examples import Codes, Examples
-from rarekin.estimators.rare.goals import Goal, Rule, rule_for
-from rarekin.estimators.rare.held_out import HeldOut, group_codes, latest_rows, moments
-from rarekin.estimators.rare.quality import Quality, quality_of
 from rarekin.estimators.rare.views import Points, ranks_of
 from rarekin.notes import note
+from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
+from rarekin.scoring.splits import group_codes, parse_times, time_split
+from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 
@@ -140,7 +139,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             electorate, held_out, places = learn(weights)
             held_out = held_out and replace(held_out, basis="rows" if units is None else "groups")
         else:
-            earlier, latest = latest_rows(moments(time, len(codes)), codes == positive, weights, units)
+            earlier, latest = time_split(parse_times(time, len(codes)), codes == positive, weights, units)
             past, late = learn(weights * earlier)[0], Examples.merge(rows, codes, weights * latest, units)[0]
             proba = past.proba(past.views.of(late.rows), self.n_jobs)
             held_out = HeldOut(proba, late.codes, late.weights, "time", late.units)
@@ -267,9 +266,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         self._electorate, self._positive = electorate, positive
         # For each training row: its place among the merged rows, and its weight.
         self._places, self._weights = places, weights
-        self._rules: dict[str, Rule] = {}
+        self._rules: dict[str, DecisionRule] = {}
 
-    def _rule(self) -> Rule:
+    def _rule(self) -> DecisionRule:
         check_is_fitted(self)
         goal = Goal.parse(self.goal)
         if repr(goal) not in self._rules:

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from threadpoolctl import ThreadpoolController
 
-from rarekin.estimators.rare.blend import Blend
+from rarekin.arrays import Floats
 from rarekin.estimators.rare.boosted import Boosted, DeepBoosted, ShallowBoosted
-from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.densities import Densities
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.leaves import Leaves
 from rarekin.estimators.rare.views import Points, ranks_of
+from rarekin.scoring.stacking import SoftmaxStacker
 from rarekin.state import SavedState
 
 Member = Leaves | Boosted | Densities
@@ -38,7 +38,7 @@ class Committee:
 
     examples: Examples
     members: dict[str, Member]
-    blend: Blend
+    blend: SoftmaxStacker
     gains: Floats
 
     @classmethod
@@ -47,7 +47,7 @@ class Committee:
         # BLAS rounds in another way for each number of threads, and gains little from them at these sizes.
         with _libraries().limit(limits=1, user_api="blas"):
             members, scores, gains = fit_members(examples, random, n_jobs)
-            blend = Blend.fit(scores, examples.codes, examples.weights)
+            blend = SoftmaxStacker.fit(scores, examples.codes, examples.weights)
         return cls(examples, members, blend, gains), np.exp(blend.log_proba(scores))
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
@@ -85,7 +85,7 @@ class Committee:
         names = state.values("members", str)
         state.require("leaves" in names and set(names) <= set(_KINDS), "members", "are unknown")
         members = {name: _KINDS[name].restore(state, name, examples) for name in names}
-        blend = Blend.restore(state, "blend", examples.n_classes, len(members))
+        blend = SoftmaxStacker.restore(state, "blend", examples.n_classes, len(members))
         gains = state.array("gains", (examples.rows.shape[1] // 2,), low=0, high=1e200)
         return cls(examples, members, blend, gains)
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import log_expit
 
-from rarekin.estimators.rare.curves import Floats
+from rarekin.arrays import Floats
 from rarekin.estimators.rare.examples import Examples
 
 

@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
+from rarekin.arrays import Floats
 from rarekin.engine.densities import KernelIndex
 from rarekin.engine.threads import run_blocks
 from rarekin.estimators.rare.contests import class_scores, contenders
-from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.examples import Codes, Examples
 from rarekin.estimators.rare.maps import learn_map, whitening
 from rarekin.estimators.rare.views import Points, values_of

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from rarekin.arrays import Floats
 from rarekin.estimators.rare.committee import Committee
-from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.held_out import FEWEST_ROWS, HeldOut
 from rarekin.estimators.rare.scarce import PlainDensities

@@ -7,8 +7,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from rarekin.arrays import Floats
 from rarekin.engine.copies import pooled
-from rarekin.estimators.rare.curves import Floats
 
 Codes = NDArray[np.int64]
 

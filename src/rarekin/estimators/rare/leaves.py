@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rarekin.estimators.rare.curves import Floats
+from rarekin.arrays import Floats
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.views import Points, column_odds
 from rarekin.state import SavedState

@@ -11,7 +11,7 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit
 from sklearn.utils.extmath import randomized_svd
 
-from rarekin.estimators.rare.curves import Floats
+from rarekin.arrays import Floats
 
 _MOST_DIRECTIONS = 100
 _ROWS_TO_WHITEN = 5000

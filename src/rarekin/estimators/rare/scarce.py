@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from rarekin.arrays import Floats
 from rarekin.engine.densities import KernelIndex
 from rarekin.engine.neighbours import NeighbourIndex
-from rarekin.estimators.rare.curves import Floats
 from rarekin.estimators.rare.examples import Examples
 from rarekin.estimators.rare.views import Points, values_of
 

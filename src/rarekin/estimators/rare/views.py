@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rarekin.estimators.rare.curves import Floats
+from rarekin.arrays import Floats
 from rarekin.state import SavedState
 
 Points = NDArray[np.float32]

@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
 from rarekin.errors import RarekinError
-from rarekin.estimators.rare.goals import Goal, rule_for
-from rarekin.estimators.rare.held_out import HeldOut
+from rarekin.scoring.out_of_fold import HeldOut
+from rarekin.scoring.thresholds import Goal, rule_for
 
 
 def calibrated(n=4000, concentration=(4.0, 0.4), seed=0):

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from rarekin.estimators.rare.held_out import HeldOut
-from rarekin.estimators.rare.quality import quality_of
+from rarekin.scoring.out_of_fold import HeldOut, quality_of
 
 
 def scored(n, seed=0, n_classes=2):

@@ -1,0 +1,133 @@
+"""Out-of-fold probabilities, and the quality that they foretell for new samples."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, Self, cast, get_args
+
+import numpy as np
+
+from rarekin.arrays import Floats, Integers
+from rarekin.scoring.metrics import BinaryMetrics
+from rarekin.state import SavedState
+
+Basis = Literal["rows", "groups", "time"]
+
+_TAIL = 0.05
+# The number of bootstrap draws, at least and at most, and the work that they may take in all.
+_DRAWS = (30, 400)
+_CELLS_DRAWN = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Probabilities for labelled rows, from a model that didn't use those rows.
+
+    Attributes
+    ----------
+    proba : ndarray of shape (n_rows, n_classes)
+    codes : ndarray of int, shape (n_rows,)
+        Each row's true class, as an index into `classes_`.
+    weights : ndarray of shape (n_rows,)
+        How many times each row counts.
+    basis : {"rows", "groups", "time"}
+        What was held out: single rows, whole groups, or the latest rows.
+    units : ndarray of int, shape (n_rows,), or None
+        The same number for rows that are not independent, such as those of one group.
+    """
+
+    proba: Floats
+    codes: Integers
+    weights: Floats
+    basis: Basis = "rows"
+    units: Integers | None = None
+
+    def export(self) -> dict[str, Any]:
+        names = ("proba", "codes", "weights", "basis", "units")
+        return {f"held_out.{name}": getattr(self, name) for name in names}
+
+    @classmethod
+    def restore(cls, state: SavedState, n_classes: int) -> Self:
+        basis = state.value("held_out.basis", str)
+        state.require(basis in get_args(Basis), "held_out.basis", "is unknown")
+        codes = state.indices("held_out.codes", ("held out",), n_classes)
+        state.require(len(np.unique(codes)) > 1, "held_out.codes", "hold fewer than two classes")
+        return cls(
+            state.array("held_out.proba", ("held out", n_classes), low=0, high=1),
+            codes,
+            state.array("held_out.weights", ("held out",), low=1e-300, high=1e100),
+            cast(Basis, basis),
+            state.indices("held_out.units", ("held out",), len(codes))
+            if state.has("held_out.units")
+            else None,
+        )
+
+
+class Estimate(NamedTuple):
+    """A figure from 0 to 1, and its 90% interval.
+
+    Attributes
+    ----------
+    value : float
+    low : float
+    high : float
+    """
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Held-out scores for the positive class or, where there is none, macro averages.
+
+    Attributes
+    ----------
+    auc, average_precision, precision, recall, f1 : Estimate
+    basis : {"rows", "groups", "time"}
+        What was held out.
+    n_rows : int
+        The number of rows that were scored.
+    n_positive : int
+        How many of those are positive or, with no positive class, of the rarest one.
+    """
+
+    auc: Estimate
+    average_precision: Estimate
+    precision: Estimate
+    recall: Estimate
+    f1: Estimate
+    basis: Basis
+    n_rows: int
+    n_positive: int
+
+
+def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> Quality:
+    """Score decisions (indices into the classes) on samples of at least two classes.
+
+    The intervals come from a Bayesian bootstrap, which never draws a resample without a rare sample.
+    """
+    codes = np.unique(held_out.codes).tolist() if positive is None else [positive]
+    problems = [BinaryMetrics(held_out.codes == c, decisions == c, held_out.proba[:, c]) for c in codes]
+    units = np.arange(len(decisions)) if held_out.units is None else held_out.units
+
+    def scores(weights: Floats) -> Floats:
+        each = (problem.scores(weights) for problem in problems)
+        return np.asarray(np.mean([(s.auc, s.ap, s.precision, s.recall, s.f1) for s in each], axis=0))
+
+    random = np.random.default_rng(0)
+    n_draws = int(np.clip(_CELLS_DRAWN // (len(units) * len(codes)), *_DRAWS))
+    draws = [
+        scores(held_out.weights * random.exponential(size=units.max() + 1)[units]) for _ in range(n_draws)
+    ]
+    values = scores(held_out.weights)
+    low, high = np.quantile(draws, [_TAIL, 1 - _TAIL], axis=0)
+
+    # A bootstrap can't draw what it never saw: five rare samples, all found, don't prove a recall of 1.
+    seen = np.mean([_TAIL ** (1 / len(np.unique(units[problem.truth]))) for problem in problems])
+    low, high = np.minimum(low, values * seen), np.maximum(high, 1 - (1 - values) * seen)
+    auc, average_precision, precision, recall, f1 = (
+        Estimate(*figures) for figures in np.clip([values, low, high], 0, 1).T.tolist()
+    )
+    n_positive = min(held_out.weights[problem.truth].sum() for problem in problems)
+    n_rows = round(held_out.weights.sum())
+    return Quality(auc, average_precision, precision, recall, f1, held_out.basis, n_rows, round(n_positive))

@@ -1,0 +1,150 @@
+"""Splits samples for validation: into stratified folds, by group, or by time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
+
+from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.errors import RarekinError
+from rarekin.tables.inputs import Columns, columns_of
+
+NEVER_TESTED = -1
+# With fewer samples of a class, leaving one out leaves nothing to learn the class from.
+MIN_CLASS_SIZE = 3
+_LATEST_SHARE = 0.25
+
+
+class Folds(NamedTuple):
+    n_folds: int
+    test_fold: Integers  # (repeats, samples): the fold in which each sample is tested.
+    notes: list[str]  # How these differ from the folds that were asked for.
+
+
+def make_folds(y: Array, groups: Integers | None, n_folds: int, repeats: int, seed: int) -> Folds:
+    """scikit-learn's shuffled, stratified folds, with the seeds `seed`, `seed + 1` and so on for the repeats.
+
+    With fewer rare rows than folds there are fewer folds: one without a rare row has no AUC, and an F1 of 0.
+    """
+    classes, codes = np.unique(y, return_inverse=True)
+    labels, unit = classes.tolist(), "row" if groups is None else "group"
+    if len(labels) < 2:
+        raise RarekinError(f"every row is of one class ({labels[0]!r}), so there is nothing to tell apart.")
+    members = np.arange(len(y)) if groups is None else groups
+    sizes = np.bincount(np.unique(members * len(labels) + codes) % len(labels))
+    lone = ", ".join(repr(labels[code]) for code in np.flatnonzero(sizes == 1)[:5])
+    lone += " and others" if (sizes == 1).sum() > 5 else ""
+    if (sizes > 1).sum() < 2:
+        raise RarekinError(
+            f"only one {unit} holds {lone}, and it can't be both learned from and tested. Two are needed."
+        )
+    notes = [f"only one {unit} holds {lone}, so it is always learned from and never tested."] if lone else []
+    tested = np.flatnonzero(sizes[codes] > 1)
+    if groups is not None:  # A group that is in every training fold can't be in a test fold too.
+        tested = np.flatnonzero(~np.isin(groups, groups[sizes[codes] == 1]))
+    present = np.unique(codes[tested])
+    rarest = min(present.tolist(), key=sizes.__getitem__, default=0)
+
+    for n in range(min(n_folds, sizes[rarest], len(np.unique(members[tested]))), 1, -1):
+        test_fold = np.full((repeats, len(y)), NEVER_TESTED)
+        for repeat in range(repeats):
+            test_fold[repeat, tested] = _assign(
+                codes[tested], groups if groups is None else groups[tested], n, seed + repeat
+            )
+        filled = [len(np.unique(row[tested] * len(labels) + codes[tested])) for row in test_fold]
+        if len(present) > 1 and min(filled) == n * len(present):
+            if n < n_folds:
+                notes.append(
+                    f"used {n} folds, not {n_folds}, so that each can test every class: "
+                    f"only {sizes[rarest]} {unit}s hold {labels[rarest]!r}."
+                )
+            return Folds(n, test_fold, notes)
+    raise RarekinError("its groups can't be split into even two folds that each hold every class.")
+
+
+def _assign(codes: Integers, groups: Integers | None, n_folds: int, seed: int) -> Integers:
+    kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+    test_fold = np.empty(len(codes), dtype=np.int64)
+    for fold, (_, held) in enumerate(
+        kind(n_folds, shuffle=True, random_state=seed).split(codes, codes, groups)
+    ):
+        test_fold[held] = fold
+    return test_fold
+
+
+def stratified_folds(strata: Integers, n_folds: int, random: np.random.Generator) -> Integers:
+    """A fold for each unit, such that each stratum is spread evenly. Quick enough to call for each tree."""
+    fold = np.empty(len(strata), np.int64)
+    fold[np.argsort(strata + random.random(len(strata)))] = np.arange(len(strata)) % n_folds
+    return fold
+
+
+def group_codes(groups: ArrayLike, n_rows: int) -> Integers:
+    """A number for each row's group, whatever its letter case and padding. A row with none is its own group.
+
+    Named groups are numbered in sorted order, so their numbers don't depend on the order of the rows.
+    """
+    spellings, index = _one_column(groups, n_rows, "groups").coded(0)
+    names, codes = np.unique(
+        np.array(["", *((name or "").strip().lower() for name in spellings)], dtype=object),
+        return_inverse=True,
+    )
+    codes = codes[1:][index] - 1
+    codes[codes < 0] = len(names) - 1 + np.arange((codes < 0).sum())
+    return np.asarray(codes, dtype=np.int64)
+
+
+def parse_times(time: ArrayLike, n_rows: int) -> Floats:
+    """Numbers, dates or ISO text as numbers that grow with time."""
+    column = _one_column(time, n_rows, "time")
+    try:
+        values = column.numbers([0])[:, 0] if column.kind(0) == "number" else column.days(0)
+    except RarekinError as error:
+        raise RarekinError(str(error).replace("Column 'x0'", "The time")) from None
+    if not np.isfinite(values).all():
+        row = np.isfinite(values).argmin()
+        raise RarekinError(f"The time is missing in row {row} (counted from 0). Fill it in.")
+    return values
+
+
+def time_split(
+    when: Floats,
+    is_positive: Booleans,
+    weights: Floats,
+    groups: Integers | None = None,
+) -> tuple[Booleans, Booleans]:
+    """Masks of the earlier rows to learn from, and of the latest quarter to score.
+
+    Rows with equal times stay together, and no group is on both sides. The cut moves as far as it must to
+    leave a few positive and a few other rows on each side.
+    """
+    times, step = np.unique(when, return_inverse=True)
+    usable = np.ones(len(times), dtype=bool)
+    for side in (is_positive, ~is_positive):
+        so_far = np.bincount(step[side], minlength=len(times)).cumsum()
+        usable &= (so_far >= MIN_CLASS_SIZE) & (so_far[-1] - so_far >= MIN_CLASS_SIZE)
+    share = np.bincount(step, weights).cumsum() / weights.sum()
+    earlier = step <= np.where(usable, np.abs(1 - _LATEST_SHARE - share), np.inf).argmin()
+    latest = ~earlier
+    if groups is not None:
+        scored = np.unique(groups[latest])
+        # Where most groups run through the whole period, half of them stay behind to learn from.
+        if np.isin(groups[earlier], scored).mean() > 0.5:
+            scored = scored[::2]
+        earlier, latest = earlier & ~np.isin(groups, scored), latest & np.isin(groups, scored)
+    fewest = min((rows & side).sum() for rows in (earlier, latest) for side in (is_positive, ~is_positive))
+    if fewest < MIN_CLASS_SIZE:
+        raise RarekinError(
+            f"No time split leaves {MIN_CLASS_SIZE} rare and {MIN_CLASS_SIZE} other rows on both sides"
+            f"{'' if groups is None else ', in different groups'}, so the latest rows can't be held out. "
+            "Fit without the time, or add rows."
+        )
+    return earlier, latest
+
+
+def _one_column(values: ArrayLike, n_rows: int, name: str) -> Columns:
+    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    if array.shape not in ((n_rows,), (n_rows, 1)):
+        raise RarekinError(f"{name} has shape {array.shape}; give one value a row, ({n_rows},).")
+    return columns_of(array.reshape(-1, 1))
