@@ -24,7 +24,7 @@ class SoftmaxStacker:
 
     @classmethod
     def fit(cls, scores: Floats, codes: Integers, weights: Floats) -> Self:
-        """Newton's method on the log loss, with weights from 0 up. `scores` is (samples, classes, members)."""
+        """Newton's method on the log loss, with weights from 0 up. `scores` is (rows, classes, members)."""
         n_rows, n_classes, n_members = scores.shape
         rows = np.arange(n_rows)
         scores = scores - scores[rows, codes][:, None]
