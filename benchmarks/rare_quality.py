@@ -22,24 +22,24 @@ from rarekin.scoring.stacking import SoftmaxStacker
 PROMISED = {"auc": "auc", "ap": "average_precision", "f1": "f1"}
 
 
-def ablation(committee, held_out_scores, new_scores, truth):
-    """The average precision of each member alone, and of the others when blended afresh."""
-    examples, found = committee.examples, {}
-    for place, name in enumerate(committee.members):
-        own = np.arange(len(committee.members)) == place
+def ablation(ensemble, held_out_scores, new_scores, truth):
+    """The average precision of each member alone, and of the others when stacked afresh."""
+    train, found = ensemble.train, {}
+    for place, name in enumerate(ensemble.members):
+        own = np.arange(len(ensemble.members)) == place
         for label, kept in (f"only {name}", own), (f"without {name}", ~own):
-            blend = SoftmaxStacker.fit(held_out_scores[:, :, kept], examples.codes, examples.weights)
-            logs = blend.log_proba(new_scores[:, :, kept])
+            stacker = SoftmaxStacker.fit(held_out_scores[:, :, kept], train.codes, train.weights)
+            logs = stacker.log_proba(new_scores[:, :, kept])
             found[label] = 100 * average_precision_score(truth, logs[:, 1] - logs[:, 0])
     return found
 
 
 def trial(X, y, new, truth, seed):
-    with mock.patch.object(SoftmaxStacker, "fit", wraps=SoftmaxStacker.fit) as blending:
+    with mock.patch.object(SoftmaxStacker, "fit", wraps=SoftmaxStacker.fit) as stacking:
         model = RareClassifier(pos_label=1, random_state=seed).fit(X, y)
-    proba, committee = model.predict_proba(new), model._electorate.committee
+    proba, ensemble = model.predict_proba(new), model._model.ensemble
     found = protocol.scores(truth, proba[:, 1], model.decide(proba))
-    if committee is None:
+    if ensemble is None:
         return found
     # The intervals would take as long as the fit, and aren't needed.
     with mock.patch("rarekin.scoring.out_of_fold._DRAWS", (1, 1)):
@@ -49,8 +49,8 @@ def trial(X, y, new, truth, seed):
     found["recall"] = recall_score(truth, model.set_params(goal="recall=0.9").decide(proba))
     found["rare rows"] = int(y.sum() + truth.sum())
     if seed == 0:
-        held_out_scores, points = blending.call_args_list[0].args[0], model._points(new)
-        found |= ablation(committee, held_out_scores, committee.scores(points, None), truth)
+        held_out_scores, points = stacking.call_args_list[0].args[0], model._points(new)
+        found |= ablation(ensemble, held_out_scores, ensemble.scores(points, None), truth)
     return found
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from rarekin.trees.forest import BoostedTrees, Forest, Lesson, Pace, Trials
+from rarekin.trees.extra_trees import ExtraTrees, SplitParams
+from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
 
 
 def table(seed, n_rows=120):
@@ -24,7 +25,7 @@ def leaf_of(nodes, node, row):
 def test_a_forest_votes_by_the_rows_of_its_bag_in_the_leaf_of_the_query(seed):
     (rows, codes, weights), random = table(seed), np.random.default_rng(seed)
     bags, queries = random.random((4, len(rows))) < 0.8, table(seed + 10, 15)[0] + np.float32(0.3)
-    forest, _ = Forest.grow(rows, codes, weights, bags, Trials(3, 0.5, np.arange(1.0, 4)), random, 1)
+    forest, _ = ExtraTrees.grow(rows, codes, weights, bags, SplitParams(3, 0.5, np.arange(1.0, 4)), random, 1)
     expected = np.zeros((len(queries), len(rows)))
     for root, bag in zip(forest.nodes.roots, bags, strict=True):
         leaves = np.array([leaf_of(forest.nodes, root, row) for row in rows])
@@ -36,9 +37,16 @@ def test_a_forest_votes_by_the_rows_of_its_bag_in_the_leaf_of_the_query(seed):
     np.testing.assert_allclose(forest.class_votes(queries, 1), expected @ np.eye(3)[codes])
 
 
-def boosted(lesson, seed):
-    pace = Pace(rate=0.2, damping=1.0, n_tried=6, n_judged=60, paired_share=0.5, adapt=0.5)
-    (trees,), gains = BoostedTrees.grow(lambda _: lesson, [seed], (30, 3), pace, np.full(3, 1 / 3), 1)
+def boosted(data, seed):
+    params = BoostingParams(
+        learning_rate=0.2,
+        l2_regularization=1.0,
+        n_candidates=6,
+        subsample=60,
+        oblique_share=0.5,
+        adaptive_share=0.5,
+    )
+    (trees,), gains = BoostedTrees.grow(lambda _: data, [seed], (30, 3), params, np.full(3, 1 / 3), 1)
     return trees, gains
 
 
@@ -46,14 +54,14 @@ def boosted(lesson, seed):
 def test_each_boosted_leaf_takes_a_damped_newton_step(seed):
     rows, codes, weights = table(seed)
     columns, truth, weights = rows.T.copy(), codes == 2, weights * (np.arange(len(rows)) % 5 > 0)
-    trees, gains = boosted(Lesson(columns, truth, weights), seed)
+    trees, gains = boosted(BoostingData(columns, truth, weights), seed)
     start, moved = np.log((weights @ truth + 0.5) / (weights @ ~truth + 0.5)), np.zeros(len(truth))
-    for first, second, slopes, thresholds, values in zip(*trees.levels, strict=True):
+    for first, second, slopes, thresholds, values in zip(*trees.trees, strict=True):
         leaves = [4, 2, 1] @ (columns[first] + slopes[:, None] * columns[second] > thresholds[:, None])
         proba = expit(start + moved)
-        pulls = np.bincount(leaves, weights * (truth - proba), 8)
-        stiffness = np.bincount(leaves, weights * proba * (1 - proba), 8)
-        np.testing.assert_allclose(values, 0.2 * np.clip(pulls / (stiffness + 1), -5, 5), atol=1e-6)
+        gradients = np.bincount(leaves, weights * (truth - proba), 8)
+        hessians = np.bincount(leaves, weights * proba * (1 - proba), 8)
+        np.testing.assert_allclose(values, 0.2 * np.clip(gradients / (hessians + 1), -5, 5), atol=1e-6)
         moved += values[leaves]
     np.testing.assert_allclose(trees.log_odds(columns), moved, atol=1e-6)
     assert gains.argmin() == 2
@@ -61,8 +69,8 @@ def test_each_boosted_leaf_takes_a_damped_newton_step(seed):
 
 def test_boosting_in_stages_gives_the_same_trees(monkeypatch):
     rows, codes, weights = table(0)
-    lesson = Lesson(rows.T.copy(), codes == 2, weights)
-    whole, _ = boosted(lesson, 0)
-    monkeypatch.setattr("rarekin.trees.forest.boosted._ROWS_IN_A_STAGE", 500)
-    staged, _ = boosted(lesson, 0)
-    np.testing.assert_equal(tuple(staged.levels), tuple(whole.levels))
+    data = BoostingData(rows.T.copy(), codes == 2, weights)
+    whole, _ = boosted(data, 0)
+    monkeypatch.setattr("rarekin.trees.oblivious_boosting._ROWS_IN_A_STAGE", 500)
+    staged, _ = boosted(data, 0)
+    np.testing.assert_equal(tuple(staged.trees), tuple(whole.trees))

@@ -11,14 +11,14 @@ from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits, progress
-from rarekin.arrays import Floats, as_repeats
+from rarekin.arrays import Floats, Integers, as_repeats
 from rarekin.engine.threads import spans, thread_count
 from rarekin.errors import RarekinError
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
-from rarekin.estimators.rare.electorate import Electorate
-from rarekin.estimators.rare.examples import Codes, Examples
-from rarekin.estimators.rare.views import Points, ranks_of
+from rarekin.estimators.rare.ensemble import RareModel
+from rarekin.estimators.rare.features import Points, ranks_of
+from rarekin.estimators.rare.training_set import TrainingSet
 from rarekin.notes import note
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
 from rarekin.scoring.splits import group_codes, parse_times, time_split
@@ -75,7 +75,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     n_features_in_ : int
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
 
-    Examples
+    TrainingSet
     --------
     >>> X, y = [[0], [1], [2], [3], [4], [5], [6], [7], [20], [22]], [0] * 8 + [1] * 2
     >>> RareClassifier().fit(X, y).predict([[3.2], [21]]).tolist()
@@ -131,30 +131,33 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         _require_a_positive_class(goal, len(classes), self.pos_label)
         units = None if groups is None else group_codes(groups, len(codes))
 
-        def learn(weights: Floats) -> tuple[Electorate, HeldOut | None, Codes]:
-            examples, places = Examples.merge(rows, codes, weights, units)
-            return *Electorate.fit(examples, len(classes), np.random.default_rng(seed), self.n_jobs), places
+        def learn(weights: Floats) -> tuple[RareModel, HeldOut | None, Integers]:
+            train, inverse = TrainingSet.merge(rows, codes, weights, units)
+            return *RareModel.fit(train, len(classes), np.random.default_rng(seed), self.n_jobs), inverse
 
         if time is None:
-            electorate, held_out, places = learn(weights)
+            model, held_out, inverse = learn(weights)
             held_out = held_out and replace(held_out, basis="rows" if units is None else "groups")
         else:
             earlier, latest = time_split(parse_times(time, len(codes)), codes == positive, weights, units)
-            past, late = learn(weights * earlier)[0], Examples.merge(rows, codes, weights * latest, units)[0]
-            proba = past.proba(past.views.of(late.rows), self.n_jobs)
+            past, late = (
+                learn(weights * earlier)[0],
+                TrainingSet.merge(rows, codes, weights * latest, units)[0],
+            )
+            proba = past.proba(past.features.transform(late.rows), self.n_jobs)
             held_out = HeldOut(proba, late.codes, late.weights, "time", late.units)
-            electorate, _, places = learn(weights)
+            model, _, inverse = learn(weights)
 
         validate_data(self, X, skip_check_array=True)
         self.classes_ = classes
-        self._adopt(encoder, electorate, held_out, positive, places, weights)
+        self._adopt(encoder, model, held_out, positive, inverse, weights)
         self._rule()
         return self
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's probability, in the order of `classes_`. The goal doesn't change them."""
         points = self._points(X)
-        return self._electorate.proba(points, self.n_jobs)
+        return self._model.proba(points, self.n_jobs)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The class that serves the goal, which need not be the likeliest one."""
@@ -181,13 +184,13 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """
         import polars as pl
 
-        points, electorate = self._points(X), self._electorate
-        rows = np.flatnonzero(self._places >= 0)
-        places, codes = self._places[rows], electorate.examples.codes[self._places]
-        shares = self._weights[rows] / electorate.examples.weights[places]
+        points, model = self._points(X), self._model
+        rows = np.flatnonzero(self._inverse >= 0)
+        inverse, codes = self._inverse[rows], model.train.codes[self._inverse]
+        shares = self._weights[rows] / model.train.weights[inverse]
         frames = []
         for block, votes in self._votes(points):
-            weights = votes[:, places] * shares
+            weights = votes[:, inverse] * shares
             query, at = np.nonzero(_may_be_shown(weights, codes[rows], n))
             frames.append(
                 heaviest_rows(query + block.start, rows[at], weights[query, at], codes, self.classes_, n)
@@ -202,9 +205,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """
         import polars as pl
 
-        points, electorate = self._points(X), self._electorate
-        ranks, weights = ranks_of(electorate.examples.rows), electorate.examples.weights
-        at_large, gains = weights / weights.sum(), electorate.column_gains
+        points, model = self._points(X), self._model
+        ranks, weights = ranks_of(model.train.rows), model.train.weights
+        at_large, gains = weights / weights.sum(), model.column_gains
         nearer = [
             self._by_source(gains * np.maximum((at_large - vote) @ np.abs(ranks - point), 0))
             for block, votes in self._votes(points)
@@ -242,7 +245,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     @property
     def feature_importances_(self) -> Floats:
         check_is_fitted(self)
-        return self._by_source(self._electorate.column_gains)
+        return self._by_source(self._model.column_gains)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -251,21 +254,21 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_electorate")
+        return hasattr(self, "_model")
 
     def _adopt(
         self,
         encoder: TableEncoder,
-        electorate: Electorate,
+        model: RareModel,
         held_out: HeldOut | None,
         positive: int,
-        places: Codes,
+        inverse: Integers,
         weights: Floats,
     ) -> None:
         self.encoder_, self.held_out_ = encoder, held_out
-        self._electorate, self._positive = electorate, positive
-        # For each training row: its place among the merged rows, and its weight.
-        self._places, self._weights = places, weights
+        self._model, self._positive = model, positive
+        # For each training row: its index among the merged rows, and its weight.
+        self._inverse, self._weights = inverse, weights
         self._rules: dict[str, DecisionRule] = {}
 
     def _rule(self) -> DecisionRule:
@@ -273,7 +276,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         goal = Goal.parse(self.goal)
         if repr(goal) not in self._rules:
             _require_a_positive_class(goal, len(self.classes_), self.pos_label)
-            weights = self._electorate.class_weights
+            weights = self._model.class_weights
             self._rules[repr(goal)] = rule = rule_for(
                 goal, self.held_out_, self._positive, weights / weights.sum()
             )
@@ -283,13 +286,13 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def _points(self, X: Any) -> Points:
         check_is_fitted(self)
-        return self._electorate.views.of(self.encoder_.transform(X))
+        return self._model.features.transform(self.encoder_.transform(X))
 
     def _votes(self, points: Points) -> Iterator[tuple[slice, Floats]]:
         with progress.task("Explaining", len(points)) as advance:
-            for block in spans(len(points), 1 + _VOTES_IN_A_BLOCK // len(self._places)):
+            for block in spans(len(points), 1 + _VOTES_IN_A_BLOCK // len(self._inverse)):
                 with progress.watched_by(None):
-                    votes = self._electorate.votes(points[block], self.n_jobs)
+                    votes = self._model.similarity_weights(points[block], self.n_jobs)
                 yield block, votes
                 advance(len(votes))
 
@@ -300,21 +303,21 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def _export_state(self) -> dict[str, Any]:
         saved = {"encoder": self.encoder_, "positive": self._positive}
-        saved |= {"places": self._places, "row_weights": self._weights}
-        return saved | self._electorate.export() | (self.held_out_.export() if self.held_out_ else {})
+        saved |= {"places": self._inverse, "row_weights": self._weights}
+        return saved | self._model.export() | (self.held_out_.export() if self.held_out_ else {})
 
     def _import_state(self, state: SavedState) -> None:
         encoder, n_classes = state.value("encoder", TableEncoder), len(self.classes_)
         state.require(encoder.n_features_in_ == self.n_features_in_, "encoder", "has other columns")
-        electorate = Electorate.restore(state, len(encoder.sources_), n_classes)
-        places = state.array("places", ("rows",), np.int64, low=-1, high=len(electorate.examples.codes) - 1)
-        state.require(len(places), "places", "is empty")
+        model = RareModel.restore(state, len(encoder.sources_), n_classes)
+        inverse = state.array("places", ("rows",), np.int64, low=-1, high=len(model.train.codes) - 1)
+        state.require(len(inverse), "places", "is empty")
         self._adopt(
             encoder,
-            electorate,
+            model,
             HeldOut.restore(state, n_classes) if state.has("held_out.proba") else None,
             state.integer("positive", high=n_classes - 1),
-            places,
+            inverse,
             state.array("row_weights", ("rows",), low=0, high=1e100),
         )
 
@@ -327,7 +330,7 @@ def _require_a_positive_class(goal: Goal, n_classes: int, pos_label: Any) -> Non
         )
 
 
-def _may_be_shown(weights: Floats, codes: Codes, n: int | None) -> NDArray[np.bool_]:
+def _may_be_shown(weights: Floats, codes: Integers, n: int | None) -> NDArray[np.bool_]:
     """Spares sorting every row: marks those that weigh at least as much as the n-th of their class."""
     shown = weights > 0
     if isinstance(n, int) and n > 0:

@@ -1,4 +1,4 @@
-"""Each column twice, in standard units: as it is, and as its rank among the training rows."""
+"""Each encoded column twice: standardised, and quantile-transformed."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -13,14 +13,14 @@ Points = NDArray[np.float32]
 
 _KNOTS = 129
 # The distance between the two values of a column that has no others.
-_FLAG_STEP = 1.4
-# In standard deviations. A query past this is as good as infinitely far, and squares still fit float32.
+_BINARY_STEP = 1.4
+# In standard deviations. A query beyond this is as good as infinitely far, and squares still fit float32.
 _FARTHEST = 1e6
 
 
 @dataclass(frozen=True, eq=False)
-class Views:
-    """A column's rank runs in straight lines between its `knots`, where it takes the values in `ranks`."""
+class FeatureTransform:
+    """The quantile transform interpolates linearly between `knots`, where it takes the values in `ranks`."""
 
     sizes: Floats
     centres: Floats
@@ -44,11 +44,11 @@ class Views:
         rank_spreads = _or_one(np.array([column.std() for column in ranked]))
         spreads = _or_one(ordered.std(axis=1) * (ordered[:, 0] < ordered[:, -1]))
         # In standard units, a rare category would outweigh every other column.
-        is_flag = ((ordered == ordered[:, :1]) | (ordered == ordered[:, -1:])).all(axis=1)
-        spreads = np.where(is_flag, _or_one(ordered[:, -1] - ordered[:, 0]) / _FLAG_STEP, spreads)
+        is_binary = ((ordered == ordered[:, :1]) | (ordered == ordered[:, -1:])).all(axis=1)
+        spreads = np.where(is_binary, _or_one(ordered[:, -1] - ordered[:, 0]) / _BINARY_STEP, spreads)
         return cls(sizes, ordered.mean(axis=1), spreads, knots, ranks / rank_spreads[:, None])
 
-    def of(self, rows: NDArray[np.floating]) -> Points:
+    def transform(self, rows: NDArray[np.floating]) -> Points:
         """(rows, 2 * columns): the values, then the ranks."""
         n_columns = len(self.sizes)
         points = np.empty((len(rows), 2 * n_columns), np.float32)
@@ -60,7 +60,8 @@ class Views:
         return points
 
     def export(self) -> dict[str, Any]:
-        return {f"views.{name}": value for name, value in vars(self).items()}
+        names = ("sizes", "centres", "spreads", "knots", "ranks")
+        return {f"views.{name}": getattr(self, name) for name in names}
 
     @classmethod
     def restore(cls, state: SavedState, n_columns: int) -> Self:
@@ -83,8 +84,8 @@ def ranks_of(points: NDArray[np.floating]) -> NDArray[np.floating]:
     return points[:, points.shape[1] // 2 :]
 
 
-def column_odds(points: NDArray[np.floating]) -> Floats:
-    """Shares for drawing columns at random: even, except that a rarely raised flag gets less."""
+def feature_probs(points: NDArray[np.floating]) -> Floats:
+    """Feature-sampling probabilities, proportional to std, so that sparse one-hot columns are drawn less."""
     spreads = values_of(points).std(axis=0, dtype=np.float64) + 1e-6
     return np.asarray(spreads / spreads.sum())
 

@@ -1,0 +1,214 @@
+"""The protocol of the ensemble's members, and the members that are made of trees."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from scipy.special import log_expit
+
+from rarekin.arrays import Floats
+from rarekin.engine.threads import run_blocks, spans
+from rarekin.estimators.rare.features import Points, feature_probs, values_of
+from rarekin.estimators.rare.training_set import TrainingSet
+from rarekin.state import SavedState
+from rarekin.trees.extra_trees import ExtraTrees, SplitParams
+from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
+
+N_FOLDS = 5
+
+_ROUNDS = 30
+_OBLIQUE_SHARE = 0.5
+# Added to each class's share of the votes, so that its logarithm is finite.
+_SMOOTHING = 0.01
+
+_QUERIES_IN_A_BLOCK = 4096
+# The minority's weights are raised by this power of the imbalance.
+_BALANCE = 0.5
+# Between these numbers of rows, the trees grow to two levels deeper and twice as many.
+_GROWING_ROWS = (4000, 64_000)
+# Above this many features, more splits are tried, so that each feature is still drawn often enough.
+_WIDE = 200
+
+
+class MemberFit(NamedTuple):
+    """A member, its out-of-fold scores as (samples, classes), and each feature's gain if it has one."""
+
+    member: "Member"
+    oof_scores: Floats
+    gains: Floats | None = None
+
+
+class Member(Protocol):
+    """A cross-fitted model whose scores are log probabilities up to a scale, which the stacker sets."""
+
+    # Above this many classes it is left out: one-vs-rest members cost a fit for each class.
+    MAX_CLASSES: ClassVar[float]
+
+    @classmethod
+    def fit(
+        cls, train: TrainingSet, earlier: list[Floats], random: np.random.Generator, n_jobs: int | None
+    ) -> MemberFit:
+        """`earlier` holds the out-of-fold scores of the members before this one."""
+
+    def scores(self, points: Points, n_jobs: int | None) -> Floats:
+        """(points, classes). A point's scores don't depend on the batch."""
+
+    def export(self, name: str) -> dict[str, Any]: ...
+
+    @classmethod
+    def restore(cls, state: SavedState, name: str, train: TrainingSet) -> Self: ...
+
+
+def ovr_classes(train: TrainingSet) -> list[int]:
+    """The classes that a binary member fits one-vs-rest. Of two, it is the one with fewer samples."""
+    if train.n_classes == 2:
+        return [int(train.class_sizes.argmin())]
+    return list(range(train.n_classes))
+
+
+def class_scores(log_odds: Floats, train: TrainingSet) -> Floats:
+    """From one-vs-rest log odds to a log probability for each class."""
+    if train.n_classes == 2:
+        log_odds = log_odds * np.where(np.arange(2) == ovr_classes(train), 1, -1)
+    return np.asarray(log_expit(log_odds))
+
+
+@dataclass(frozen=True, eq=False)
+class ExtraTreesMember:
+    """Extremely randomised trees. Each tree leaves out one fold, and scores it."""
+
+    MAX_CLASSES: ClassVar[float] = np.inf
+
+    forest: ExtraTrees
+
+    @classmethod
+    def fit(
+        cls, train: TrainingSet, earlier: list[Floats], random: np.random.Generator, n_jobs: int | None
+    ) -> MemberFit:
+        folds = (train.folds(N_FOLDS, random) for _ in range(_ROUNDS))
+        bags = np.concatenate([fold != np.arange(N_FOLDS)[:, None] for fold in folds])
+        n_candidates = round(np.sqrt(train.rows.shape[1])) + 2
+        params = SplitParams(n_candidates, _OBLIQUE_SHARE, feature_probs(train.rows).cumsum())
+        forest, gains = ExtraTrees.grow(
+            train.rows, train.codes, train.balanced_weights, bags, params, random, n_jobs
+        )
+        oof = _logs(forest.class_votes(train.rows, n_jobs, ~bags))
+        return MemberFit(cls(forest), oof, gains.reshape(2, -1).sum(axis=0))
+
+    def scores(self, points: Points, n_jobs: int | None) -> Floats:
+        return _logs(self.forest.class_votes(points, n_jobs))
+
+    def proximity(self, points: Points) -> Floats:
+        """(points, train): each sample's mean share of the point's leaf."""
+        return self.forest.row_votes(points) / len(self.forest.nodes.roots)
+
+    def export(self, name: str) -> dict[str, Any]:
+        return self.forest.export(name)
+
+    @classmethod
+    def restore(cls, state: SavedState, name: str, train: TrainingSet) -> Self:
+        return cls(ExtraTrees.restore(state, name, train.codes, train.balanced_weights, train.rows.shape[1]))
+
+
+def _logs(votes: Floats) -> Floats:
+    return np.asarray(np.log(votes / votes.sum(axis=1, keepdims=True) + _SMOOTHING))
+
+
+@dataclass(frozen=True, eq=False)
+class BoostingMember:
+    """For each one-vs-rest class and fold, trees boosted without that fold. New rows get their mean."""
+
+    MAX_CLASSES: ClassVar[float] = 30
+    DEPTH: ClassVar[int]
+    N_TREES: ClassVar[int]
+    # Its `subsample` is multiplied by the root of the number of rows.
+    PARAMS: ClassVar[BoostingParams]
+
+    train: TrainingSet
+    runs: dict[tuple[int, int], BoostedTrees]
+
+    @classmethod
+    def fit(
+        cls, train: TrainingSet, earlier: list[Floats], random: np.random.Generator, n_jobs: int | None
+    ) -> MemberFit:
+        folds, table, n_rows = train.folds(N_FOLDS, random), _table_of(train.rows), len(train.codes)
+        runs = _runs(train)
+        seeds = [int(random.integers(1 << 62)) for _ in runs]
+        params = cls.PARAMS._replace(
+            n_candidates=int(cls.PARAMS.n_candidates * max(1, len(table) / _WIDE)),
+            subsample=int(min(0.4 * n_rows + 1, cls.PARAMS.subsample * np.sqrt(n_rows))),
+        )
+        growth = np.interp(np.log(n_rows), np.log(_GROWING_ROWS), (0, 1))
+        shape = round(cls.N_TREES * (1 + growth)), cls.DEPTH + round(2 * growth)
+
+        def data_of(number: int) -> BoostingData:
+            code, fold = runs[number]
+            truth = train.codes == code
+            balance = np.where(truth, (1 / truth.mean() - 1) ** _BALANCE, 1)
+            return BoostingData(table, truth, train.balanced_weights * balance * (folds != fold))
+
+        grown, gains = BoostedTrees.grow(data_of, seeds, shape, params, feature_probs(train.rows), n_jobs)
+        member = cls(train, dict(zip(runs, grown, strict=True)))
+        oof = np.zeros((n_rows, train.n_classes))
+        for (code, fold), trees in member.runs.items():
+            oof[folds == fold, code] = trees.log_odds(_table_of(train.rows[folds == fold]))
+        return MemberFit(member, class_scores(oof[:, ovr_classes(train)], train), gains)
+
+    def scores(self, points: Points, n_jobs: int | None) -> Floats:
+        log_odds = np.zeros((len(points), self.train.n_classes))
+
+        def apply(block: slice) -> None:
+            queries = _table_of(points[block])
+            for (code, _), trees in self.runs.items():
+                log_odds[block, code] += trees.log_odds(queries) / N_FOLDS
+
+        run_blocks(apply, spans(len(points), _QUERIES_IN_A_BLOCK), n_jobs, "Applying boosted trees")
+        return class_scores(log_odds[:, ovr_classes(self.train)], self.train)
+
+    def export(self, name: str) -> dict[str, Any]:
+        saved: dict[str, Any] = {}
+        for (code, fold), trees in self.runs.items():
+            saved |= trees.export(f"{name}.{code}.{fold}")
+        return saved
+
+    @classmethod
+    def restore(cls, state: SavedState, name: str, train: TrainingSet) -> Self:
+        width = values_of(train.rows).shape[1]
+        runs = {run: BoostedTrees.restore(state, f"{name}.{run[0]}.{run[1]}", width) for run in _runs(train)}
+        return cls(train, runs)
+
+
+class ShallowBoosting(BoostingMember):
+    """Main effects, and interactions of two or three features."""
+
+    DEPTH, N_TREES = 3, 200
+    PARAMS = BoostingParams(
+        learning_rate=0.1,
+        l2_regularization=1.0,
+        n_candidates=10,
+        subsample=16,
+        oblique_share=0.5,
+        adaptive_share=0.7,
+    )
+
+
+class DeepBoosting(BoostingMember):
+    """Interactions of many features."""
+
+    DEPTH, N_TREES = 5, 100
+    PARAMS = BoostingParams(
+        learning_rate=0.15,
+        l2_regularization=0.2,
+        n_candidates=16,
+        subsample=12,
+        oblique_share=0.8,
+        adaptive_share=0.7,
+    )
+
+
+def _runs(train: TrainingSet) -> list[tuple[int, int]]:
+    return [(code, fold) for code in ovr_classes(train) for fold in range(N_FOLDS)]
+
+
+def _table_of(points: Points) -> Points:
+    return np.ascontiguousarray(values_of(points).T)
