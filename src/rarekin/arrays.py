@@ -44,14 +44,21 @@ def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
 def as_repeats(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     """Checked weights as numbers of repeats: integers as they are, any others rescaled to a mean of 1.
 
-    Rows of weight zero don't count in the mean. Above 2**53 every float is an integer, so such weights are
-    not taken for counts.
+    Rows of weight zero don't count in the mean. Integers that add up to more than 2**53 are rescaled too: a
+    float can't count that far.
     """
     weights = check_weights(sample_weight, n_rows)
-    if weights.max() > 2**53:
-        weights /= weights.max()
-    elif (weights == np.floor(weights)).all():
+    if are_counts(weights):
         return weights
+    if ((weights == 0) | (weights == weights.max())).all():
+        return np.sign(weights)
+    # A power of two rounds nothing, and keeps the sum from overflowing.
+    weights = np.ldexp(weights, -np.frexp(weights.max())[1])
     # Sorted, so that the rounding of the mean can't depend on the order of the rows.
     weights /= np.sort(weights[weights > 0]).mean()
     return weights
+
+
+def are_counts(weights: Floats) -> bool:
+    """Whether `as_repeats` takes these weights as they are."""
+    return bool(weights.max() <= 2**53 and weights.sum() <= 2**53 and (weights == np.floor(weights)).all())

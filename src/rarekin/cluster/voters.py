@@ -17,6 +17,7 @@ from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.cluster.sharded import Output
 from rarekin.cluster.votes import AllVotes, NearestVotes
 from rarekin.errors import RarekinError
+from rarekin.estimators.labels import check_labels
 from rarekin.estimators.neighbors.ballots import Ballots
 from rarekin.estimators.neighbors.classifier import class_factors
 from rarekin.estimators.neighbors.voter import shares_of
@@ -138,7 +139,7 @@ class ShardedKNeighborsClassifier(ClassifierMixin, ShardedVoter):
 
     @staticmethod
     def _checked_targets(y: Any) -> Array:
-        labels: Array = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        labels: Array = column_or_1d(check_labels(y))
         # Each label twice, or a small partition would be warned of having nearly a class for each row.
         check_classification_targets(np.unique(labels).repeat(2))
         return labels

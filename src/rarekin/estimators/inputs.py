@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils import check_array, check_consistent_length, column_or_1d
+from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import validate_data
 
-from rarekin import limits
 from rarekin.arrays import as_repeats
 from rarekin.estimators.labels import encode_labels
 
@@ -34,8 +33,6 @@ def table_labels(
     Notes the table's columns on `estimator`.
     """
     validate_data(estimator, X, y, skip_check_array=True)
-    labels = column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
-    check_consistent_length(X, labels)
-    classes, codes = encode_labels(labels)
-    limits.require(len(classes), limits.CLASSES, "The number of classes")
+    classes, codes = encode_labels(y)
+    check_consistent_length(X, codes)
     return classes, codes, as_repeats(sample_weight, len(codes))

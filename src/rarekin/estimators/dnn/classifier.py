@@ -11,12 +11,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from rarekin.engine.copies import distinct_rows, pooled
 from rarekin.errors import RarekinError
-from rarekin.estimators.dnn.hierarchy import Choice, choices_of, merge_order, nested_labels, rows_in_merges
+from rarekin.estimators.dnn.hierarchy import (
+    Choice,
+    choices_of,
+    merge_order,
+    nested_labels,
+    rarer_sides,
+    rows_in_merges,
+)
 from rarekin.estimators.dnn.rule import Learned, Rule, Sample, Settings
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.inputs import table_labels
 from rarekin.estimators.kernels import KERNELS
-from rarekin.estimators.labels import positive_class, require_two_classes
+from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
 from rarekin.estimators.parameters import require_choice, require_number
 from rarekin.estimators.voting import Array
 from rarekin.state import SavedState
@@ -123,9 +130,13 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         by_class = np.argsort(codes[counted[leaders]], kind="stable")
         leaders, self._places = counted[leaders[by_class]], np.full(len(codes), -1)
         self._places[counted] = np.argsort(by_class)[places]
-        self._fit_flat(encoded[leaders], codes[leaders], settings, None)
+        present, weighed = np.unique(codes[counted], return_inverse=True)
+        positive = choose_positive(self.classes_[present], weighed, self._repeats[counted], self.pos_label)
+        self._fit_flat(encoded[leaders], codes[leaders], settings, None, positive)
         merges = merge_order(self._flat) if self.merge_classes and len(self._present) > 2 else _NO_MERGES
-        self._fit_choices(merges, settings, [None] * len(merges))
+        self._fit_choices(
+            merges, settings, [None] * len(merges), rarer_sides(weighed, self._repeats[counted], merges)
+        )
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -184,19 +195,24 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         require_number("rtol", self.rtol, zero=True)
         return Settings(*(getattr(self, name) for name in Settings._fields))
 
-    def _fit_flat(self, rows: Array, codes: Array, settings: Settings, learned: Learned | None) -> None:
+    def _fit_flat(
+        self, rows: Array, codes: Array, settings: Settings, learned: Learned | None, positive: int | None
+    ) -> None:
         self._codes, counted = codes, self._places >= 0
         self._present, sizes = np.unique(codes, return_counts=True)
         sample = Sample(rows, pooled(self._repeats[counted], self._places[counted]), sizes)
-        positive = positive_class(self.classes_[self._present], sample.class_weights, self.pos_label)
+        if positive is None:
+            positive = positive_class(self.classes_[self._present], sample.class_weights, self.pos_label)
         self._flat = Rule(sample, positive, settings, learned)
         self.pos_label_, self.bandwidth_ = self.classes_[self._present[positive]], self._flat.bandwidth
 
-    def _fit_choices(self, merges: Array, settings: Settings, learned: list[Any]) -> None:
+    def _fit_choices(
+        self, merges: Array, settings: Settings, learned: list[Any], positives: list[Any]
+    ) -> None:
         labels, self._merges = self.classes_[self._present].tolist(), merges
         self.hierarchy_ = nested_labels(labels, merges) if len(merges) else tuple(labels)
         flat = Choice(self._flat, [[single] for single in range(len(labels))], np.arange(len(self._codes)))
-        self._choices = choices_of(self._flat.sample, merges, settings, learned) or [flat]
+        self._choices = choices_of(self._flat.sample, merges, settings, learned, positives) or [flat]
 
     def _encoded(self, X: Any) -> Array:
         check_is_fitted(self, "_choices")
@@ -226,6 +242,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         state = {"encoder": self.encoder_, "rows": self._flat.sample.rows, "codes": self._codes}
         state |= {"places": self._places, "repeats": self._repeats, "merges": self._merges}
         rules = [self._flat, *(choice.rule for choice in self._choices[: len(self._merges)])]
+        state["positives"] = np.array([rule.positive for rule in rules], np.int64)
         for number, rule in enumerate(rules):
             state[f"log_densities_{number}"], state[f"width_factors_{number}"] = rule.learned
         return state
@@ -252,6 +269,12 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         is_tree = sorted(merges.flat) == list(range(2 * len(sizes) - 2))
         in_order = (len(sizes) + np.arange(len(merges)) > merges.T).all()
         state.require(not len(merges) or (is_tree and in_order), "merges", "make no tree")
-        self._fit_flat(rows, codes, settings, learned(0, len(rows), len(sizes)))
+        positives: list[Any] = [None] * (1 + len(merges))  # In format 1, each is the lightest class.
+        if state.has("positives"):
+            positives = state.indices("positives", (len(positives),), len(sizes)).tolist()
+            state.require(max(positives[1:], default=0) < 2, "positives", "holds values out of range")
+        self._fit_flat(rows, codes, settings, learned(0, len(rows), len(sizes)), positives[0])
         counts = enumerate(rows_in_merges(sizes, merges), 1)
-        self._fit_choices(merges, settings, [learned(number, count, 2) for number, count in counts])
+        self._fit_choices(
+            merges, settings, [learned(number, count, 2) for number, count in counts], positives[1:]
+        )

@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rarekin import notes
 from rarekin.estimators.dnn.rule import Rule, Sample, Settings
-from rarekin.estimators.labels import positive_class
+from rarekin.estimators.labels import choose_positive, positive_class
 from rarekin.estimators.voting import Array
 
 
@@ -29,18 +30,31 @@ def merge_order(flat: Rule) -> Array:
     return np.asarray(linkage(unlike[np.triu_indices(len(unlike), 1)].clip(0), "average")[:, :2], np.int64)
 
 
-def choices_of(sample: Sample, merges: Array, settings: Settings, learned: list[Any]) -> list[Choice]:
+def rarer_sides(codes: Array, weights: Array, merges: Array) -> list[int]:
+    """Which side of each merge is the positive one, from every sample's class and weight."""
+    members, rarer = [[single] for single in range(len(merges) + 1)], []
+    for first, second in merges:
+        members.append(members[first] + members[second])
+        sides = np.isin(codes, members[second]).astype(np.int64)
+        with notes.collected():  # The user has no say in these.
+            rarer.append(choose_positive(np.arange(2), sides, weights * np.isin(codes, members[-1])))
+    return rarer
+
+
+def choices_of(
+    sample: Sample, merges: Array, settings: Settings, learned: list[Any], positives: list[Any]
+) -> list[Choice]:
     """One for each merge. Where its entry in `learned` is None, it is fitted."""
     members, choices = [[single] for single in range(len(sample.sizes))], []
     by_class = [np.arange(part.start, part.stop) for part in sample.parts]
-    for merge, known in zip(merges, learned, strict=True):
+    for merge, known, positive in zip(merges, learned, positives, strict=True):
         sides = [members[side] for side in merge]
         members.append(sides[0] + sides[1])
         rows = np.concatenate([by_class[member] for member in members[-1]])
         part = Sample(
             sample.rows[rows], sample.weights[rows], np.array([sample.sizes[s].sum() for s in sides])
         )
-        rarer = positive_class(np.arange(2), part.class_weights)
+        rarer = positive_class(np.arange(2), part.class_weights) if positive is None else positive
         choices.append(Choice(Rule(part, rarer, settings, known), sides, rows))
     return choices
 

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from rarekin.errors import RarekinError
 from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.labels import positive_class
+from rarekin.estimators.labels import check_labels, choose_positive
 from rarekin.estimators.neighbors.ballots import Ballots
 from rarekin.estimators.neighbors.explaining import pair_votes
 from rarekin.estimators.neighbors.voter import NeighbourVoter, shares_of
@@ -87,7 +88,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Index the rows. `y` may have a column for each output. A whole weight equals repeating the row."""
-        rows, labels = self._validated(X, y, multi_output=True)
+        rows, labels = self._validated(X, y if sparse.issparse(y) else check_labels(y), multi_output=True)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
         labels = labels if self.outputs_2d_ else column_or_1d(labels, warn=True)
         check_classification_targets(labels)
@@ -163,7 +164,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         two_classes = not self.outputs_2d_ and len(self.classes_) == 2
         if isinstance(self.scoring, str) and two_classes and 1 not in self.classes_.tolist():
             # Named scorers take the label 1 as positive, so the rarer class goes by that name.
-            rarer = positive_class(self.classes_, np.bincount(self._codes[:, 0], self._repeats))
+            rarer = choose_positive(self.classes_, self._codes[:, 0], self._repeats)
             self.classes_ = np.arange(2) + 1 - rarer
         labels = [classes[codes] for classes, codes in zip(self._classes(), self._codes.T, strict=True)]
         return np.column_stack(labels) if self.outputs_2d_ else np.asarray(labels[0])

@@ -12,7 +12,7 @@ from sklearn.utils.validation import has_fit_parameter
 from rarekin import progress
 from rarekin.errors import RarekinError
 from rarekin.estimators.inputs import table_labels
-from rarekin.estimators.labels import positive_class, require_two_classes
+from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
 from rarekin.estimators.parameters import require_choice, require_count, require_number
 from rarekin.estimators.rivals.c45 import C45Classifier
 from rarekin.estimators.rivals.nominal import Schema
@@ -102,7 +102,7 @@ class MetaCost(Wrapper):
         rows, weights, order, sets = distinct_rows(values, self._codes, repeats)
         class_weights = summed(self._codes[rows], weights, len(self.classes_))
         require_two_classes(self.classes_, class_weights)
-        self.cost_ = self._cost_matrix(class_weights)
+        self.cost_ = self._cost_matrix(class_weights, repeats)
 
         risks = self._bagged_probabilities(X, rows, weights) @ self.cost_
         # A tie goes to the first class, as in Weka, where a matrix gives the classes an order.
@@ -122,15 +122,15 @@ class MetaCost(Wrapper):
         labels: NDArray[Any] = self.classes_[self._new_codes]
         return labels
 
-    def _cost_matrix(self, class_weights: Floats) -> Floats:
+    def _cost_matrix(self, class_weights: Floats, repeats: Floats) -> Floats:
         errors: Floats = 1 - np.eye(len(class_weights))
-        positive = positive_class(self.classes_, class_weights, self.pos_label)
+        positive_class(self.classes_, class_weights, self.pos_label)  # Refuses an unknown label.
         if self.cost is None:
             errors *= class_weights.max() / np.where(class_weights > 0, class_weights, np.inf)[:, None]
             return errors
         if isinstance(self.cost, Real):
             require_number("cost", self.cost)
-            errors[positive] *= self.cost
+            errors[choose_positive(self.classes_, self._codes, repeats, self.pos_label)] *= self.cost
             return errors
         try:
             matrix = np.array(self.cost, dtype=np.float64)

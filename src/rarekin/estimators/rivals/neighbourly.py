@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from rarekin import limits
 from rarekin.arrays import as_repeats
 from rarekin.engine.counts import RowCounter
 from rarekin.engine.neighbours import NeighbourIndex
 from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
+from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
 from rarekin.estimators.parameters import require_count
 from rarekin.estimators.rivals.rows import Floats, Integers, content_order, summed
 from rarekin.estimators.voting import Voters
@@ -58,10 +57,11 @@ class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Keep the rows, which must be numbers. A whole `sample_weight` equals repeating the row."""
-        self._X, labels = validate_data(self, X, y, dtype=np.float64, order="C", copy=True)
-        self.classes_, self._codes = encode_labels(labels)
-        limits.require(len(self.classes_), limits.CLASSES, "The number of classes")
+        self._X = validate_data(self, X, dtype=np.float64, order="C", copy=True)
+        self.classes_, self._codes = encode_labels(y)
+        check_consistent_length(self._X, self._codes)
         self._repeats = as_repeats(sample_weight, len(self._X))
+        self._positive = choose_positive(self.classes_, self._codes, self._repeats, self.pos_label)
         self._prepare()
         return self
 
@@ -102,7 +102,6 @@ class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         order = self._order
         self._class_weights = summed(self._codes[order], self._repeats[order], len(self.classes_))
         require_two_classes(self.classes_, self._class_weights)
-        self._positive = positive_class(self.classes_, self._class_weights, self.pos_label)
         self.pos_label_ = self.classes_[self._positive]
 
     @abstractmethod
@@ -118,11 +117,17 @@ class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         return queries
 
     def _export_state(self) -> dict[str, Any]:
-        return {"rows": self._X, "codes": self._codes, "repeats": self._repeats}
+        return {"rows": self._X, "codes": self._codes, "repeats": self._repeats, "positive": self._positive}
 
     def _import_state(self, state: SavedState) -> None:
         self._X = state.array("rows", ("rows", self.n_features_in_))
         self._codes = state.indices("codes", ("rows",), len(self.classes_))
         self._repeats = state.array("repeats", ("rows",), low=0, high=1e290)
         state.require(self._repeats.any(), "repeats", "gives no row a weight")
+        if state.has("positive"):
+            self._positive = state.integer("positive", 0, len(self.classes_) - 1)
+        else:  # In format 1 it is the lightest class, with the sums taken in this order.
+            order = content_order(self._X, self._codes, self._repeats)
+            totals = summed(self._codes[order], self._repeats[order], len(self.classes_))
+            self._positive = positive_class(self.classes_, totals, self.pos_label)
         self._prepare()

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
 from rarekin.estimators.inputs import table_labels
-from rarekin.estimators.labels import positive_class, require_two_classes
+from rarekin.estimators.labels import choose_positive, require_two_classes
 from rarekin.estimators.neighbors import NearestNeighbors
 from rarekin.estimators.parameters import require_choice, require_count, require_number
 from rarekin.estimators.rivals.nominal import Schema
@@ -79,7 +79,7 @@ class ResampledClassifier(Wrapper):
         self.classes_, self._codes, repeats = table_labels(self, X, y, sample_weight)
         sizes = summed(self._codes, repeats, len(self.classes_))
         require_two_classes(self.classes_, sizes)
-        rare = positive_class(self.classes_, sizes, self.pos_label)
+        rare = choose_positive(self.classes_, self._codes, repeats, self.pos_label)
 
         schema = Schema.of(X, getattr(self._learner(), "categorical_features", None), repeats)
         values = schema.encode(X)
