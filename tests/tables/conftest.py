@@ -1,6 +1,6 @@
 import pytest
 
-from rarekin.tables import delimited, parquet
+from rarekin.tables.formats import columnar, delimited
 
 
 @pytest.fixture
@@ -18,4 +18,4 @@ def saved(tmp_path):
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1500)
-    monkeypatch.setattr(parquet, "BATCH_CELLS", 300)
+    monkeypatch.setattr(columnar, "BATCH_CELLS", 300)

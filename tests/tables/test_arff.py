@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin import RarekinError, RarekinWarning, read_table
-from rarekin.tables.reading import learn_table, read_as
+from rarekin.tables.read import infer_and_read, read_with_schema
 
 SPARSE = """@relation t
 @attribute 'flow rate' numeric
@@ -45,7 +45,7 @@ def test_the_real_samples(testdata):
         _, *samples = csv.reader(file)
     assert len(samples) == 22
     for name, *expected in samples:
-        frame, table = read_table(testdata / "formats" / name), learn_table(testdata / "formats" / name)
+        frame, table = read_table(testdata / "formats" / name), infer_and_read(testdata / "formats" / name)
         classes = table.frame[table.declared_target].drop_nulls().n_unique()
         found = [*frame.shape, sum(frame.null_count().row(0)), *table.targets, classes]
         assert list(map(str, found)) == expected, name
@@ -58,10 +58,10 @@ def test_an_omitted_cell_is_zero_or_the_first_value(saved):
 
 def test_keel_declares_its_target_and_inputs(saved):
     path = saved(KEEL, "t.dat")
-    table = learn_table(path)
+    table = infer_and_read(path)
     assert (table.targets, table.features) == (["class"], ["x"])
     assert read_table(path).rows() == [("negative", 1.5, 1), ("positive", None, 3)]
-    assert read_as(path, table.reading.select(["x"])).frame["x"].to_list() == [1.5, None]
+    assert read_with_schema(path, table.schema.select(["x"])).frame["x"].to_list() == [1.5, None]
 
 
 def test_dates_strings_and_comments(saved):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning, datasets, read_table
-from rarekin.tables import sources
-from rarekin.tables.reading import learn_table
+from rarekin.tables.formats import sources
+from rarekin.tables.read import infer_and_read
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -81,7 +81,7 @@ SAVED_AS = {
 def test_a_file_as_people_save_it_gives_the_clean_result(saved, form):
     path = saved(SAVED_AS[form])
     assert_frame_equal(read_table(path), EXPECTED)
-    assert_frame_equal(learn_table(path, targets=["CLASS"], ids=["claim"]).frame, EXPECTED)
+    assert_frame_equal(infer_and_read(path, targets=["CLASS"], ids=["claim"]).frame, EXPECTED)
 
 
 @pytest.mark.parametrize("name", ["credit_data", "glass", "yeast3"])

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin import RarekinError, RarekinWarning, read_table
-from rarekin.tables.numbers import parse_numbers
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.reading import learn_table
+from rarekin.tables.parsing.numbers import parse_numbers
+from rarekin.tables.read import infer_and_read
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -137,7 +137,7 @@ def test_a_decimal_comma_between_commas_is_carried_over_with_a_note(saved):
 @given(st.lists(st.from_regex(r"-?[0-9]{1,4}([.,][0-9]{1,4})?(e2)?", fullmatch=True), min_size=1, max_size=4))
 def test_the_quick_way_with_numbers_agrees_with_the_general_one(cells):
     quick, general = (parse_numbers(pl.Series([*cells, last])).values for last in ("0", "$0"))
-    assert (quick.shown, quick.is_doubtful) == (general.shown, general.is_doubtful)
+    assert (quick.shown, quick.is_ambiguous) == (general.shown, general.is_ambiguous)
     for mark in ("point", "comma", None):
         assert quick.by(mark).to_list() == general.by(mark).to_list()
 
@@ -216,7 +216,7 @@ def test_a_word_for_a_gap_among_numbers_may_be_a_value_elsewhere(saved):
 @pytest.mark.parametrize("gap", ["", "NA", "N/A", "null", "?", "-", "None", "NaN", "#N/A"])
 def test_a_files_own_word_for_a_gap_holds_in_text_too(saved, gap):
     path = saved(f"size,colour,y\n1,red,0\n2,red,0\n{gap},red,0\n8,blue,1\n9,{gap},1\n")
-    assert learn_table(path).frame.to_dict(as_series=False) == {
+    assert infer_and_read(path).frame.to_dict(as_series=False) == {
         "size": [1, 2, None, 8, 9],
         "colour": ["red", "red", "red", "blue", None],
         "y": ["0", "0", "0", "1", "1"],
@@ -225,23 +225,23 @@ def test_a_files_own_word_for_a_gap_holds_in_text_too(saved, gap):
 
 def test_the_parts_that_columns_play(saved):
     path = saved("id,x,Notes,Is Fraud\n007,1,2,ok\n010,2,3,OK \n0420,9,oops,bad\n 5,3,4,ok\n6,4,5,\n")
-    table = learn_table(path, targets=["is_fraud"], ids=["ID"], drop=["notes"])
+    table = infer_and_read(path, targets=["is_fraud"], ids=["ID"], drop=["notes"])
     assert (table.targets, table.ids, table.features) == (["Is Fraud"], ["id"], ["x"])
     assert table.frame["id"].to_list() == ["007", "010", "0420", " 5", "6"]
     assert table.frame["Is Fraud"].to_list() == ["ok", "ok", "bad", "ok", None]
-    assert (table.place(2), table.reading.label("Is Fraud", " BAD")) == ("line 4", "bad")
+    assert (table.place(2), table.schema.label("Is Fraud", " BAD")) == ("line 4", "bad")
     with pytest.raises(RarekinError, match="Did you mean 'Is Fraud'"):
-        learn_table(path, targets=["is_frod"])
+        infer_and_read(path, targets=["is_frod"])
 
 
 def test_a_numeric_target(saved):
-    table = learn_table(saved("x;y\n1;2,5\n2;\n"), numeric_targets=True)
+    table = infer_and_read(saved("x;y\n1;2,5\n2;\n"), numeric_targets=True)
     assert (table.frame["y"].dtype, table.frame["y"].to_list()) == (pl.Float64, [2.5, None])
 
 
 def test_an_infinite_value_is_refused_by_line(saved):
     with pytest.raises(RarekinError, match="line 3: column 'x' holds '-inf', which is infinite"):
-        learn_table(saved("x,y\n1,a\n-inf,b\nn/a,b\n"))
+        infer_and_read(saved("x,y\n1,a\n-inf,b\nn/a,b\n"))
 
 
 @pytest.mark.parametrize(

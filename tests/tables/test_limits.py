@@ -23,10 +23,10 @@ resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
 if sys.platform == "linux":
     resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 from rarekin import RarekinError
-from rarekin.tables.reading import learn_table
+from rarekin.tables.read import infer_and_read
 for path in sys.argv[1:]:
     try:
-        print(json.dumps(f"{len(learn_table(path).frame)} rows"), flush=True)
+        print(json.dumps(f"{len(infer_and_read(path).frame)} rows"), flush=True)
     except RarekinError as error:
         print(json.dumps(str(error)), flush=True)
 """

@@ -9,7 +9,7 @@ import pytest
 
 from rarekin import RarekinWarning, TableEncoder, read_table
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.reading import learn_table, read_as
+from rarekin.tables.read import infer_and_read, read_with_schema
 from tests.tables.writing_whole import write_table
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
@@ -37,10 +37,10 @@ def write(names, path):
 @pytest.mark.parametrize("names", [PATTERNS, OUR_OWN])
 def test_any_name_is_read_and_found_again(tmp_path, names, extension):
     path = write(names, tmp_path / f"table{extension}")
-    table = learn_table(path, ids=[names[2]])
+    table = infer_and_read(path, ids=[names[2]])
     expected = [f"{name}_" for name in names] if names is PATTERNS else names
     assert (table.features, table.ids, table.targets) == (expected[:2], expected[2:3], expected[3:])
-    for frame in (table.frame, read_as(path, table.reading).frame):
+    for frame in (table.frame, read_with_schema(path, table.schema).frame):
         assert frame.cast({pl.Datetime: pl.Date}).rows() == ROWS
 
 
@@ -76,18 +76,18 @@ def test_the_index_that_pandas_writes_is_neither_feature_nor_target(tmp_path, sa
     path = tmp_path / ("table.xlsx" if save == "to_excel" else "table")
     getattr(pd.DataFrame({"x": [1, 2, 3], "y": ["a", "b", "a"]}, index=[9, 4, 7]), save)(path)
     with pytest.warns(RarekinWarning, match="Nothing is learned from"):
-        table = learn_table(path)
+        table = infer_and_read(path)
     assert (table.features, table.targets, table.frame.width) == (["x"], ["y"], 3)
 
 
 @pytest.mark.filterwarnings("error")
 def test_columns_without_names_are_used_when_asked_for(saved):
     path = saved(",x,y\n7,1,a\n8,2,b\n")
-    assert learn_table(path, ids=["column_1"]).frame["column_1"].to_list() == ["7", "8"]
-    assert learn_table(path, ReadOptions(number=["column_1"])).features == ["column_1", "x"]
-    assert learn_table(saved("1,a\n2,b\n"), ReadOptions(header=0)).features == ["column_1"]
+    assert infer_and_read(path, ids=["column_1"]).frame["column_1"].to_list() == ["7", "8"]
+    assert infer_and_read(path, ReadOptions(number=["column_1"])).features == ["column_1", "x"]
+    assert infer_and_read(saved("1,a\n2,b\n"), ReadOptions(header=0)).features == ["column_1"]
 
 
 def test_the_default_target_is_the_last_column_that_is_free(saved):
-    table = learn_table(saved("x,y,note,id\n1,a,p,7\n2,b,q,8\n"), ids=["ID"], drop=["note"])
+    table = infer_and_read(saved("x,y,note,id\n1,a,p,7\n2,b,q,8\n"), ids=["ID"], drop=["note"])
     assert (table.features, table.targets) == (["x"], ["y"])

@@ -6,7 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, read_table
-from rarekin.tables.reading import learn_table
+from rarekin.tables.read import infer_and_read
 
 FRAME = pl.DataFrame(
     {
@@ -24,7 +24,7 @@ FRAME = pl.DataFrame(
 def test_stored_types_are_kept(tmp_path):
     FRAME.write_parquet(tmp_path / "a[1].parquet")
     assert_frame_equal(read_table(tmp_path / "a[1].parquet"), FRAME)
-    table = learn_table(tmp_path / "a[1].parquet", ids=["id"])
+    table = infer_and_read(tmp_path / "a[1].parquet", ids=["id"])
     assert table.frame.select("id", "y").rows() == [(str(2**62 + 1), "true"), ("2", "false")]
 
 

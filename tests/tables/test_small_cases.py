@@ -5,7 +5,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 from rarekin import KNeighborsClassifier, NearestNeighbors, TableEncoder
-from rarekin.tables.reading import learn_table, read_as
+from rarekin.tables.read import infer_and_read, read_with_schema
 
 NUMBERS = pl.DataFrame({"a": [0, 1, 2, 8, 9], "b": [5, 5, 6, 1, 0]})
 LABELS = pl.Series([0, 0, 0, 1, 1])
@@ -28,14 +28,14 @@ def test_all_polars():
 
 
 def test_a_file_with_its_columns_in_another_order(saved):
-    table = learn_table(saved(NUMBERS.with_columns(y=LABELS).write_csv()))
+    table = infer_and_read(saved(NUMBERS.with_columns(y=LABELS).write_csv()))
     model = nearest_one().fit(table.frame[table.features], table.frame["y"])
-    query = read_as(saved("b,a\n1,7\n"), table.reading.select(table.features))
+    query = read_with_schema(saved("b,a\n1,7\n"), table.schema.select(table.features))
     assert model.predict(query.frame).tolist() == ["1"]
 
 
 def test_row_ids_survive(saved):
-    table = learn_table(saved("id,x,label\n007,1,ok\n010,2,ok\n0420,9,bad\n"), ids=["id"])
+    table = infer_and_read(saved("id,x,label\n007,1,ok\n010,2,ok\n0420,9,bad\n"), ids=["id"])
     assert table.features == ["x"]
     (distances,), (rows,) = (
         NearestNeighbors(n_neighbors=2).fit(table.frame["x"].to_numpy()[:, None]).kneighbors([[8]])
@@ -45,5 +45,5 @@ def test_row_ids_survive(saved):
 
 @pytest.mark.filterwarnings("error")
 def test_words_that_look_missing_are_values(saved):
-    table = learn_table(saved("x,region,label\n1,NA,None\n2,EU,None\n9,NA,Severe\n"))
+    table = infer_and_read(saved("x,region,label\n1,NA,None\n2,EU,None\n9,NA,Severe\n"))
     assert table.frame.rows() == [(1, "NA", "None"), (2, "EU", "None"), (9, "NA", "Severe")]

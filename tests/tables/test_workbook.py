@@ -6,7 +6,7 @@ import openpyxl
 import pytest
 
 from rarekin import RarekinError, RarekinWarning, read_table
-from rarekin.tables.reading import learn_table, read_as
+from rarekin.tables.read import infer_and_read, read_with_schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -42,7 +42,7 @@ def test_cells_keep_their_types_and_all_their_digits(workbook):
 def test_a_table_among_notes_titles_and_totals(workbook):
     rows = [[], ["Claims in 2024"], [], HEADER, ROWS[0], [], *ROWS[1:], ["Total", 1235.8]]
     path = workbook(Notes=[["Exported"], ["by Ann"]], Empty=[], Claims=[[None, *row] for row in rows])
-    table = learn_table(path, ids=["claim"])
+    table = infer_and_read(path, ids=["claim"])
     assert (table.frame.rows(), table.place(1)) == (ROWS, "row 7")
 
 
@@ -53,7 +53,7 @@ def test_the_choice_of_sheet(workbook):
     with pytest.warns(RarekinWarning, match="'First'.*'Second'.*--sheet"):
         assert read_table(path).row(0) == (1, 2)
     assert {read_table(path, sheet=sheet).row(0) for sheet in ("second", 3, "3")} == {(3, 4)}
-    assert learn_table(path, targets=["y"]).frame.row(0) == (3, "4")
+    assert infer_and_read(path, targets=["y"]).frame.row(0) == (3, "4")
     with pytest.raises(RarekinError, match="Did you mean 'Second'"):
         read_table(path, sheet="Secnod")
 
@@ -72,9 +72,9 @@ def test_a_stray_word_is_refused_by_row(workbook):
 
 def test_last_years_workbook_and_this_weeks_csv(workbook, saved):
     rows = [["id", "rate", "paid", "code", "y"], [7, 0.12, 1200.5, "A", 0], [12345678901234, 0.2, 900, 7, 1]]
-    table = learn_table(workbook(S=rows), ids=["id"])
+    table = infer_and_read(workbook(S=rows), ids=["id"])
     assert table.frame["id"].to_list() == ["7", "12345678901234"]
-    frame = read_as(saved("ID;Rate;Paid;Code;Y\n08;15%;1.100;7;1,0\n"), table.reading).frame
+    frame = read_with_schema(saved("ID;Rate;Paid;Code;Y\n08;15%;1.100;7;1,0\n"), table.schema).frame
     assert frame.rows() == [("08", 0.15, 1100, "7", "1")]
 
 

@@ -9,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning, read_table
-from rarekin.tables.writing import check_output, table_writer
+from rarekin.tables.write import check_output, table_writer
 from tests.tables.writing_whole import write_table
 
 FORMATS = ["a.csv", "a.tsv", "a.csv.gz", "a.parquet", "a.xlsx"]
@@ -77,7 +77,7 @@ def test_an_unknown_extension(tmp_path):
 WRITER = """
 import sys, polars as pl
 from rarekin import RarekinError
-from rarekin.tables.writing import table_writer
+from rarekin.tables.write import table_writer
 frames = list(pl.select(a=pl.int_range(8000).hash().cast(pl.String)).iter_slices(500))
 """
 

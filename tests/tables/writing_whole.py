@@ -1,4 +1,4 @@
-from rarekin.tables.writing import table_writer
+from rarekin.tables.write import table_writer
 
 
 def write_table(frame, path, **options):

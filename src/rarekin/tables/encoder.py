@@ -1,7 +1,7 @@
 """Turns a table with text, dates and gaps into an array of finite numbers."""
 
 from numbers import Integral
-from typing import Any, Literal, Self, cast, get_args
+from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -13,7 +13,6 @@ from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.state import SavedState
 from rarekin.tables.inputs import Columns, Floats, Kind, columns_of, few_rows_of, warn_of_stray_words
-from rarekin.tables.summaries import commonest, count_words, summarise
 
 _DATE_PARTS = ("days", "weekday", "hour")
 _CONSTANT = "left out: the same in every row"
@@ -294,3 +293,61 @@ def _counted_rows(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Any, Fl
     if (weights == weights[0]).all():
         return slice(None), None
     return weights > 0, weights[weights > 0]
+
+
+class Summary(NamedTuple):
+    median: float
+    mean: float
+    deviation: float
+    varies: bool
+    has_gaps: bool
+
+
+def summarise(values: Floats, weights: Floats | None) -> Summary:
+    """The median, and the mean and standard deviation once the median fills the gaps."""
+    mass: NDArray[Any]
+    if weights is None:
+        distinct, counts = np.unique(values, return_counts=True)
+        mass = counts.astype(np.float64)
+    else:
+        order = np.argsort(weights)
+        distinct, places = np.unique(values[order], return_inverse=True)
+        mass = np.bincount(places, weights[order])
+    has_gaps = bool(np.isnan(distinct[-1]))
+    known = len(distinct) - has_gaps
+    if known < 2:
+        only = float(distinct[0]) if known else 0.0
+        return Summary(only, only, 1.0, False, has_gaps and known > 0)
+
+    below = np.cumsum(mass[:known])
+    lower = distinct[np.searchsorted(below, below[-1] / 2, side="left")]
+    upper = distinct[np.searchsorted(below, below[-1] / 2, side="right")]
+    median = float(lower / 2 + upper / 2)
+    distinct[known:] = median
+
+    # In units of the largest value, so that squares neither overflow nor vanish.
+    unit = max(-distinct[0], distinct[known - 1])
+    scaled, shares = distinct / unit, mass / mass.sum()
+    mean = (scaled * shares).sum()
+    deviation = np.sqrt(((scaled - mean) ** 2 * shares).sum())
+    return Summary(median, float(mean * unit), float(deviation * unit) or 1.0, True, has_gaps)
+
+
+def count_words(
+    words: list[str | None], codes: NDArray[np.integer], weights: Floats | None
+) -> dict[str | None, float]:
+    """The weight of each of `words` that occurs, where `codes` are places among them."""
+    if weights is not None:
+        order = np.argsort(weights)
+        codes, weights = codes[order], weights[order]
+    counts: dict[str | None, float] = {}
+    for word, count in zip(words, np.bincount(codes, weights, len(words)).tolist(), strict=True):
+        if count:
+            counts[word] = counts.get(word, 0) + count
+    return counts
+
+
+def commonest(counts: dict[str, float], most: int) -> list[str]:
+    """At most `most` words, sorted. Those tied at the cut all go, so a column of ids keeps none."""
+    cut = sorted(counts.values(), reverse=True)[most] if len(counts) > most else 0
+    return sorted(word for word, count in counts.items() if count > cut)

@@ -16,7 +16,7 @@ def folded(name: str) -> str:
     return tidy(unicodedata.normalize("NFKC", name)).casefold()
 
 
-def squeezed(name: str) -> str:
+def normalize_name(name: str) -> str:
     """The same for `claim_amount`, `ClaimAmount` and `Claim amount`."""
     return re.sub(r"[ _.-]", "", folded(name))
 
@@ -38,7 +38,7 @@ def match(wanted: Iterable[str], present: Sequence[str], table: str) -> dict[str
     """For each wanted name that the table has, its spelling there. Closer spellings claim first."""
     found: dict[str, str] = {}
     left = list(wanted)
-    for key in (str, folded, squeezed):
+    for key in (str, folded, normalize_name):
         taken = set(found.values())
         free = defaultdict(list)
         for name in present:
@@ -64,3 +64,6 @@ def find(name: str, present: Sequence[str], table: str) -> str:
     if not found:
         raise RarekinError(f"{table} has no column {name!r}." + did_you_mean(name, present))
     return found[name]
+
+
+squeezed = normalize_name  # ALIAS

@@ -53,5 +53,5 @@ class ReadOptions:
                 ) from None
 
     @property
-    def gap_words(self) -> tuple[str, ...]:
+    def missing_tokens(self) -> tuple[str, ...]:
         return tuple(sorted({word.strip().lower() for word in self.missing}))

@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.reading import learn_table, read_as, read_batches
-from rarekin.tables.record import Reading
+from rarekin.tables.read import infer_and_read, read_batches, read_with_schema
+from rarekin.tables.schema import TableSchema
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -23,9 +23,9 @@ ROW = ("009", 1500.0, 0.1, "Köln", "01067", dt.datetime(2024, 4, 3), True)
 @pytest.fixture
 def learned(saved):
     def learn(text=TRAINING, **options):
-        table = learn_table(saved(text, "training.csv"), ReadOptions(**options), ids=["id"])
-        reading = table.reading.select([*table.ids, *table.features])
-        return Reading.from_json(json.loads(json.dumps(reading.to_json())))
+        table = infer_and_read(saved(text, "training.csv"), ReadOptions(**options), ids=["id"])
+        reading = table.schema.select([*table.ids, *table.features])
+        return TableSchema.from_json(json.loads(json.dumps(reading.to_json())))
 
     return learn
 
@@ -40,13 +40,13 @@ def learned(saved):
     ],
 )
 def test_a_later_file_is_read_as_the_first_was(saved, learned, text):
-    frame = read_as(saved(text), learned()).frame
+    frame = read_with_schema(saved(text), learned()).frame
     assert (frame.columns, frame.rows()) == (learned().names, [ROW])
 
 
 def test_a_later_file_may_show_another_style(saved, learned):
     reading = learned().select(["paid out", "opened"])
-    frame = read_as(saved("paid out;opened\n1,500;03/04/2024\n2.5;03/13/2024\n"), reading).frame
+    frame = read_with_schema(saved("paid out;opened\n1,500;03/04/2024\n2.5;03/13/2024\n"), reading).frame
     assert frame.rows() == [(1500, dt.datetime(2024, 3, 4)), (2.5, dt.datetime(2024, 3, 13))]
 
 
@@ -54,30 +54,32 @@ def test_what_neither_file_settles_is_refused(saved, learned):
     reading = learned("id,opened,y\n1,2024-01-02,a\n")
     path = saved("id,opened\n1,03/04/2024\n")
     with pytest.raises(RarekinError, match="--dates"):
-        read_as(path, reading)
-    assert read_as(path, reading, ReadOptions(dates="mdy")).frame["opened"][0] == dt.datetime(2024, 3, 4)
+        read_with_schema(path, reading)
+    assert read_with_schema(path, reading, ReadOptions(dates="mdy")).frame["opened"][0] == dt.datetime(
+        2024, 3, 4
+    )
 
 
 def test_a_per_cent_sign_that_the_first_file_lacked(saved, learned):
     for first, value in (("12", 15), ("0.12", 0.15)):
         with pytest.warns(RarekinWarning, match="suits the training rows"):
-            frame = read_as(saved("id,x\n1,15%\n"), learned(f"id,x,y\n1,{first},a\n")).frame
+            frame = read_with_schema(saved("id,x\n1,15%\n"), learned(f"id,x,y\n1,{first},a\n")).frame
         assert frame["x"][0] == value
 
 
 def test_a_lone_fraction_among_the_training_values_stands_as_it_is(saved, learned):
     reading = learned("id,x,y\n1,2%,a\n2,3%,a\n3,90%,b\n")
-    assert read_as(saved("id,x\n1,0.9\n"), reading).frame["x"][0] == 0.9
-    assert read_as(saved("id,x\n1,3\n"), reading).frame["x"][0] == 0.03
+    assert read_with_schema(saved("id,x\n1,0.9\n"), reading).frame["x"][0] == 0.9
+    assert read_with_schema(saved("id,x\n1,3\n"), reading).frame["x"][0] == 0.03
 
 
 def test_what_a_spreadsheet_does_to_signs_and_yes_or_no(saved, learned):
     reading = learned("id,paid,new,y\n1,$5,yes,a\n2,$6,no,b\n")
-    assert read_as(saved("id,paid,new\n1,USD 7,FALSE\n"), reading).frame.rows() == [("1", 7, "no")]
+    assert read_with_schema(saved("id,paid,new\n1,USD 7,FALSE\n"), reading).frame.rows() == [("1", 7, "no")]
 
 
 def test_a_column_that_was_empty_may_hold_anything_later(saved, learned):
-    frame = read_as(saved("id,remark\n1,late\n2,7\n"), learned("id,remark,y\n1,,a\n")).frame
+    frame = read_with_schema(saved("id,remark\n1,late\n2,7\n"), learned("id,remark,y\n1,,a\n")).frame
     assert frame["remark"].to_list() == ["late", "7"]
 
 
@@ -87,12 +89,12 @@ def test_a_column_that_was_empty_may_hold_anything_later(saved, learned):
 def test_what_a_file_from_another_source_leaves_open_gets_a_note(saved, learned, first, later, said):
     reading = learned(f"id;x;y\n1;{first};a\n")
     with pytest.warns(RarekinWarning, match=said):
-        read_as(saved(f"id,x\n1,{later}\n"), reading)
+        read_with_schema(saved(f"id,x\n1,{later}\n"), reading)
 
 
 def test_kinds_and_gaps_are_remembered(saved, learned):
     reading = learned("id,code,x,region,y\n1,A,1,NA,a\n2,B,tbd,EU,b\n3,7,2,NA,b\n", missing=["TBD"])
-    frame = read_as(saved("id,code,x,region\nNA,7.0,TBD,na\n2,8,,n/a\n"), reading).frame
+    frame = read_with_schema(saved("id,code,x,region\nNA,7.0,TBD,na\n2,8,,n/a\n"), reading).frame
     assert frame.rows() == [("NA", "7", None, "NA"), ("2", "8", None, None)]
 
 
@@ -115,7 +117,7 @@ def test_faults_in_a_later_file(saved, learned, text, message):
 
 
 def test_an_optional_column_may_be_absent(saved, learned):
-    frame = read_as(saved("b,a\n1,7\n"), learned("id,a,b,y\n1,0,5,0\n"), optional=["id"]).frame
+    frame = read_with_schema(saved("b,a\n1,7\n"), learned("id,a,b,y\n1,0,5,0\n"), optional=["id"]).frame
     assert frame.to_dicts() == [{"a": 7, "b": 1}]
 
 
@@ -132,12 +134,12 @@ def test_a_reading_applies_to_typed_columns(learned, tmp_path):
         }
     )
     frame.write_parquet(path := tmp_path / "typed.parquet")
-    assert read_as(path, learned()).frame.rows() == [ROW, (None, 2.0, None, None, None, None, False)]
+    assert read_with_schema(path, learned()).frame.rows() == [ROW, (None, 2.0, None, None, None, None, False)]
 
 
 def test_the_reading_of_a_frame(saved):
-    reading = Reading.of(pl.DataFrame({"x": [1.5], "colour": ["Red"], "at": [dt.datetime(2024, 1, 1)]}))
-    frame = read_as(saved("AT;Colour;X\n2024-02-03;RED;2,5\n"), reading).frame
+    reading = TableSchema.of(pl.DataFrame({"x": [1.5], "colour": ["Red"], "at": [dt.datetime(2024, 1, 1)]}))
+    frame = read_with_schema(saved("AT;Colour;X\n2024-02-03;RED;2,5\n"), reading).frame
     assert frame.rows() == [(2.5, "Red", dt.datetime(2024, 2, 3))]
 
 
@@ -153,10 +155,10 @@ def test_a_reading_in_words(learned):
 )
 @pytest.mark.parametrize("value", [-1.0, [1], {}, "\ud800"])
 def test_a_damaged_record_is_refused(field, value):
-    record = Reading.of(pl.DataFrame({"x": [1]})).to_json()
+    record = TableSchema.of(pl.DataFrame({"x": [1]})).to_json()
     record["columns"][0][field] = value
     with pytest.raises(RarekinError, match="damaged"):
-        Reading.from_json(record)
+        TableSchema.from_json(record)
 
 
 @pytest.mark.usefixtures("small_batches")
@@ -176,7 +178,7 @@ def test_batches_add_up_to_the_file(tmp_path, name):
     else:
         text = f"Title\n{frame.write_csv()}\nThe end\n".encode()
         path.write_bytes(gzip.compress(text) if name.endswith("gz") else text)
-    batches = list(read_batches(path, Reading.of(frame)))
+    batches = list(read_batches(path, TableSchema.of(frame)))
     assert len(batches) > 4
     assert_frame_equal(pl.concat(batch.frame for batch in batches), frame)
     assert all(batch.frame["x"][0] == batch.start / 4 for batch in batches)

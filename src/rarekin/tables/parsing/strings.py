@@ -5,16 +5,16 @@ from collections.abc import Collection, Sequence
 import polars as pl
 
 # A gap in any column.
-GAPS = frozenset(
+MISSING = frozenset(
     {"n/a", "n.a.", "n.a", "nan", "nat", "null", "(null)", "<null>", "<na>", "\\n", "?", "(blank)", "#na"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
 )
 # A gap among numbers and dates. Among words it may be a value: NA is a region, None a diagnosis.
-DOUBTFUL_GAPS = frozenset(
+AMBIGUOUS_MISSING = frozenset(
     {"na", "none", "nil", "missing", "unknown", "not available", "n/d", "n.d.", "k.a."}
     | {".", "..", "-", "--", "---", "\u2013", "\u2014"}
 )
-ALL_GAPS = GAPS | DOUBTFUL_GAPS
+ALL_MISSING = MISSING | AMBIGUOUS_MISSING
 
 _BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"], True),

@@ -1,29 +1,48 @@
-"""Cuts the table out of a grid of cells: the rows below its header and above any totals."""
+"""Finds the table in a grid of cells: its header, and the rows between that and any totals."""
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import polars as pl
 
 from rarekin.errors import RarekinError
 from rarekin.notes import note
-from rarekin.tables import words
-from rarekin.tables.cells import Cells, Origin, shown
-from rarekin.tables.grids import CELLS, FIGURE, LINE, WIDTH, Grid, Row, rows_of
-from rarekin.tables.header import TOP_ROWS, distinct_names, find_header, starts_with_units
-from rarekin.tables.numbers import parse_numbers
+from rarekin.tables import names
+from rarekin.tables.parsing import strings
+from rarekin.tables.parsing.numbers import parse_numbers
+from rarekin.tables.parsing.raw import Origin, RawTable, shown
+
+LINE, WIDTH = "line", "width"
+CELLS = pl.exclude(LINE, WIDTH)
+FIGURE = re.compile(r"[^\w]*+\d[\W\d]*+([eE][+-]?\d+)?")
+
+Row = list[str]
+
+
+class CellGrid(NamedTuple):
+    """Text columns named "0", "1" and so on, with each row's LINE in the file and its WIDTH in cells."""
+
+    frame: pl.DataFrame
+    share_read: float
+
+
+def rows_of(grid: pl.DataFrame) -> list[Row]:
+    return [[(cell or "").strip() for cell in row] for row in grid.select(CELLS).iter_rows()]
+
 
 _BOTTOM_ROWS = 10
 _TOTAL = re.compile(r"(?i)((grand |sub-?)?total(s|e|es)?|totaal|sum(me)?|gesamt(summe)?|average|mean)\W*")
 
 
 def cells_under_header(
-    grids: Iterator[Grid], origin: Origin, header: int | None, expected: Sequence[str]
-) -> Iterator[Cells]:
+    grids: Iterator[CellGrid], origin: Origin, header: int | None, expected: Sequence[str]
+) -> Iterator[RawTable]:
     """`header` is the header's line if the user gave it; `expected` are names that it should hold."""
-    grids = (Grid(_without_empty_rows(grid.frame), grid.share_read) for grid in grids)
+    grids = (CellGrid(_without_empty_rows(grid.frame), grid.share_read) for grid in grids)
     body: _Body | None = None
     held, done, share_read = pl.DataFrame(), 0.0, 0.0
     for grid in grids:
@@ -64,12 +83,12 @@ class _Body:
             self._header_line = below[LINE][0]
             note(f"{origin.at(self._header_line)} was left out, as the units of the columns.")
 
-    def cells(self, grid: pl.DataFrame, share: float) -> Cells:
+    def cells(self, grid: pl.DataFrame, share: float) -> RawTable:
         grid = self._without_interruptions(grid.filter(pl.col(LINE) > self._header_line))
         self._refuse_ragged(grid)
         found, empty = grid.to_dict(), pl.repeat(None, len(grid), dtype=pl.String, eager=True)
         frame = pl.DataFrame({name: found.get(str(place), empty) for place, name in enumerate(self._names)})
-        return Cells(frame, grid[LINE], self._origin, share)
+        return RawTable(frame, grid[LINE], self._origin, share)
 
     def without_footer(self, grid: pl.DataFrame) -> pl.DataFrame:
         end = len(grid)
@@ -140,7 +159,7 @@ class _Body:
 
 def _adds_up(column: pl.Series) -> bool:
     """Whether the last figure is the sum or the mean of the others."""
-    for figures in parse_numbers(words.trimmed(column)).values.readings.values():
+    for figures in parse_numbers(strings.trimmed(column)).values.readings.values():
         above, last = figures[:-1], figures[-1]
         if (
             last
@@ -158,3 +177,104 @@ def _filled(cells: pl.Expr) -> pl.Expr:
 def _without_empty_rows(grid: pl.DataFrame) -> pl.DataFrame:
     first_is_filled = grid.select(_filled(pl.col("0")).all()).item()
     return grid if first_is_filled else grid.filter(_filled(CELLS))
+
+
+TOP_ROWS = 100
+
+_UNIT = re.compile(r"[(\[].*[)\]]|\D{1,7}[23]?")
+
+
+def names_found(grid: pl.DataFrame, expected: Sequence[str]) -> int:
+    """The most of the expected names that any of a grid's top rows holds."""
+    return max(_hits(rows_of(grid.head(TOP_ROWS)), expected), default=0)
+
+
+def _hits(rows: list[Row], expected: Sequence[str]) -> Iterator[int]:
+    wanted = set(map(names.normalize_name, expected))
+    for row in rows:
+        yield (
+            len(wanted.intersection(names.normalize_name(cell) for cell in set(row) if cell)) if wanted else 0
+        )
+
+
+def find_header(top: pl.DataFrame, origin: Origin, expected: Sequence[str]) -> int:
+    rows = rows_of(top.head(max(10, 100_000 // top.width)))
+    counts = [sum(map(bool, row)) for row in rows]
+    place = _likeliest_header(rows, counts, top[WIDTH].to_list())
+    hits = list(_hits(rows, expected))
+    if any(hits):
+        # A title may hold a wanted name too, so the fuller row wins a tie.
+        if hits[place] < max(hits):
+            place = max(range(len(rows)), key=lambda row: (hits[row], counts[row], -row))
+    elif _holds_values(rows[place], rows[place + 1 :]):
+        line = top[LINE][place]
+        raise RarekinError(
+            f"{origin.at(line)} seems to hold values, not the names of columns. Give --header 0 if there "
+            f"are no names (they become column_1, column_2 and so on), or --header {line} if these are names."
+        )
+    header: int = top[LINE][place]
+    if place:
+        note(f"{origin.at(header)} was taken as the header, and what is above it left out. See --header.")
+    return header
+
+
+def _likeliest_header(rows: list[Row], counts: list[int], widths: list[int]) -> int:
+    """The first row that is mostly filled, unless a fuller row of words heads the figures below it."""
+    usual_width = Counter(reversed(widths[: len(rows)])).most_common(1)[0][0]
+    places = [
+        place
+        for place, row in enumerate(rows)
+        if widths[place] == usual_width or not row[0].startswith(("#", "%", "//"))
+    ]
+    fullest = max(counts[place] for place in places if widths[place] <= max(usual_width, widths[places[0]]))
+    # pandas leaves the first column, its index, without a name.
+    first = next(
+        place
+        for place in places
+        if 2 * (counts[place] + (counts[place] == 1 and not rows[place][0])) > fullest
+    )
+    fuller = next((place for place in places if place > first and counts[place] > counts[first]), None)
+    if fuller is not None and not any(map(FIGURE.fullmatch, rows[fuller])):
+        below = [any(map(FIGURE.fullmatch, row)) for row in rows[fuller + 1 :]]
+        if fuller - first < len(below) + 3 and 2 * sum(below) > len(below):
+            return fuller
+    return first
+
+
+def _holds_values(row: Row, below: list[Row]) -> bool:
+    figures = [cell for cell in row if FIGURE.fullmatch(cell)]
+    labels = [(place, cell) for place, cell in enumerate(row) if cell and not FIGURE.fullmatch(cell)]
+    if labels:
+        recurring = sum(
+            any(other[place] == cell for other in below if other != row) for place, cell in labels
+        )
+        return recurring > (0 if figures else max(1, len(labels) // 2))
+    # Columns may be numbered, or named after years.
+    start = int(figures[0]) if re.fullmatch("[01]|(19|20)[0-9][0-9]", figures[0]) else None
+    return start is None or figures != [str(start + step) for step in range(len(figures))]
+
+
+def starts_with_units(rows: list[Row]) -> bool:
+    """Whether the first row has nothing but signs such as kg and (EUR), each above a column of figures."""
+    if len(rows) < 2:
+        return False
+    signs = {place: cell for place, cell in enumerate(rows[0]) if cell}
+    return (
+        len(rows[0]) > 1
+        and all(_UNIT.fullmatch(cell) and not FIGURE.fullmatch(cell) for cell in signs.values())
+        and not strings.ALL_MISSING.issuperset(map(str.lower, signs.values()))
+        and all(2 * sum(bool(FIGURE.match(row[place])) for row in rows) >= len(rows) for place in signs)
+    )
+
+
+def distinct_names(header: Row) -> tuple[list[str], tuple[str, ...]]:
+    """A name for each column, and the names that the header has more than once."""
+    given = list(map(names.tidy, header))
+    taken, distinct = set(given), dict[str, None]()
+    for place, name in enumerate(given):
+        if not name or name in distinct:
+            name = f"column_{place + 1}"
+            while name in taken:
+                name += "_"
+        distinct[name] = None
+    return list(distinct), tuple(name for name, count in Counter(given).items() if name and count > 1)

@@ -1,10 +1,14 @@
 """Reads one sheet of an Excel workbook."""
 
+import copy
+import io
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import pairwise
 from typing import Literal
 
 import fastexcel
@@ -14,15 +18,12 @@ from rarekin import limits
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.notes import note
 from rarekin.tables import names
-from rarekin.tables.cells import Cells, Origin
-from rarekin.tables.grids import LINE, WIDTH, Grid
-from rarekin.tables.header import names_found
-from rarekin.tables.layout import cells_under_header
-from rarekin.tables.numbers import GROUP_OR_FRACTION, parse_numbers
+from rarekin.tables.formats.layout import LINE, WIDTH, CellGrid, cells_under_header, names_found
+from rarekin.tables.formats.sources import Source
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.sources import Source
-from rarekin.tables.words import trimmed
-from rarekin.tables.workbook_archive import ADVICE, check_archive
+from rarekin.tables.parsing.numbers import GROUP_OR_FRACTION, parse_numbers
+from rarekin.tables.parsing.raw import Origin, RawTable
+from rarekin.tables.parsing.strings import trimmed
 
 _DAMAGE = (
     fastexcel.FastExcelError,
@@ -35,7 +36,7 @@ _DAMAGE = (
 )
 
 
-def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> Cells:
+def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> RawTable:
     content = source.head(limits.WORKBOOK_BYTES + 1)
     limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", ADVICE)
     with _refusing_damage(source.name):
@@ -48,7 +49,7 @@ def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str])
             raise RarekinError(f"{name} is empty.")
         numbers = _number_cells(book, sheet, text)
 
-    grid = Grid(_as_grid(_restored(text, numbers)), 1.0)
+    grid = CellGrid(_as_grid(_restored(text, numbers)), 1.0)
     (cells,) = cells_under_header(iter([grid]), Origin(name, unit="row"), options.header, expected)
     columns = zip(cells.frame, numbers[cells.lines - 1], strict=True)
     typed = {words.name: _typed(words.alias(""), values) for words, values in columns}
@@ -151,7 +152,84 @@ def _typed(words: pl.Series, values: pl.Series) -> pl.Series:
         whole = words.cast(pl.Int64, strict=False)
         return whole if whole.null_count() == words.null_count() else values
     # Among text, a stored 1.234 must not pass for a thousand and more. 1.2340 can't.
-    is_doubtful = values.is_not_null() & words.str.contains(GROUP_OR_FRACTION).fill_null(False)
-    if not is_doubtful.any() or _has_codes(words):
+    is_ambiguous = values.is_not_null() & words.str.contains(GROUP_OR_FRACTION).fill_null(False)
+    if not is_ambiguous.any() or _has_codes(words):
         return words
-    return (words + "0").zip_with(is_doubtful, words)
+    return (words + "0").zip_with(is_ambiguous, words)
+
+
+ADVICE = "Save the table as CSV or Parquet instead."
+
+_FILLED_CELL = re.compile(
+    rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>]{0,200}(?<!/)>"""
+)
+_TEXT_USED = re.compile(rb"""t=["']s["'][^<>]{0,200}>\s*<[\w:]*v>(\d{1,12})""")
+_TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
+# What looks filled in a spreadsheet and is read as empty, by a tag that is quick to find and a pattern.
+_HIDDEN_GAPS = {
+    "formulas that were never calculated. Open it in a spreadsheet and save it again.": (
+        b"</f>",
+        re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v ?/>|<v></v>)?</c>'),
+    ),
+    "cells that are merged down a column. If any are in the table, unmerge them and fill each row.": (
+        b"<mergeCell ",
+        re.compile(rb'<mergeCell ref="([A-Z]+)\d+:\1\d'),
+    ),
+}
+
+
+def check_archive(content: bytes, name: str) -> None:
+    """Refuse a workbook that would unpack to too much, and tell of cells that only seem filled."""
+    faults: set[str] = set()
+    what = f"The unpacked size of {name} in bytes"
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        parts = archive.infolist()
+        if any(part.filename in ("xl/workbook.bin", "content.xml") for part in parts):
+            raise RarekinError(f"{name} is an .xlsb or .ods workbook. Save it as .xlsx or CSV.")
+        size = sum(part.file_size for part in parts)
+        limits.require(size, limits.WORKBOOK_BYTES, what, ADVICE)
+        shared = [part for part in parts if part.filename.lower().endswith("sharedstrings.xml")]
+        ends = [end.start() for part in shared[:1] for end in _TEXT_END.finditer(archive.read(part))]
+        lengths = [after - before for before, after in pairwise([0, *ends])]
+        for part in parts:
+            rows = columns = filled = 0
+            for chunk in _chunks(archive, part):
+                if found := _FILLED_CELL.findall(chunk):
+                    letters, numbers = zip(*found, strict=True)
+                    rows = max(rows, *map(int, set(numbers)))
+                    columns = max(columns, *map(_column_number, set(letters)))
+                    filled += len(found)
+                faults.update(
+                    f for f, (tag, sign) in _HIDDEN_GAPS.items() if tag in chunk and sign.search(chunk)
+                )
+                # A text is stored once, and unpacked for each cell that shows it.
+                size += sum(lengths[n] for n in map(int, _TEXT_USED.findall(chunk)) if n < len(lengths))
+                limits.require(size, limits.WORKBOOK_BYTES, what, ADVICE)
+            limits.require(
+                rows * columns - filled,
+                limits.WORKBOOK_EMPTY_CELLS,
+                f"The number of empty cells before the last filled one, in a sheet of {name},",
+                "Clear any stray cell far from the table, or save the table as CSV.",
+            )
+    for fault in sorted(faults):
+        note(f"{name} has gaps in place of {fault}")
+
+
+def _chunks(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
+    """A part's content in pieces, each cut after a cell if it has one."""
+    declared, rest = part.file_size, b""
+    # zipfile stops at the declared size, and the reader doesn't. One byte more shows up a false one.
+    part = copy.copy(part)
+    part.file_size += 1
+    with archive.open(part) as file:
+        while chunk := file.read(1 << 22):
+            whole, end, rest = (rest + chunk).rpartition(b"c>")
+            yield whole + end if end else rest
+            rest = rest if end else b""
+        if file.tell() > declared:
+            raise zipfile.BadZipFile
+    yield rest
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))

@@ -12,12 +12,13 @@ import polars as pl
 from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.notes import note
-from rarekin.tables import delimited, names
-from rarekin.tables.arff.parser import is_arff, read_arff
-from rarekin.tables.cells import Cells
+from rarekin.tables import names
+from rarekin.tables.formats import delimited
+from rarekin.tables.formats.arff import is_arff, read_arff
+from rarekin.tables.formats.columnar import parts_of, read_parquet
+from rarekin.tables.formats.sources import Location, Text, opened
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.parquet import parts_of, read_parquet
-from rarekin.tables.sources import Location, Text, opened
+from rarekin.tables.parsing.raw import RawTable
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # Not the bell, backspace or escape, which text copied from a terminal can hold.
@@ -26,7 +27,7 @@ _CONTROL_CODE = re.compile("[\x01-\x06\x0e-\x19]")
 _OTHER_TEXT = re.compile(r'(?i)\s*(<!doctype|<html|<table|<\?xml|%pdf-|\[?\s*\{\s*")')
 
 
-def read_cells(location: Location, options: ReadOptions, expected: Sequence[str]) -> Generator[Cells]:
+def read_raw(location: Location, options: ReadOptions, expected: Sequence[str]) -> Generator[RawTable]:
     """The file's rows in runs, of which none is empty. `expected` names help to find the sheet and header."""
     name, share = "", 0.0
     new_names: dict[str, str] | None = None
@@ -46,7 +47,7 @@ def read_cells(location: Location, options: ReadOptions, expected: Sequence[str]
         raise RarekinError(f"{name} has no rows below its header.")
 
 
-def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> Iterator[Cells]:
+def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> Iterator[RawTable]:
     path = Path(location)
     if os.fspath(location) != "-" and os.path.isdir(path):  # noqa: PTH112  Path.is_dir() can raise.
         yield from read_parquet(parts_of(path), path.name)
@@ -54,7 +55,7 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
     with opened(location) as source:
         head = source.head(16)
         if head.startswith(_WORKBOOKS):
-            from rarekin.tables.workbook import read_workbook
+            from rarekin.tables.formats.workbook import read_workbook
 
             yield read_workbook(source, options, expected)
         elif head.startswith(b"PAR1\x15") or (head.startswith(b"PAR1") and path.suffix == ".parquet"):
@@ -82,7 +83,7 @@ def _runs(location: Location, options: ReadOptions, expected: Sequence[str]) -> 
                 yield from delimited.read_delimited(text, start, options, expected)
 
 
-def refuse_long_cells(cells: Cells) -> None:
+def refuse_long_cells(cells: RawTable) -> None:
     for longest in cells.text_bytes().max():
         if (longest[0] or 0) > limits.CELL_CHARACTERS:
             cells.refuse(

@@ -1,8 +1,13 @@
 """Reads dates and times of day in their usual spellings."""
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
 import polars as pl
 
-from rarekin.tables.conventions import TwoWays
+from rarekin.tables.parsing.locale import REMEDY, Candidates, ParseContext, StyleResolver
+from rarekin.tables.parsing.raw import RawTable
+from rarekin.tables.schema import ColumnSchema, kind_of
 
 MOMENT = pl.Datetime("us")
 # Two-digit years below this are in the 2000s.
@@ -40,7 +45,7 @@ _DATE = (
 _SERIAL_ZERO = pl.datetime(1899, 12, 30)
 
 
-def parse_dates(text: pl.Series, year_first: bool = False) -> TwoWays:
+def parse_dates(text: pl.Series, year_first: bool = False) -> Candidates:
     """Each cell by "dmy" and by "mdy", in UTC if it has an offset. `year_first` is for 24/01/31."""
     a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
     a_month, b_month = (
@@ -70,7 +75,7 @@ def parse_dates(text: pl.Series, year_first: bool = False) -> TwoWays:
         },
     )
     cells = text.to_frame("text").join(parsed, on="text", how="left", maintain_order="left")
-    return TwoWays({order: cells[order] for order in by_order})
+    return Candidates({order: cells[order] for order in by_order})
 
 
 def parse_times(text: pl.Series) -> pl.Series:
@@ -126,3 +131,71 @@ def _clock_microseconds() -> pl.Expr:
     )
     seconds = pl.col("second").str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
     return (hours * 60 + _number("minute")) * 60_000_000 + (seconds * 1e6).round().cast(pl.Int64)
+
+
+class DateReader:
+    def __init__(self, written: ParseContext) -> None:
+        self._context = written
+        advice = "Give --dates dmy (day first) or --dates mdy (month first)."
+        self._orders = StyleResolver(written.options.dates, advice)
+        self._trust_others = not written.has_both({"dmy", "mdy"})
+        self.seen: dict[str, ColumnSchema] = {}
+
+    def read(self, cells: RawTable, names: Sequence[str]) -> Iterator[pl.Series]:
+        """Each column as Datetime, in UTC if it has a zone. `seen` gains the orders that were met."""
+        stored = {name: cells.frame[name] for name in names}
+        parsed = {name: self._parse(cells, name) for name in names if kind_of(stored[name].dtype) != "date"}
+        self._orders.observe(parsed)
+        for name, column in stored.items():
+            if name in parsed:
+                yield self._settled(cells, name, parsed.pop(name))
+            elif getattr(column.dtype, "time_zone", None):
+                yield column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).cast(MOMENT)
+            else:
+                yield column.cast(MOMENT)
+
+    def _parse(self, cells: RawTable, name: str) -> Candidates:
+        text = self._context.text(cells, name)
+        order = self._context.options.dates or self._context.columns[name].style
+        ways = parse_dates(text, year_first=order == "ymd")
+        if ways.readable.sum() < text.count():
+            counted = from_numbers(text.str.replace(",", ".").cast(pl.Float64, strict=False))
+            ways = ways.filled_with(counted)
+            cells.refuse(name, text.is_not_null() & ~ways.readable, f"which is not a date. {REMEDY}")
+            self._context.note_once(
+                cells, name, counted.is_not_null(), "and such numbers were read as dates."
+            )
+        if order is None:
+            remark = (
+                f"and was read with the year last, from 19{CENTURY_PIVOT} on. "
+                "If the year comes first, give --dates ymd."
+            )
+            self._context.note_once(cells, name, text.str.contains(r"^\d\d[-/.]\d\d?[-/.]\d\d\b"), remark)
+        return ways
+
+    def _settled(self, cells: RawTable, name: str, ways: Candidates) -> pl.Series:
+        column = self._context.columns[name]
+        order = self._orders.evident(name, self._trust_others)
+        if order is None and ways.is_ambiguous:
+            order = self._likely_order(cells, name, ways)
+        if order == "ymd":
+            cells.refuse(name, ways.ambiguous, f"which can be read two ways. {self._orders.advice}")
+        if len(ways.shown) > 1:
+            complaint = "with the month first, though others have the day first. Write them all one way."
+            cells.refuse(name, ways.only_by("mdy"), complaint)
+        self.seen[name] = replace(column, style=order)
+        return self._orders.read(cells, name, ways, order)
+
+    def _likely_order(self, cells: RawTable, name: str, ways: Candidates) -> str | None:
+        """The order of a column, in a file that doesn't show it."""
+        # Nobody who writes dates with dots puts the month first.
+        dotted = self._context.text(cells, name).filter(ways.ambiguous).str.contains(r"^\d+\.").all()
+        learned = self._context.columns[name].style
+        if learned is None:
+            return "dmy" if dotted else None
+        order = "dmy" if dotted and not self._context.habit else learned
+        if order != "ymd" and (not self._context.habit or (dotted and order == "mdy")):
+            first = "day" if order == "dmy" else "month"
+            remark = f"and was read with the {first} first. {self._orders.advice}"
+            self._context.note_once(cells, name, ways.ambiguous, remark)
+        return order

@@ -1,1 +1,0 @@
-"""Weka's ARFF format, dense and sparse, and KEEL's dialect of it."""

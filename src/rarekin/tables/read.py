@@ -1,0 +1,254 @@
+"""Reads a table from a file: afresh, or the way that an earlier one was read."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import polars as pl
+
+from rarekin import limits
+from rarekin.errors import RarekinError
+from rarekin.notes import note
+from rarekin.tables import names
+from rarekin.tables.formats import read_raw
+from rarekin.tables.formats.sources import Location
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.parsing.convert import SchemaReader, refuse_infinite, refuse_repeated_names
+from rarekin.tables.parsing.infer import infer
+from rarekin.tables.parsing.raw import Origin, RawTable
+from rarekin.tables.schema import ColumnKind, TableSchema
+
+_NO_OPTIONS = ReadOptions()
+
+
+@dataclass(frozen=True)
+class Table:
+    """A typed frame, the parts that its columns play, and where its rows stand in the file."""
+
+    frame: pl.DataFrame
+    schema: TableSchema
+    targets: list[str]
+    ids: list[str]
+    origin: Origin
+    lines: pl.Series
+
+    reading = property(lambda self: self.schema)  # ALIAS
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+    @property
+    def declared_target(self) -> str | None:
+        return self.origin.targets[0] if self.origin.targets else None
+
+    @property
+    def features(self) -> list[str]:
+        others = {*self.targets, *self.ids, *self.origin.unused}
+        return [name for name in self.frame.columns if name not in others]
+
+    def column(self, typed: str) -> str:
+        return names.find(typed, self.frame.columns, self.name)
+
+    def place(self, row: int) -> str:
+        return f"{self.origin.unit} {self.lines[int(row)]}"
+
+
+class Batch(NamedTuple):
+    frame: pl.DataFrame
+    # The rows before this batch, and its share of the file.
+    start: int
+    share: float
+
+
+def read_table(
+    path: Location,
+    *,
+    sheet: str | int | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: int | None = None,
+    decimal: str | None = None,
+    dates: str | None = None,
+    missing: Sequence[str] = (),
+    text: Sequence[str] = (),
+    number: Sequence[str] = (),
+    ids: Sequence[str] = (),
+) -> pl.DataFrame:
+    """Read a CSV, TSV, Excel, Parquet, ARFF or KEEL file as people save it.
+
+    The format is told from the content, and text may be gzipped. The options are for files that can be read
+    in more than one way; the error that such a file raises names the option that settles it.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, a folder of Parquet files, or "-" for standard input.
+    sheet : str or int, default=None
+        A workbook's sheet, by name or counted from 1. By default, the first that holds a table.
+    encoding : str, default=None
+        The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
+    separator : str, default=None
+        The character between cells. By default, whichever of comma, semicolon, tab and bar fits.
+    header : int, default=None
+        The line that holds the column names, counted from 1, or 0 if there is none.
+    decimal : {"point", "comma"}, default=None
+        The decimal mark, which decides what 1,234 and 1.234 are.
+    dates : {"dmy", "mdy", "ymd"}, default=None
+        The order of day, month and year in dates such as 01/02/03.
+    missing : sequence of str, default=()
+        More words or numbers that stand for a gap.
+    text : sequence of str, default=()
+        Columns to read as categories, whatever they look like, with no spellings merged.
+    number : sequence of str, default=()
+        Columns to read as numbers, though they look like codes or dates.
+    ids : sequence of str, default=()
+        Columns to keep character for character.
+
+    Returns
+    -------
+    polars.DataFrame
+        Every column of the file, as numbers, booleans, dates, times or text, with null for gaps.
+
+    Examples
+    --------
+    >>> from rarekin import datasets
+    >>> read_table(datasets.path("credit_data")).shape
+    (4454, 14)
+    """
+    options = ReadOptions(sheet, encoding, separator, header, decimal, dates, missing, text, number)
+    ids = [ids] if isinstance(ids, str) else ids
+    cells = _whole(path, options, ids)
+    return _learn(cells, options, dict.fromkeys(ids, "id"), cells.frame.columns)[0]
+
+
+def infer_and_read(
+    source: Location,
+    options: ReadOptions = _NO_OPTIONS,
+    *,
+    targets: Sequence[str] | None = None,
+    ids: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    numeric_targets: bool = False,
+) -> Table:
+    """Read training rows. `targets=None` means the declared target, or else the last column that is free."""
+    cells = _whole(source, options, [*(targets or ()), *ids, *drop])
+    origin, present = cells.origin, cells.frame.columns
+    ids, drop, text, number = (_found(given, cells) for given in (ids, drop, options.text, options.number))
+    nameless = _nameless(cells)
+    if targets is None:
+        taken = {*ids, *drop, *nameless}
+        targets = origin.targets[:1] or [name for name in present if name not in taken][-1:] or present[-1:]
+    targets = _found(targets, cells)
+    for name in targets:
+        if name in ids or name in drop:
+            raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
+    dropped = set(drop) - set(ids)
+    kept = [name for name in present if name not in dropped]
+
+    asked_for = {*targets, *ids, *drop, *text, *number}
+    origin = _leaving_out(origin, [name for name in nameless if name not in asked_for])
+
+    roles: dict[str, ColumnKind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
+    frame, schema = _learn(cells, options, roles | dict.fromkeys(ids, "id"), kept)
+    refuse_infinite(cells, frame)
+    for name in () if numeric_targets else targets:
+        limits.require(
+            frame[name].drop_nulls().n_unique(),
+            limits.CLASSES,
+            f"The number of classes in column {name!r} of {origin.name}",
+            "Check that it is the right target. To predict a number, use --method knn-regressor.",
+        )
+    return Table(frame, schema, targets, ids, origin, cells.lines)
+
+
+def read_with_schema(
+    source: Location, schema: TableSchema, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
+) -> Table:
+    """Read the columns of `schema`, under its names, from a whole file."""
+    cells = _joined(source, options, schema.names)
+    frame = SchemaReader(schema, cells, options, optional).convert(cells)
+    schema = schema.select(frame.columns)
+    targets, ids = ([n for n in schema.names if schema.columns[n].kind == kind] for kind in ("label", "id"))
+    return Table(frame, schema, targets, ids, replace(cells.origin, unused=()), cells.lines)
+
+
+def read_batches(
+    source: Location, schema: TableSchema, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
+) -> Iterator[Batch]:
+    """Like `read_with_schema`, but CSV and Parquet of any length take constant memory."""
+    reader, start = None, 0
+    with closing(read_raw(source, options, schema.names)) as runs:
+        for cells in runs:
+            reader = reader or SchemaReader(schema, cells, options, optional)
+            yield Batch(reader.convert(cells), start, cells.share)
+            start += len(cells.frame)
+
+
+def _joined(source: Location, options: ReadOptions, expected: Sequence[str]) -> RawTable:
+    advice = "Use a sample of its rows. Only predict and explain take a table of any length."
+    runs, cells, size, share = [], 0, 0, 0.0
+    with closing(read_raw(source, options, expected)) as read:
+        for run in read:
+            runs.append(run)
+            cells += run.frame.height * run.frame.width
+            size += run.text_bytes().cast(pl.Int64).sum().to_numpy().sum()
+            share += run.share
+            for what, found, limit in (
+                ("number of cells in", cells, limits.TABLE_CELLS),
+                ("number of bytes of text in", size, limits.TABLE_TEXT_BYTES),
+            ):
+                what = f"Going by its start, the {what} {run.origin.name}"
+                limits.require(round(found / (share or 1)), limit, what, advice)
+    frame, lines = pl.concat([run.frame for run in runs]), pl.concat([run.lines for run in runs])
+    return RawTable(frame, lines, runs[0].origin)
+
+
+def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> RawTable:
+    """All the cells, less the columns that have neither a name nor a value."""
+    cells = _joined(source, options, expected)
+    kept = [
+        column
+        for column in cells.frame
+        if column.name not in cells.origin.unnamed or column.cast(pl.String).str.contains(r"\S").any()
+    ]
+    return replace(cells, frame=pl.DataFrame(kept))
+
+
+def _found(typed: Sequence[str], cells: RawTable) -> list[str]:
+    """The columns that the user means, each once, as the file spells them."""
+    return list(dict.fromkeys(names.find(name, cells.frame.columns, cells.origin.name) for name in typed))
+
+
+def _nameless(cells: RawTable) -> list[str]:
+    """The columns without a name in a table that has names, such as the index that pandas and R write."""
+    nameless = [name for name in cells.frame.columns if name in cells.origin.unnamed]
+    return nameless if len(nameless) < cells.frame.width else []
+
+
+def _leaving_out(origin: Origin, nameless: list[str]) -> Origin:
+    if nameless:
+        note(
+            f"Nothing is learned from {', '.join(nameless[:5])}{' and more' * (len(nameless) > 5)} of "
+            f"{origin.name}: a column with no name is taken for row numbers or remarks. To use it, name it."
+        )
+    return replace(origin, unused=(*origin.unused, *nameless))
+
+
+def _learn(
+    cells: RawTable, options: ReadOptions, roles: dict[str, ColumnKind], kept: list[str]
+) -> tuple[pl.DataFrame, TableSchema]:
+    origin, present = cells.origin, cells.frame.columns
+    refuse_repeated_names(origin, kept)
+    text, number = _found(options.text, cells), _found(options.number, cells)
+    for name in sorted(set(text) & set(number)):
+        raise RarekinError(f"Column {name!r} can't be both --text and --number. Give one of them.")
+    fixed: dict[str, ColumnKind] = dict.fromkeys(text, "text")
+    fixed |= dict.fromkeys(number, "number")
+    fixed |= {names.find(name, present, origin.name): kind for name, kind in roles.items()}
+    frame, columns = infer(replace(cells, frame=cells.frame[kept]), fixed, replace(options, text=text))
+    return frame, TableSchema(columns, origin.separator)
+
+
+learn_table, read_as = infer_and_read, read_with_schema  # ALIAS

@@ -1,0 +1,221 @@
+"""Writes results as CSV, TSV, Parquet or Excel, a batch at a time, keeping text as text."""
+
+import gzip
+import io
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Protocol, cast
+
+import polars as pl
+
+from rarekin.errors import RarekinError
+from rarekin.files import check_writable, replacing
+from rarekin.notes import note
+from rarekin.tables.parsing.raw import shown
+
+Destination = str | os.PathLike[str] | None
+
+_EXTENSIONS = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
+_FORMULA = r"^(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20][\s\S])"
+_SIGNED_NUMBER = r"^\s*[+-](?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?\s*$"
+_SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+
+
+class _Format(Protocol):
+    def write(self, frame: pl.DataFrame) -> None: ...
+    def finish(self) -> None: ...
+
+
+def check_output(path: Destination) -> None:
+    """Refuse an unknown extension or a place that can't be written, before long work is done."""
+    if path is not None and os.fspath(path) != "-":
+        check_writable(path)
+        _extension(Path(path))
+
+
+@contextmanager
+def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """A function to call with each batch. A file is replaced only if the block ends without an error."""
+    if path is None or os.fspath(path) == "-":
+        sys.stdout.flush()
+        output: _Format = _Delimited(sys.stdout.buffer, ",", keep_formulas)
+        yield output.write
+        output.finish()
+        return
+    check_output(path)
+    extension = _extension(Path(path))
+    with ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(replacing(path))
+        if extension in (".parquet", ".xlsx"):
+            # Beside the result, since the usual place for temporary files may be held in memory.
+            beside = Path(os.path.realpath(path)).parent
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(".part", ".rarekin-", beside)))
+            if extension == ".parquet":
+                output = _Parquet(file, scratch)
+            else:
+                output = stack.enter_context(closing(_Workbook(file, scratch)))
+        else:
+            if extension.endswith(".gz"):
+                file = cast(IO[bytes], stack.enter_context(gzip.GzipFile("", "wb", 4, file, mtime=0)))
+            output = _Delimited(file, "\t" if extension.startswith(".tsv") else ",", keep_formulas)
+        yield output.write
+        output.finish()
+
+
+def _extension(path: Path) -> str:
+    found = next((extension for extension in _EXTENSIONS if path.name.lower().endswith(extension)), None)
+    if found is None and path.suffix:
+        raise RarekinError(
+            f"rarekin can't write {path.suffix} files. Use .csv, .tsv, .csv.gz, .parquet or .xlsx."
+        )
+    return found or ".csv"
+
+
+class _Delimited:
+    def __init__(self, file: IO[bytes], separator: str, keep_formulas: bool) -> None:
+        self._file, self._separator, self._keep_formulas = file, separator, keep_formulas
+        self._has_header = False
+        self._neutralised, self._example = 0, ""
+
+    def write(self, frame: pl.DataFrame) -> None:
+        if not self._has_header:
+            self._has_header = True
+            self._write_rows(pl.DataFrame([frame.columns], orient="row"))
+        self._write_rows(frame)
+
+    def _write_rows(self, frame: pl.DataFrame) -> None:
+        if not self._keep_formulas:
+            frame = pl.DataFrame(
+                [self._without_formulas(cells.alias(str(n))) for n, cells in enumerate(frame)]
+            )
+        # Through Python's file, so that a full disk or a closed pipe raises the usual error.
+        text = io.BytesIO()
+        frame.write_csv(
+            text, include_header=False, separator=self._separator, datetime_format="%Y-%m-%d %H:%M:%S%.f"
+        )
+        self._file.write(text.getvalue())
+
+    def _without_formulas(self, column: pl.Series) -> pl.Series:
+        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+            return column
+        text = column.cast(pl.String)
+        runs = (text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)).fill_null(False)
+        if not runs.any():
+            return column
+        self._neutralised += int(runs.sum())
+        self._example = self._example or text.filter(runs)[0]
+        return ("'" + text).zip_with(runs, text).alias(column.name)
+
+    def finish(self) -> None:
+        self._file.flush()
+        if self._neutralised:
+            cells = f"{self._neutralised:,} cells, such as" if self._neutralised > 1 else "one cell,"
+            note(
+                f"An apostrophe was put before {cells} {shown(self._example)}, which a spreadsheet would run "
+                "as a formula. To leave such text as it is, give --keep-formulas, or write .xlsx or .parquet."
+            )
+
+
+class _Parquet:
+    """polars can't add to a Parquet file, so the batches wait on disk and are then streamed into one."""
+
+    def __init__(self, file: IO[bytes], scratch: Path) -> None:
+        self._file, self._scratch = file, scratch
+        self._parts: list[Path] = []
+        self._schema = pl.Schema()
+
+    def write(self, frame: pl.DataFrame) -> None:
+        self._schema = self._schema or frame.schema
+        self._parts.append(self._scratch / str(len(self._parts)))
+        packed = io.BytesIO()
+        pl.DataFrame([column.cast(self._schema[column.name]) for column in frame]).write_ipc(
+            packed, compression="lz4"
+        )
+        self._parts[-1].write_bytes(packed.getvalue())
+
+    def finish(self) -> None:
+        from polars.io.plugins import register_io_source
+
+        def batches(*_: object) -> Iterator[pl.DataFrame]:
+            for part in self._parts:
+                yield pl.read_ipc(part.read_bytes())
+                part.unlink()
+
+        try:
+            register_io_source(batches, schema=self._schema).sink_parquet(self._file)
+        except pl.exceptions.ComputeError as error:
+            raise OSError(str(error)) from error
+
+
+class _Workbook:
+    def __init__(self, file: IO[bytes], scratch: Path) -> None:
+        import xlsxwriter
+
+        settings = {"constant_memory": True, "tmpdir": scratch, "nan_inf_to_errors": True, "use_zip64": True}
+        self._book = xlsxwriter.Workbook(file, settings | {"remove_timezone": True})
+        self._sheet = self._book.add_worksheet("Results")
+        self._formats = {
+            dtype: self._book.add_format({"num_format": pattern})
+            for dtype, pattern in {
+                pl.Date: "yyyy-mm-dd",
+                pl.Datetime: "yyyy-mm-dd hh:mm:ss",
+                pl.Time: "hh:mm:ss",
+            }.items()
+        }
+        self._rows = 0
+
+    def write(self, frame: pl.DataFrame) -> None:
+        if max(self._rows, 1) + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
+            raise RarekinError(
+                f"A sheet holds at most {_SHEET_ROWS - 1:,} rows and {_SHEET_COLUMNS:,} columns, and "
+                "the results have more. Write .csv or .parquet instead."
+            )
+        if not self._rows:
+            self._write_header(frame)
+        formats = [self._formats.get(dtype.base_type()) for dtype in frame.dtypes]
+        for row in frame.fill_nan(None).iter_rows():
+            for place, cell in enumerate(row):
+                if isinstance(cell, str):
+                    self._write_text(place, cell)
+                elif cell is not None:
+                    self._sheet.write(self._rows, place, cell, formats[place])
+            self._rows += 1
+
+    def _write_header(self, frame: pl.DataFrame) -> None:
+        bold = self._book.add_format({"bold": True})
+        for place, column in enumerate(frame.head(100)):
+            widest = max(len(str(cell)) for cell in [column.name, *column])
+            self._sheet.set_column(place, place, min(widest + 3, 40))
+            self._write_text(place, column.name, bold)
+        self._sheet.freeze_panes(1, 0)
+        self._rows = 1
+
+    def _write_text(self, place: int, text: str, style: object = None) -> None:
+        if len(text) > _SHEET_CELL_CHARACTERS:
+            raise RarekinError(
+                f"An Excel cell holds at most {_SHEET_CELL_CHARACTERS:,} characters, and {shown(text)} has "
+                "more. Write .csv or .parquet instead."
+            )
+        if text.startswith("<r>") and text.endswith("</r>"):
+            # xlsxwriter would paste this in as the markup of rich text, so make it rich text in earnest.
+            self._sheet.write_rich_string(self._rows, place, text[:1], text[1:2], text[2:])
+        else:
+            self._sheet.write_string(self._rows, place, text, style)
+
+    def finish(self) -> None:
+        from xlsxwriter.exceptions import FileCreateError
+
+        try:
+            self._book.close()
+        except FileCreateError as error:
+            raise error.args[0] from None
+
+    def close(self) -> None:
+        """After a failure xlsxwriter leaves its scratch files open, to fail again when they are collected."""
+        for scratch_file in self._sheet.row_data_fh, self._sheet.fh:
+            with suppress(OSError):
+                scratch_file.close()
