@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from rarekin import forks as forks
+
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing rarekin costs neither Numba nor scikit-learn.

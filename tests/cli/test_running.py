@@ -1,14 +1,17 @@
 """The command as a process of its own: start-up, signals and pipes."""
 
+import ctypes
+import shlex
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import polars as pl
 import pytest
 
-from rarekin import __version__, progress
+from rarekin import RarekinError, __version__, load, notes, progress
 from rarekin.cli import meters, outputs, terminal
 
 COMMAND = [sys.executable, "-m", "rarekin"]
@@ -87,6 +90,54 @@ def test_a_reader_that_stops_early_causes_no_complaint(claims):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         process.stdout.close()
         assert "Error" not in process.stderr.read()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize("redirection", ["2>&1 | head -1", "2>&-"])
+def test_the_model_is_saved_though_nobody_reads_the_messages(redirection, claims, write):
+    command = shlex.join(map(str, [*COMMAND, *claims.fit, "--method", "knn"]))
+    subprocess.run(["bash", "-o", "pipefail", "-c", f"{command} {redirection}"], check=True)
+    assert load("past.rarekin").classes_.tolist() == ["fraud", "ok"]
+
+
+@pytest.mark.parametrize("afterwards", [lambda: time.sleep(0.001), lambda: 1 / 0], ids=["work", "error"])
+def test_ctrl_c_within_a_callback_from_c_still_stops_the_run(afterwards, rarekin, claims, write, monkeypatch):
+    from rarekin.workflow import training
+
+    def compiling(*arguments, train=training.train, **options):
+        ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(signal.SIGINT, None))()
+        for _ in range(5000):
+            afterwards()
+        return train(*arguments, **options)
+
+    monkeypatch.setattr(training, "train", compiling)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        rarekin(*claims.fit, "--method", "knn", expect=130)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert not Path("past.rarekin").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "typed"),
+    [
+        ("dates", "dmy", "--dates dmy"),
+        ("text", ["post code", "b"], "--text 'post code' --text b"),
+        ("keep_formulas", True, "--keep-formulas"),
+        ("header", 0, "--header 0"),
+        ("pos_label", None, "--positive"),
+        ("n_neighbors", 3, "--set n_neighbors=3"),
+    ],
+)
+def test_messages_name_flags_in_place_of_pythons_arguments(name, value, typed, rarekin, claims, monkeypatch):
+    from rarekin.workflow import saving
+
+    def refusing(*_):
+        raise RarekinError(f"Give {notes.option(name, value)}.")
+
+    monkeypatch.setattr(saving, "open_table_model", refusing)
+    assert rarekin("predict", "m.rarekin", claims.new_file, expect=2).stderr == f"Error: Give {typed}.\n"
 
 
 def test_users_text_cannot_steer_the_terminal(rarekin, write):

@@ -20,7 +20,7 @@ from sklearn.model_selection import StratifiedKFold, cross_validate
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from rarekin import RarekinError, RarekinWarning, compare, datasets, progress
+from rarekin import RarekinError, RarekinWarning, compare, datasets, notes, progress
 from rarekin.evaluation.catalogue import METHODS
 from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import Roles, gather
@@ -205,10 +205,8 @@ def test_rare_rows_that_were_copied_beforehand_get_a_note(copies, groups, noted)
     X, y = blobs()
     rows = np.repeat(np.arange(len(y)), np.where(y, copies, 1))
     with warnings.catch_warnings(action="ignore", category=RarekinWarning):
-        notes = compare((X[rows], y[rows], rows)[: 2 + groups], "c45").notes
-    assert [f"{y.sum()} of the {2 * y.sum()} rows of 1 are copies" in note for note in notes] == [
-        True
-    ] * noted
+        said = compare((X[rows], y[rows], rows)[: 2 + groups], "c45").notes
+    assert [f"{y.sum()} of the {2 * y.sum()} rows of 1 are copies" in note for note in said] == [True] * noted
 
 
 def test_a_row_number_in_a_sorted_table_gets_a_note():
@@ -287,21 +285,29 @@ def test_processes_give_the_same_scores():
     assert found[SCORES].equals(compare(blobs(), ["smote-c45", LogisticRegression()]).table[SCORES])
 
 
-def test_each_trial_on_a_thread_keeps_its_own_warnings():
+def test_each_trial_on_a_thread_keeps_its_own_notes():
     together = threading.Barrier(2, timeout=300)
 
     def remarking(words):
         def hook(X):
             together.wait()
-            warnings.warn(words, RarekinWarning, stacklevel=1)
+            notes.note(words)
             together.wait()
 
         return Spy(hook)
 
     data = gather(blobs(), Roles(), ReadOptions())[0]
-    trials = [Trial(data, Contender(word, remarking(word)), 0, 0, np.arange(120) % 2, 0) for word in "ab"]
+    trials = [
+        Trial(data, Contender(word, remarking(word)), 0, 0, np.arange(120) % 2, 0, notes.spelling())
+        for word in "ab"
+    ]
     with ThreadPoolExecutor(2) as pool:
         assert [outcome.notes for _, outcome in pool.map(attempt, [0, 1], trials)] == [("a",), ("b",)]
+
+
+def test_another_librarys_warning_becomes_a_note():
+    with pytest.warns(RarekinWarning, match="LogisticRegression warned: lbfgs failed to converge"):
+        compare(blobs(), LogisticRegression(max_iter=1))
 
 
 def test_a_dask_cluster_gives_the_same_scores_even_if_a_worker_dies(tmp_path):

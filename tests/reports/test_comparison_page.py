@@ -9,7 +9,7 @@ import pytest
 from sklearn.dummy import DummyClassifier
 from sklearn.naive_bayes import GaussianNB
 
-from rarekin import compare, write_report
+from rarekin import RareClassifier, RarekinError, compare, write_report
 from rarekin.reports.comparison import comparison_page
 from rarekin.reports.comparison_figures import indistinguishable
 
@@ -89,6 +89,11 @@ def test_few_or_failed_runs_get_a_page_without_rank_tests(methods, n_sets):
     assert "need at least two data sets" in html
     assert (">failed<" in html) == (methods != ["c45"])
     assert ">nan<" not in html
+
+
+def test_a_model_in_place_of_a_comparison_is_refused(tmp_path):
+    with pytest.raises(RarekinError, match="takes what compare returns; got a RareClassifier"):
+        write_report(RareClassifier(), tmp_path / "page.html")
 
 
 def test_bars_join_the_longest_runs_within_the_critical_difference():

@@ -4,7 +4,10 @@
 """
 
 import gc
+import os
 import signal
+import sys
+from pathlib import Path
 
 from rarekin.cli.app import app
 
@@ -12,6 +15,8 @@ _OBJECTS_BETWEEN_SWEEPS = 20_000
 
 
 def main() -> None:
+    # A stream that was closed, as by `2>&-`, is None.
+    sys.stdout, sys.stderr = (stream or Path(os.devnull).open("w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     # A request to stop unwinds like Ctrl-C, so that half-written temporary files are removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Numba's tables and our own modules last to the end. Sweeping them for garbage again and again, and once

@@ -1,10 +1,12 @@
 """Words for the person at the terminal. They go to standard error, leaving standard output to results."""
 
+import os
 import re
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 import typer
 
@@ -77,4 +79,13 @@ def _write(start: str, words: str, **style: Any) -> None:
             lines = textwrap.wrap(words, room, break_long_words=False, break_on_hyphens=False)
             words = ("\n" + " " * indent).join(lines)
     # Through sys.stderr as it is now: while bars are shown, rich stands in for it and prints above them.
-    print(_styled((start + words).rstrip(" "), **style), file=sys.stderr, flush=True)
+    try:
+        print(_styled((start + words).rstrip(" "), **style), file=sys.stderr, flush=True)
+    except OSError:  # Nobody reads on, as after `2>&1 | head`. The work and its files still matter.
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Send whatever is still written to this stream nowhere."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())

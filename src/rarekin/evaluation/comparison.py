@@ -13,7 +13,8 @@ from rarekin.evaluation.dispatch import outcomes_of, process_count
 from rarekin.evaluation.folds import Folds, deal
 from rarekin.evaluation.results import Comparison, summarised
 from rarekin.evaluation.trials import Trial
-from rarekin.notes import note
+from rarekin.forks import require_polars_threads
+from rarekin.notes import note, spelling
 from rarekin.tables.options import ReadOptions
 
 
@@ -84,6 +85,7 @@ def compare(
     for name, value, least in (("folds", folds, 2), ("repeats", repeats, 1), ("seed", seed, 0)):
         if not isinstance(value, Integral) or not least <= value < 1 << 31:
             raise RarekinError(f"{name} must be a whole number from {least} up to 2^31; got {value!r}.")
+    require_polars_threads()
     n_jobs = process_count(n_jobs)
     roles = Roles(target, positive, group, [drop] if isinstance(drop, str) else list(drop))
     data_sets = gather(tables, roles, ReadOptions(**(read_options or {})))
@@ -96,7 +98,7 @@ def compare(
         except RarekinError as error:
             dealt[data.name] = str(error)
     trials = [
-        Trial(data, contender, repeat, fold, plan.places[repeat], seed + repeat)
+        Trial(data, contender, repeat, fold, plan.places[repeat], seed + repeat, spelling())
         for data in data_sets
         if isinstance(plan := dealt[data.name], Folds)
         for contender in contenders

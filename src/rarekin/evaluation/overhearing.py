@@ -1,3 +1,4 @@
+# ALIAS: use rarekin.notes.collected
 """Collects the warnings of one piece of work, even while others run on threads beside it."""
 
 import threading

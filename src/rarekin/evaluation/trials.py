@@ -1,7 +1,10 @@
 """One method on one fold: the piece of work that joblib hands to a process or a cluster's worker."""
 
+import threading
 import time
-from contextlib import nullcontext
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,13 +14,12 @@ from joblib import parallel_config
 from numpy.typing import NDArray
 from sklearn.utils.validation import has_fit_parameter
 
-from rarekin import progress
+from rarekin import notes, progress
 from rarekin.errors import RarekinError
 from rarekin.estimators.rivals.rows import take_rows
 from rarekin.evaluation.catalogue import METHODS, build_method
 from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import DataSet
-from rarekin.evaluation.overhearing import overheard
 from rarekin.evaluation.scores import Scores, score_predictions
 from rarekin.tables.encoder import TableEncoder
 
@@ -29,6 +31,7 @@ class Trial(NamedTuple):
     fold: int
     places: NDArray[np.int64]  # The fold in which each row is tested.
     seed: int
+    spelling: notes.Spelling
 
 
 class Outcome(NamedTuple):
@@ -42,14 +45,29 @@ def attempt(number: int, trial: Trial) -> tuple[int, Outcome]:
     """Run a trial. Its warnings and its error come back as text, since it may be in another process."""
     # On a cluster, a named forest would otherwise send each of its trees out as a task of its own.
     nesting = parallel_config("threading") if isinstance(trial.contender.method, str) else nullcontext()
-    with overheard() as notes, nesting:
+    with notes.spelled_by(trial.spelling), _remarks() as remarks, nesting:
         try:
             outcome = _fit_and_score(trial)
         except RarekinError as error:
             outcome = Outcome(None, error=_one_line(error))
         except Exception as error:  # Whatever one method raises must not cost the others their results.
             outcome = Outcome(None, error=f"{type(error).__name__}: {_one_line(error)}")
-    return number, outcome._replace(notes=tuple(dict.fromkeys(map(_one_line, notes))))
+    return number, outcome._replace(notes=tuple(dict.fromkeys(map(_one_line, remarks))))
+
+
+@contextmanager
+def _remarks() -> Iterator[list[str]]:
+    """The notes given in this block, and the warnings of other libraries' classifiers.
+
+    Recording warnings is not thread-safe, so on other threads than the main one they are shown as usual.
+    """
+    with notes.collected() as remarks:
+        if threading.current_thread() is not threading.main_thread():
+            yield remarks
+            return
+        with warnings.catch_warnings(record=True, action="ignore", category=FutureWarning) as caught:
+            yield remarks
+        remarks += [str(warning.message) for warning in caught]
 
 
 def _fit_and_score(trial: Trial) -> Outcome:

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 
 from rarekin import files
+from rarekin.errors import RarekinError
 from rarekin.evaluation.results import Comparison
 from rarekin.evaluation.standings import LEVEL, Standing, listed
+from rarekin.forks import require_polars_threads
 from rarekin.reports.comparison_figures import box_plots, critical_difference_diagram
 from rarekin.reports.mapping import mapping_plot
 from rarekin.reports.page import render
@@ -41,6 +43,12 @@ class Grid(NamedTuple):
 
 def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
     """Write what `compare` returned as one HTML page that opens offline."""
+    if not isinstance(comparison, Comparison):
+        raise RarekinError(
+            f"write_report takes what compare returns; got a {type(comparison).__name__}. For a page on one "
+            "model, use the command `rarekin fit` with its report, or compare(table, [model])."
+        )
+    require_polars_threads()
     html = comparison_page(comparison)
     with files.replacing(path) as file:
         file.write(html.encode(errors="replace"))

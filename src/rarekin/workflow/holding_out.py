@@ -1,6 +1,5 @@
 """Scores training rows by models that have not seen them, for methods that can't do so by themselves."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 from sklearn.base import clone
 
-from rarekin import progress
+from rarekin import notes, progress
 from rarekin.errors import RarekinError
 from rarekin.estimators.rare.held_out import Basis, latest_rows
 from rarekin.evaluation.folds import deal
@@ -32,8 +31,8 @@ def held_out_answers(estimator: Any, examples: Examples, seed: int) -> Answers:
     splits = _by_folds(examples, seed) if times is None else [_by_time(examples, times)]
     features, y, classes = examples.features, examples.y, examples.classes
     found = []
-    with progress.task("Estimating the quality", len(splits)) as advance, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They would be about a fold, not about the user's table.
+    # The notes are dropped, since they would be about a fold and not about the user's table.
+    with progress.task("Estimating the quality", len(splits)) as advance, notes.collected():
         for learned, held in splits:
             model = clone(estimator).fit(features[learned], y[learned])
             if classes is None:
