@@ -73,6 +73,8 @@ def test_row_order_changes_nothing(model, seed):
 def test_weights_are_repeats(model, seed):
     X, y, queries, rng = tied_table(model, seed)
     weights = rng.integers(0, 4, len(X))
+    if "pos_label" in model.get_params():  # Two classes weigh the same, and then their rows would decide.
+        model = clone(model).set_params(pos_label="fraud")
     weighted, repeated = (
         clone(model).fit(X, y, weights),
         clone(model).fit(X.repeat(weights, 0), y.repeat(weights)),
