@@ -18,11 +18,11 @@ import polars as pl
 from benchmarks import weka
 from rarekin import TableEncoder, read_table
 from rarekin.evaluation.contenders import line_up
-from rarekin.evaluation.folds import deal
-from rarekin.evaluation.scores import binary_scores
 from rarekin.evaluation.study import METHODS, SETTINGS, bundled_sets
+from rarekin.scoring.metrics import BinaryMetrics
+from rarekin.scoring.splits import make_folds
 
-SHARED = ("c45", "smote-knn", "metacost-knn", "metacost-c45")
+SHARED = ("smote-knn", "smote-c45", "metacost-knn", "metacost-c45")
 
 
 def weka_classifier(method: str, cost: float, search: str) -> str:
@@ -37,8 +37,8 @@ def weka_classifier(method: str, cost: float, search: str) -> str:
         'weka.classifiers.meta.FilteredClassifier -F "weka.filters.supervised.instance.SMOTE -P 300 -K 5" -W '
     )
     return {
-        "c45": j48.format(""),
         "smote-knn": smote + ibk.format("-- "),
+        "smote-c45": smote + j48.format("-- "),
         "metacost-knn": metacost + ibk.format("-- "),
         "metacost-c45": metacost + j48.format("-- "),
     }[method]
@@ -50,8 +50,8 @@ def folds_of(path: Path) -> list[tuple[np.ndarray, np.ndarray]]:
     labels = table[:, -1].to_numpy()
     classes, sizes = np.unique(labels, return_counts=True)
     rows = np.column_stack([table[:, :-1].to_numpy().astype(float), labels == classes[sizes.argmin()]])
-    places = deal(labels, None, 5, 1, 0).places[0]
-    return [(rows[places != fold], rows[places == fold]) for fold in range(places.max() + 1)]
+    folds = make_folds(labels, None, 5, 1, 0).test_fold[0]
+    return [(rows[folds != fold], rows[folds == fold]) for fold in range(folds.max() + 1)]
 
 
 def weka_job(method: str, train: np.ndarray, test: np.ndarray, search: str) -> weka.Job:
@@ -62,25 +62,32 @@ def weka_job(method: str, train: np.ndarray, test: np.ndarray, search: str) -> w
     return weka.Job(weka_classifier(method, cost, search), train, test, [0] * (train.shape[1] - 1) + [2])
 
 
+def our_probabilities(method: str, train: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
+    spec = line_up(METHODS, SETTINGS, binary=True)[METHODS.index(method)]
+    return spec.build(1, seed).fit(train[:, :-1], train[:, -1]).predict_proba(test[:, :-1])[:, 1]
+
+
 def agreement(
     runs: list[tuple[str, str, np.ndarray, np.ndarray]], answers: list[weka.Answer]
 ) -> pl.DataFrame:
     """Means over the data sets. Two of our own seeds show how much disagreement is down to chance."""
-    contenders = {contender.name: contender for contender in line_up(METHODS, SETTINGS, binary=True)}
     rows = []
     for (name, method, train, test), answer in zip(runs, answers, strict=True):
-        models = (contenders[method].build(1, seed).fit(train[:, :-1], train[:, -1]) for seed in (0, 1))
-        ours, reseeded = (model.predict_proba(test[:, :-1])[:, 1] for model in models)
+        ours, reseeded = (our_probabilities(method, train, test, seed) for seed in (0, 1))
         theirs = answer.probabilities[:, 1]
         row = {"dataset": name, "method": method}
-        row["same call"] = np.mean((ours > 0.5) == (theirs > 0.5))
+        row["same prediction"] = np.mean((ours > 0.5) == (theirs > 0.5))
         row["two seeds"] = np.mean((ours > 0.5) == (reseeded > 0.5))
         for who, shares in (("ours", ours), ("Weka", theirs)):
-            scores = binary_scores(test[:, -1], shares > 0.5, shares)
+            scores = BinaryMetrics(test[:, -1], shares > 0.5, shares).scores()
             row |= {f"AUC {who}": scores.auc, f"F1 {who}": scores.f1}
-        rows.append(row | {"largest gap": np.abs(ours - theirs).max()})
-    percentages = (pl.exclude("dataset", "largest gap").mean() * 100).round(2)
-    return pl.DataFrame(rows).group_by("method", maintain_order=True).agg(percentages, pl.max("largest gap"))
+        rows.append(row | {"largest difference": np.abs(ours - theirs).max()})
+    percentages = (pl.exclude("dataset", "largest difference").mean() * 100).round(2)
+    return (
+        pl.DataFrame(rows)
+        .group_by("method", maintain_order=True)
+        .agg(percentages, pl.max("largest difference"))
+    )
 
 
 def time_reproduce(paths: list[Path], *options: str) -> float:

@@ -9,14 +9,15 @@ from rarekin.evaluation.results import Comparison
 
 def test_the_methods_have_the_papers_settings():
     built = {c.name: c.build(None, 0).get_params() for c in line_up(study.METHODS, study.SETTINGS, True)}
-    assert len(built) == 7
+    assert list(built) == ["dnn", "krnn", "pnn", "smote-knn", "smote-c45", "metacost-knn", "metacost-c45"]
     assert (built["krnn"]["model__n_neighbors"], built["pnn"]["model__n_neighbors"]) == (1, 3)
     assert (
         built["smote-knn"].items() >= {"model__estimator__n_neighbors": 3, "model__percentage": 300}.items()
     )
     assert built["metacost-knn"].items() >= {"model__estimator__n_neighbors": 3, "model__cost": None}.items()
     assert built["metacost-c45"].items() >= {"estimator__pruned": False, "estimator__min_leaf": 1}.items()
-    assert built["c45"].items() >= {"pruned": False, "min_leaf": 1}.items()
+    trees = {"estimator__pruned": False, "estimator__min_leaf": 1}
+    assert built["smote-c45"].items() >= {**trees, "percentage": 300, "k_neighbors": 5}.items()
 
 
 def verdicts(scores):

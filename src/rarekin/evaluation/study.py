@@ -14,7 +14,7 @@ from rarekin.evaluation.comparison import compare
 from rarekin.evaluation.results import Comparison
 from rarekin.evaluation.standings import LEVEL, Standing, listed
 
-METHODS = ("dnn", "krnn", "pnn", "c45", "smote-knn", "metacost-knn", "metacost-c45")
+METHODS = ("dnn", "krnn", "pnn", "smote-knn", "smote-c45", "metacost-knn", "metacost-c45")
 # MetaCost's default cost is the class ratio, as in the paper.
 SETTINGS = {"n_neighbors": 3, "krnn.n_neighbors": 1, "pruned": False, "min_leaf": 1, "percentage": 300}
 
