@@ -8,6 +8,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from rarekin import limits
@@ -113,7 +114,8 @@ def _from_file(name: str, path: Any, roles: Roles, options: ReadOptions) -> Data
     if not table.features:
         raise RarekinError(f"{table.name} has no column left to learn {target!r} from.")
     members = table.frame[table.ids[0]] if groups else None
-    return _labelled(name, table.frame.select(table.features), table.frame[target], members, positive)
+    X = table.frame.select(table.features).cast({pl.String: pl.Categorical})
+    return _labelled(name, X, table.frame[target], members, positive)
 
 
 def _from_frame(name: str, frame: nw.DataFrame[Any], roles: Roles) -> DataSet:

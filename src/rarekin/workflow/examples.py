@@ -57,6 +57,11 @@ class Examples:
         return self.frame[self.feature_names]
 
     @property
+    def X(self) -> pl.DataFrame:
+        """The features to fit on. Text is categorical, so that no estimator infers its type again."""
+        return self.features.cast({pl.String: pl.Categorical})
+
+    @property
     def y(self) -> NDArray[Any]:
         if self.classes is not None:
             return self.classes.labels[self.classes.codes]

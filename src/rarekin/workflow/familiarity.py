@@ -137,8 +137,8 @@ def _closed_columns(table: pl.DataFrame, encoder: TableEncoder) -> NDArray[np.in
     """The share of values met only once estimates the chance that the next is new (Good and Turing)."""
     closed = []
     for place, column in enumerate(table.iter_columns()):
-        if column.dtype == pl.String:
-            counts = column.drop_nulls().unique_counts().to_numpy()
+        if column.dtype in (pl.String, pl.Categorical):
+            counts = column.drop_nulls().cast(pl.String).unique_counts().to_numpy()
             all_encoded = (encoder.sources_ == place).sum() == len(counts)
             if all_encoded and (counts == 1).sum() <= SURPRISE * counts.sum():
                 closed.append(place)

@@ -29,7 +29,7 @@ def held_out_answers(estimator: Any, examples: Examples, seed: int) -> Answers:
     """Raises `RarekinError`, with a clause that says why, if the rows don't allow it."""
     times = examples.times
     splits = _by_folds(examples, seed) if times is None else [_by_time(examples, times)]
-    features, y, classes = examples.features, examples.y, examples.classes
+    features, y, classes = examples.X, examples.y, examples.classes
     found = []
     # The notes are dropped, since they would be about a fold and not about the user's table.
     with progress.task("Estimating the quality", len(splits)) as advance, notes.collected():

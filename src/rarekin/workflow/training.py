@@ -59,7 +59,7 @@ def train(examples: Examples, recipe: Recipe, always_estimate: bool = False) -> 
     estimator = recipe.build(None if classes is None else classes.positive_label)
     holding = {"groups": examples.groups, "time": examples.times} if has_goals(estimator) else {}
     with _laid_to_the_settings(recipe):
-        model = _remembering(estimator.fit(examples.features, examples.y, **holding), examples, recipe.method)
+        model = _remembering(estimator.fit(examples.X, examples.y, **holding), examples, recipe.method)
         if recipe.settings:  # Some are used only when predicting, and a model that can't must not be saved.
             estimator.predict(examples.features.head(1))
 
@@ -98,7 +98,7 @@ def _remembering(estimator: Any, examples: Examples, method: str) -> TableModel:
         id=examples.id,
         rest=None if classes is None else classes.rest,
         past=PastRows(examples.frame[columns], examples.kept + 1, None if classes is None else classes.codes),
-        familiarity=Familiarity.of(examples.features),
+        familiarity=Familiarity.of(examples.X),
     )
 
 
