@@ -22,13 +22,13 @@ def reduced_distances(queries, rows, p):
 def cosine_distances(queries, rows):
     """In extended precision, if any, and from differences, so that near pairs keep their digits."""
 
-    def directions(vectors):
+    def normalized(vectors):
         vectors = np.asarray(vectors, np.longdouble)
         vectors = vectors / np.maximum(np.abs(vectors).max(axis=1, keepdims=True), 1e-300)
         lengths = np.sqrt((vectors**2).sum(axis=1, keepdims=True))
         return vectors / np.where(lengths > 0, lengths, 1), lengths[:, 0] == 0
 
-    (queries, zero_queries), (rows, zero_rows) = directions(queries), directions(rows)
+    (queries, zero_queries), (rows, zero_rows) = normalized(queries), normalized(rows)
     distances = sum((queries[:, column, None] - rows[:, column]) ** 2 for column in range(rows.shape[1])) / 2
     distances[zero_queries] = distances[:, zero_rows] = 1
     return distances.astype(np.float64)

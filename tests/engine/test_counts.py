@@ -3,7 +3,7 @@ import pickle
 import numpy as np
 import pytest
 
-from rarekin.engine.counts import RowCounter
+from rarekin.engine.counts import RadiusCounter
 
 
 def squared_distances(queries, rows):
@@ -22,7 +22,7 @@ def test_counts_and_borders_equal_plain_float64(n, d, decimals, offset):
     radii = distances[np.arange(50), rng.integers(0, n, 50)]
     radii[:3], radii[3:9] = (0, np.inf, distances[2].max()), np.nextafter(radii[3:9], 0)
 
-    inside, borders = pickle.loads(pickle.dumps(RowCounter(rows, weights))).count(queries, radii)
+    inside, borders = pickle.loads(pickle.dumps(RadiusCounter(rows, weights))).count(queries, radii)
     within = distances <= radii[:, None]
     np.testing.assert_array_equal(inside, within @ weights)
     np.testing.assert_array_equal(borders, np.where(within, np.inf, distances).min(axis=1))
@@ -30,6 +30,6 @@ def test_counts_and_borders_equal_plain_float64(n, d, decimals, offset):
 
 def test_sums_of_fractions_do_not_depend_on_the_batch():
     rng = np.random.default_rng(0)
-    counter, queries = RowCounter(rng.normal(size=(9000, 3)), rng.random(9000)), rng.normal(size=(40, 3))
+    counter, queries = RadiusCounter(rng.normal(size=(9000, 3)), rng.random(9000)), rng.normal(size=(40, 3))
     alone = [counter.count(query[None], np.full(1, 4.0))[0][0] for query in queries]
     assert counter.count(queries, np.full(40, 4.0))[0].tolist() == alone

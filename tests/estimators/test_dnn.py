@@ -36,8 +36,10 @@ def plain_space(X, y, queries, kernel="gaussian", adaptive=False, scale="minmax"
     distances = cdist(queries, X)
     for query, twins in enumerate(distances == 0):
         asked[query] = own[twins].mean(axis=0) if twins.any() else asked[query]
-    spans = np.where(np.ptp(own, axis=0) > 0, np.ptp(own, axis=0), own.max(axis=0) + (own.max(axis=0) == 0))
-    return own / spans, asked / spans, distances / distances.max(axis=1, keepdims=True)
+    gen_batches = np.where(
+        np.ptp(own, axis=0) > 0, np.ptp(own, axis=0), own.max(axis=0) + (own.max(axis=0) == 0)
+    )
+    return own / gen_batches, asked / gen_batches, distances / distances.max(axis=1, keepdims=True)
 
 
 def walk(mapped, positive):

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.cluster.sharded import Output, ShardedEstimator
 from rarekin.engine.metrics import Metric
-from rarekin.engine.neighbours import NeighbourIndex, merge_nearest
+from rarekin.engine.neighbors import NeighborIndex, merge_nearest
 from rarekin.errors import RarekinError
 from rarekin.estimators.distances import Distance, read_distance
 from rarekin.estimators.neighbors.pairwise import PairwiseIndex
@@ -30,7 +30,7 @@ class Shard:
 def indexed(distance: Distance, part: Part) -> Shard:
     among = None if part.weights.all() else np.flatnonzero(part.weights)
     if metric := distance.in_the_engine:
-        return Shard(part.start, NeighbourIndex(part.rows, metric, among))
+        return Shard(part.start, NeighborIndex(part.rows, metric, among))
     return Shard(part.start, PairwiseIndex(part.rows, distance, among))
 
 

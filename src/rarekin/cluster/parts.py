@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.utils import check_array
 
 from rarekin.cluster.blocks import beside, blocks_of
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.estimators.inputs import FLOATS
 from rarekin.estimators.voting import Array
@@ -122,7 +122,7 @@ def _fixed_point_sums(terms_of: Callable[[Array], Array], heaviest: float, part:
     Terms must be about 1 or less. Each is rounded to a whole multiple of 2 ** -64.
     """
     sums = np.zeros(part.rows.shape[1] + 1, object)
-    for span in spans(len(part.rows), max(1, _VALUES_AT_ONCE // part.rows.shape[1])):
+    for span in gen_batches(len(part.rows), max(1, _VALUES_AT_ONCE // part.rows.shape[1])):
         counted = part.weights[span] > 0
         weights = np.ldexp(part.weights[span][counted], 32 - math.frexp(heaviest)[1])
         terms = np.column_stack([terms_of(part.rows[span][counted]) * weights[:, None], weights])

@@ -20,7 +20,7 @@ from rarekin.cluster.blocks import Block, blocks_of, require_table
 from rarekin.cluster.connection import checked_client
 from rarekin.cluster.parcels import Parcel
 from rarekin.cluster.parts import Moments, Part, Parts
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.estimators.parameters import require_choice
 from rarekin.estimators.voting import PAIR_BUDGET, Array
@@ -106,7 +106,7 @@ class ShardedEstimator(BaseEstimator, metaclass=ABCMeta):
         states = [
             Block(self._merged(reduction, self._queries(block.rows, span)), span.stop - span.start)
             for block in blocks
-            for span in spans(block.length, size)
+            for span in gen_batches(block.length, size)
         ]
         arrays = [
             _as_array(states, output).rechunk({0: tuple(b.length for b in blocks)}) for output in outputs
@@ -120,7 +120,7 @@ class ShardedEstimator(BaseEstimator, metaclass=ABCMeta):
         scan, merge = dask.delayed(partial(_scanned, reduction)), dask.delayed(reduction.merge)
         states = [scan(shard, queries) for shard in self._shards]
         while len(states) > 1:
-            states = [merge(states[some]) for some in spans(len(states), _MERGED_AT_ONCE)]
+            states = [merge(states[some]) for some in gen_batches(len(states), _MERGED_AT_ONCE)]
         return states[0]
 
 

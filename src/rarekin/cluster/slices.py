@@ -9,7 +9,7 @@ from typing import Self
 
 import polars as pl
 
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.tables import names
 from rarekin.tables.cells import Cells, Origin
@@ -103,7 +103,7 @@ class ParquetTable:
     def slices(self, most_rows: int) -> Iterator[Slice]:
         size, before = min(most_rows, max(1, BATCH_CELLS // len(self._layout.schema))), 0
         for file, length in zip(self.files, self._lengths, strict=True):
-            for span in spans(length, size):
+            for span in gen_batches(length, size):
                 yield Slice(
                     self._layout, file, span, before + span.start, (span.stop - span.start) / self.n_rows
                 )

@@ -16,7 +16,7 @@ from rarekin.cluster.connection import connected, large_tasks_allowed, result_of
 from rarekin.cluster.folders import new_folder
 from rarekin.cluster.parcels import Parcel, sent
 from rarekin.cluster.slices import ParquetTable, Slice, is_parquet
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.evaluation.overhearing import overheard
 from rarekin.files import replacing
@@ -109,7 +109,7 @@ class Predictor:
 
 def _cut(batches: Iterable[Batch], most_rows: int) -> Iterator[Batch]:
     for frame, start, share in batches:
-        for span in spans(len(frame), most_rows):
+        for span in gen_batches(len(frame), most_rows):
             yield Batch(frame[span], start + span.start, share * (span.stop - span.start) / len(frame))
 
 

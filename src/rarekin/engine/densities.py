@@ -7,14 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rarekin.arrays import Array
+from rarekin.engine.error_bounds import MAX_QUERY_NORM, UNIT_ROUNDOFF
 from rarekin.engine.kernels import kernel_sums
-from rarekin.engine.kernels.forms import Squares, UnfusedSquares
-from rarekin.engine.kernels.kernel_sums import EndingSums, FadingSums, Terms
-from rarekin.engine.kernels.layout import GROUP, PANEL, Array
-from rarekin.engine.kernels.scan import Queries, Route
-from rarekin.engine.rounding import LONGEST_QUERY, UNIT
-from rarekin.engine.threads import block_size, run_blocks, spans
-from rarekin.engine.tree import Layout, Tree, aligned, as_queries, as_rows
+from rarekin.engine.kernels.distance_ops import SquaredL2, UnfusedSquaredL2
+from rarekin.engine.kernels.kernel_sums import CompactSupportSums, InfiniteSupportSums, KernelTerms
+from rarekin.engine.kernels.layout import GROUP, PANEL
+from rarekin.engine.kernels.scan import QueryBlock, ScanOrder
+from rarekin.engine.threads import block_size, gen_batches, run_blocks
+from rarekin.engine.tree import BoxTree, PackedRows, aligned, as_queries, as_rows
 
 SHAPES = {
     "gaussian": kernel_sums.GAUSSIAN,
@@ -31,16 +32,16 @@ _SKIPPED_SHARE = 0.1
 _SERIES_ERROR = 5e-6
 # Up to this many rows, float64 costs too little to be worth avoiding.
 _FEW_ROWS = 512
-# Runs of this many groups are summed apart and merged in order, on whatever threads.
-_RUN_GROUPS = 64
+# Batches of this many groups are summed apart and merged in order, on whatever threads.
+_BATCH_GROUPS = 64
 
 
 class _Packed(NamedTuple):
-    layout: Layout
+    layout: PackedRows
     offsets: Array
     scales: Array
-    least_scale: float
-    greatest_scale: float
+    min_scale: float
+    max_scale: float
 
 
 class KernelIndex:
@@ -71,12 +72,12 @@ class KernelIndex:
             log_weights,
             np.broadcast_to(width, len(self._rows)).astype(np.float64),
         )
-        self._fades = self._shape in (kernel_sums.GAUSSIAN, kernel_sums.EXPONENTIAL)
-        self._heaviest = float(log_weights.max(initial=-math.inf))
+        self._unbounded = self._shape in (kernel_sums.GAUSSIAN, kernel_sums.EXPONENTIAL)
+        self._max_log_weight = float(log_weights.max(initial=-math.inf))
         self._n_jobs = n_jobs
 
     def __getstate__(self) -> dict[str, Any]:
-        # The panels suit one kind of CPU, and are quick to make again.
+        # The layout depends on the CPU, and is quick to rebuild.
         return {name: value for name, value in vars(self).items() if name not in ("_single", "_double")}
 
     def log_sums(
@@ -85,22 +86,22 @@ class KernelIndex:
         """`leave_out` has, for each query, a row to omit or -1. Where nothing is left, the result is -inf."""
         queries = as_queries(queries, self._rows.shape[1])
         sums = np.full(len(queries), -math.inf)
-        if self._heaviest == -math.inf or not len(queries):
+        if self._max_log_weight == -math.inf or not len(queries):
             return sums
         left_out = np.full(len(queries), -1) if leave_out is None else self._slots[leave_out]
         homes = self._tree.homes(queries)
         pending = homes.argsort()
-        if self._single_may_do:
+        if self._float32_is_usable:
             sums[pending], norms = self._sum(self._single, queries, pending, homes, left_out, n_jobs)
             pending = pending[~self._is_proven(sums[pending], norms)]
         if len(pending):
             sums[pending] = self._sum(self._double, queries, pending, homes, left_out, n_jobs)[0]
-        sums += self._heaviest
+        sums += self._max_log_weight
         return sums
 
     @cached_property
-    def _tree(self) -> Tree:
-        return Tree(self._rows, np.flatnonzero(self._log_weights > -math.inf), self._n_jobs)
+    def _tree(self) -> BoxTree:
+        return BoxTree(self._rows, np.flatnonzero(self._log_weights > -math.inf), self._n_jobs)
 
     @cached_property
     def _slots(self) -> Array:
@@ -110,12 +111,12 @@ class KernelIndex:
         return slots
 
     @cached_property
-    def _single_may_do(self) -> bool:
-        least_error = _SERIES_ERROR + (self._tree.n_columns + 12) * UNIT
-        if not self._fades or self._tree.n_rows <= _FEW_ROWS or self._rtol < 4 * least_error:
+    def _float32_is_usable(self) -> bool:
+        min_error = _SERIES_ERROR + (self._tree.n_columns + 12) * UNIT_ROUNDOFF
+        if not self._unbounded or self._tree.n_rows <= _FEW_ROWS or self._rtol < 4 * min_error:
             return False
         # Within these rates, nothing that underflows or is cut off can matter to a sum that passes the proof.
-        return self._single.least_scale > 1e-12 and self._single.greatest_scale < 1e12
+        return self._single.min_scale > 1e-12 and self._single.max_scale < 1e12
 
     @cached_property
     def _single(self) -> _Packed:
@@ -125,17 +126,17 @@ class KernelIndex:
     def _double(self) -> _Packed:
         return self._pack(self._tree.double_layout(self._rows, self._widths.max()))
 
-    def _pack(self, layout: Layout) -> _Packed:
+    def _pack(self, layout: PackedRows) -> _Packed:
         order, n_slots = self._tree.order, self._tree.n_panels * PANEL
         offsets, scales = aligned((n_slots,), layout.dtype, math.inf), aligned((n_slots,), layout.dtype, 1.0)
         with np.errstate(over="ignore", divide="ignore"):
-            by_row = self._widths[order] * layout.frame.scale
-            if self._fades:
+            by_row = self._widths[order] * layout.scaling.scale
+            if self._unbounded:
                 by_row = math.log2(math.e) / (
                     2 * by_row**2 if self._shape == kernel_sums.GAUSSIAN else by_row
                 )
             scales[: len(order)] = by_row = by_row.clip(1e-300, 1e300)
-            offsets[: len(order)] = (self._heaviest - self._log_weights[order]) * math.log2(math.e)
+            offsets[: len(order)] = (self._max_log_weight - self._log_weights[order]) * math.log2(math.e)
         return _Packed(layout, offsets, scales, float(by_row.min()), float(by_row.max()))
 
     def _sum(
@@ -148,30 +149,36 @@ class KernelIndex:
         n_jobs: int | None,
     ) -> tuple[Array, Array]:
         """The chosen queries' log sums, and their squared lengths in the layout."""
-        tree, runs = self._tree, spans(self._tree.n_groups, _RUN_GROUPS)
-        sums, norms = np.empty((len(runs), len(chosen))), np.empty(len(chosen))
+        tree, batches = self._tree, gen_batches(self._tree.n_groups, _BATCH_GROUPS)
+        sums, norms = np.empty((len(batches), len(chosen))), np.empty(len(chosen))
         skipped = max(self._rtol * _SKIPPED_SHARE, 2.0**-56)
         margin = math.log2(tree.n_rows / skipped) + 1
 
         def sum_block(task: tuple[slice, int]) -> None:
-            block, run = chosen[task[0]], runs[task[1]]
-            points, norms[task[0]] = packed.layout.framed(queries, block)
+            block, batch = chosen[task[0]], batches[task[1]]
+            points, norms[task[0]] = packed.layout.scale_queries(queries, block)
             exponents, scaled = np.full(len(block), math.inf, points.dtype), np.zeros(len(block))
-            terms = Terms(self._shape, packed.offsets, packed.scales, left_out[block], exponents, scaled)
-            reach = math.inf if self._fades else packed.greatest_scale**2 * (1 + 1e-9)
-            on_route = homes[block].clip(run.start * GROUP, min(run.stop * GROUP, tree.n_panels) - 1)
+            terms = KernelTerms(
+                self._shape, packed.offsets, packed.scales, left_out[block], exponents, scaled
+            )
+            limit = math.inf if self._unbounded else packed.max_scale**2 * (1 + 1e-9)
+            clipped_homes = homes[block].clip(batch.start * GROUP, min(batch.stop * GROUP, tree.n_panels) - 1)
             packed.layout.scan(
-                Squares() if self._fades else UnfusedSquares(),
-                Queries(points, on_route, np.full(len(block), reach, points.dtype)),
-                Route(run.start, run.stop, run.start, 1),
-                FadingSums(terms, 1 / packed.least_scale, margin) if self._fades else EndingSums(terms),
+                SquaredL2() if self._unbounded else UnfusedSquaredL2(),
+                QueryBlock(points, clipped_homes, np.full(len(block), limit, points.dtype)),
+                ScanOrder(batch.start, batch.stop, batch.start, 1),
+                InfiniteSupportSums(terms, 1 / packed.min_scale, margin)
+                if self._unbounded
+                else CompactSupportSums(terms),
             )
             with np.errstate(divide="ignore"):
                 sums[task[1], task[0]] = np.log(scaled) - exponents.astype(np.float64) * math.log(2)
 
         # An exponential costs about as much as 16 columns.
-        size = block_size(len(chosen), min(tree.n_rows, _RUN_GROUPS * GROUP * PANEL) * (tree.n_columns + 16))
-        tasks = [(block, run) for block in spans(len(chosen), size) for run in range(len(runs))]
+        size = block_size(
+            len(chosen), min(tree.n_rows, _BATCH_GROUPS * GROUP * PANEL) * (tree.n_columns + 16)
+        )
+        tasks = [(block, batch) for block in gen_batches(len(chosen), size) for batch in range(len(batches))]
         run_blocks(sum_block, tasks, n_jobs, "Summing kernels")
         return np.logaddexp.reduce(sums), norms
 
@@ -183,13 +190,13 @@ class KernelIndex:
         most log(rows / sum), since entropy is at most log(rows).
         """
         mean_exponent = math.log(self._tree.n_rows) - log_sums
-        rate, moved = self._single.greatest_scale * math.log(2), 2 * UNIT * np.sqrt(norms)
+        rate, moved = self._single.max_scale * math.log(2), 2 * UNIT_ROUNDOFF * np.sqrt(norms)
         with np.errstate(invalid="ignore"):
             if self._shape == kernel_sums.GAUSSIAN:
-                error = (self._tree.n_columns + 12) * UNIT * mean_exponent
+                error = (self._tree.n_columns + 12) * UNIT_ROUNDOFF * mean_exponent
                 error += 2 * np.sqrt(rate * (mean_exponent + 1)) * moved + rate * moved**2
             else:
-                error = (self._tree.n_columns / 2 + 12) * UNIT * mean_exponent + rate * moved
+                error = (self._tree.n_columns / 2 + 12) * UNIT_ROUNDOFF * mean_exponent + rate * moved
             allowed = min(self._rtol, 1e-2) * (1 - _SKIPPED_SHARE)
-            proven: Array = (1.05 * error + _SERIES_ERROR <= allowed) & (norms < LONGEST_QUERY)
+            proven: Array = (1.05 * error + _SERIES_ERROR <= allowed) & (norms < MAX_QUERY_NORM)
         return proven

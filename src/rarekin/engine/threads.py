@@ -1,4 +1,4 @@
-"""Runs blocks of work on threads, in a way that Ctrl-C and a progress bar can get between them."""
+"""Runs blocks of work on threads, with Ctrl-C and progress handled between blocks."""
 
 import os
 from collections import deque
@@ -16,7 +16,7 @@ from rarekin.errors import RarekinError
 Block = TypeVar("Block")
 Result = TypeVar("Result")
 
-_LARGEST_BLOCK = 512
+_MAX_BLOCK = 512
 # In values scanned where boxes skip nothing: about a millisecond, and about a tenth of a second.
 _SMALL_BLOCK_VALUES = 1 << 25
 _LARGE_BLOCK_VALUES = 1 << 32
@@ -41,17 +41,18 @@ def thread_count(n_jobs: int | None) -> int:
     return min(usable, int(cap)) if cap.isdigit() and int(cap) > 0 else usable
 
 
-def spans(total: int, size: int) -> list[slice]:
+def gen_batches(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-def block_size(n_queries: int, values_per_query: int, most: int = _LARGEST_BLOCK, n_blocks: int = 16) -> int:
+spans = gen_batches  # ALIAS
+
+
+def block_size(n_queries: int, values_per_query: int, max_size: int = _MAX_BLOCK, n_blocks: int = 16) -> int:
     """How many queries go in a block: enough to share panels, few enough to end soon and to spread evenly."""
-    worth_a_thread = _SMALL_BLOCK_VALUES // values_per_query
-    size = min(
-        max(-(-n_queries // n_blocks), worth_a_thread), max(_LARGE_BLOCK_VALUES // values_per_query, 4)
-    )
-    return max(1, min(-(-size // 4) * 4, most, _LARGEST_BLOCK))
+    min_size = _SMALL_BLOCK_VALUES // values_per_query
+    size = min(max(-(-n_queries // n_blocks), min_size), max(_LARGE_BLOCK_VALUES // values_per_query, 4))
+    return max(1, min(-(-size // 4) * 4, max_size, _MAX_BLOCK))
 
 
 def run_blocks(
@@ -62,38 +63,38 @@ def run_blocks(
         return [work(blocks[0])]
     results: dict[int, Result] = {}
     failures: list[BaseException] = []
-    waiting = deque(enumerate(blocks))
+    pending = deque(enumerate(blocks))
 
     def take_blocks() -> Iterator[None]:
         while not failures:
             try:
-                place, block = waiting.popleft()
+                index, block = pending.popleft()
             except IndexError:
                 return
-            results[place] = work(block)
+            results[index] = work(block)
             yield
 
-    def assist() -> None:
+    def run_worker() -> None:
         try:
             deque(take_blocks(), maxlen=0)
         except BaseException as failure:
             failures.append(failure)
 
     # This thread works too: waking it for each result would cost more than a small block does.
-    assistants, reported = [], 0
+    threads, reported = [], 0
     try:
         for _ in range(min(thread_count(n_jobs), len(blocks)) - 1):
-            (assistant := Thread(target=assist)).start()
-            assistants.append(assistant)
+            (thread := Thread(target=run_worker)).start()
+            threads.append(thread)
         with progress.task(description, len(blocks)) as advance:
             for _ in take_blocks():
                 advance((done := len(results)) - reported)
                 reported = done
             advance(len(blocks) - reported)
     finally:
-        waiting.clear()
-        for assistant in assistants:
-            assistant.join()
+        pending.clear()
+        for thread in threads:
+            thread.join()
     if failures:
         raise failures[0]
-    return [results[place] for place in range(len(blocks))]
+    return [results[index] for index in range(len(blocks))]

@@ -6,19 +6,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from rarekin.arrays import Array
 from rarekin.engine.compiler import read_only
-from rarekin.engine.kernels.forms import Form
-from rarekin.engine.kernels.layout import GROUP, PANEL, Array, Boxes, Frame, Panels, frame_queries, pack
-from rarekin.engine.kernels.products import Products
-from rarekin.engine.kernels.scan import TILE, Queries, Route, Scratch, scan
-from rarekin.engine.kernels.splits import ROW_BITS, Splits, find_homes, split
-from rarekin.engine.kernels.vectors import VECTOR_BYTES
-from rarekin.engine.threads import run_blocks, spans, thread_count
+from rarekin.engine.kernels.distance_ops import DistanceOp
+from rarekin.engine.kernels.layout import (
+    GROUP,
+    PANEL,
+    ROW_BITS,
+    Boxes,
+    Panels,
+    Scaling,
+    SplitPlanes,
+    find_homes,
+    pack,
+    scale_queries,
+    split,
+)
+from rarekin.engine.kernels.quantization import QuantizedL2
+from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder, ScanScratch, scan
+from rarekin.engine.kernels.simd import VECTOR_BYTES
+from rarekin.engine.threads import gen_batches, run_blocks, thread_count
 from rarekin.errors import RarekinError
 
 # In units of a typical row's distance from the centre. Squares of this still add up safely in float32.
-SINGLE_REACH = 2.0**40
-_DOUBLE_REACH = float(np.finfo(np.float64).max)
+SINGLE_CLIP = 2.0**40
+_DOUBLE_CLIP = float(np.finfo(np.float64).max)
 
 # Below this many values, starting threads costs more than it saves.
 _SMALL_TABLE = 1 << 16
@@ -55,55 +67,55 @@ def _scale_for(unit: float) -> float:
     return math.ldexp(1.0, -min(max(math.frexp(unit)[1], -1000), 1000))
 
 
-class Tree:
-    """An order for the rows `among`, in which near rows share panels."""
+class BoxTree:
+    """An order for the rows `subset`, in which near rows share panels."""
 
-    def __init__(self, rows: Array, among: Array, n_jobs: int | None) -> None:
-        if not 0 < len(among) <= len(rows) < 1 << ROW_BITS:
-            raise RarekinError(f"An index takes from 1 to {(1 << ROW_BITS) - 1:,} rows, not {len(among):,}.")
-        self.n_rows, self.n_columns = len(among), rows.shape[1]
+    def __init__(self, rows: Array, subset: Array, n_jobs: int | None) -> None:
+        if not 0 < len(subset) <= len(rows) < 1 << ROW_BITS:
+            raise RarekinError(f"An index takes from 1 to {(1 << ROW_BITS) - 1:,} rows, not {len(subset):,}.")
+        self.n_rows, self.n_columns = len(subset), rows.shape[1]
         self.n_panels = -(-self.n_rows // PANEL)
         self.n_groups = -(-self.n_panels // GROUP)
         self._n_jobs = n_jobs if self.n_rows * self.n_columns > _SMALL_TABLE else 1
         self._span = 1 << (self.n_panels - 1).bit_length()
-        self._splits = Splits(np.zeros(self.n_panels, np.int64), np.zeros(self.n_panels))
-        self.order = among.astype(np.int64)
-        # The top levels go one at a time, until there are enough runs to keep the threads busy.
+        self._splits = SplitPlanes(np.zeros(self.n_panels, np.int64), np.zeros(self.n_panels))
+        self.order = subset.astype(np.int64)
+        # The top levels go one at a time, until there are enough subtrees to keep the threads busy.
         span = self._span
         handover = min(max(self.n_panels // (2 * thread_count(self._n_jobs)), GROUP), 64 * GROUP)
         while span > 1:
             finest = span // 2 if span > handover else 1
-            self._split_runs(rows, span, finest)
+            self._split_level(rows, span, finest)
             span = finest
         self.order &= (1 << ROW_BITS) - 1
 
-    def _split_runs(self, rows: Array, span: int, finest: int) -> None:
-        def split_run(first_panel: int) -> None:
+    def _split_level(self, rows: Array, span: int, finest: int) -> None:
+        def split_subtree(first_panel: int) -> None:
             split(rows, self.order, first_panel, span, finest, self._splits, np.empty((2, self.n_columns)))
 
-        run_blocks(split_run, range(0, self.n_panels - finest, span), self._n_jobs, "Indexing")
+        run_blocks(split_subtree, range(0, self.n_panels - finest, span), self._n_jobs, "Indexing")
 
     def homes(self, queries: Array) -> Array:
         homes = np.empty(len(queries), np.int64)
         find_homes(queries, self._splits, self._span, homes)
         return homes
 
-    def single_layout(self, rows: Array) -> "Layout":
-        """In float32: centred, and scaled by a power of two, both from a sample that outliers can't sway."""
+    def single_layout(self, rows: Array) -> "PackedRows":
+        """In float32: centred, and scaled by a power of two, both from medians of a sample."""
         sample = rows[self.order[:: -(-self.n_rows // 64)]].astype(np.float64)
         centre = np.sort(sample, axis=0)[len(sample) // 2]
         sizes = np.sort(np.abs(sample / 2 - centre / 2).max(axis=1))
         sizes = sizes[sizes > 0]
         scale = _scale_for(sizes[len(sizes) // 2] if len(sizes) else 1.0)
-        return self._layout(rows, Frame(centre, scale, SINGLE_REACH), np.float32)
+        return self._layout(rows, Scaling(centre, scale, SINGLE_CLIP), np.float32)
 
-    def double_layout(self, rows: Array, unit: float) -> "Layout":
+    def double_layout(self, rows: Array, unit: float) -> "PackedRows":
         """In float64 and without rounding: only scaled, by the power of two nearest to 1 / `unit`."""
         return self._layout(
-            rows, Frame(np.zeros(self.n_columns), _scale_for(unit), _DOUBLE_REACH), np.float64
+            rows, Scaling(np.zeros(self.n_columns), _scale_for(unit), _DOUBLE_CLIP), np.float64
         )
 
-    def _layout(self, rows: Array, frame: Frame, dtype: type) -> "Layout":
+    def _layout(self, rows: Array, scaling: Scaling, dtype: type) -> "PackedRows":
         lanes = lanes_of(dtype)
 
         def boxes(count: int) -> Boxes:
@@ -113,39 +125,48 @@ class Tree:
         n_slots = self.n_panels * PANEL
         coordinates = aligned((n_slots // lanes, self.n_columns, lanes), dtype)
         panels = Panels(coordinates, boxes(self.n_groups * GROUP), boxes(self.n_groups), self.n_rows)
-        runs = spans(self.n_panels, GROUP * min(-(-self.n_groups // (2 * thread_count(self._n_jobs))), 16))
+        batches = gen_batches(
+            self.n_panels, GROUP * min(-(-self.n_groups // (2 * thread_count(self._n_jobs))), 16)
+        )
         run_blocks(
-            lambda run: pack(
-                rows, self.order, frame, (run.start, run.stop), panels, np.empty((self.n_columns, PANEL + 8))
+            lambda batch: pack(
+                rows,
+                self.order,
+                scaling,
+                (batch.start, batch.stop),
+                panels,
+                np.empty((self.n_columns, PANEL + 8)),
             ),
-            runs,
+            batches,
             self._n_jobs,
             "Indexing",
         )
-        return Layout(panels, frame)
+        return PackedRows(panels, scaling)
 
 
-class Layout:
+class PackedRows:
     """A tree's rows, packed in one precision."""
 
-    def __init__(self, panels: Panels, frame: Frame) -> None:
-        self.panels, self.frame = panels, frame
+    def __init__(self, panels: Panels, scaling: Scaling) -> None:
+        self.panels, self.scaling = panels, scaling
         self.dtype = panels.coordinates.dtype
         self._lanes = panels.coordinates.shape[2]
         self._group_slots = len(panels.group_boxes.lows) * self._lanes
 
-    def framed(self, queries: Array, chosen: Array) -> tuple[Array, Array]:
+    def scale_queries(self, queries: Array, chosen: Array) -> tuple[Array, Array]:
         """The chosen queries as the rows are stored, and their squared lengths in float64."""
         points, norms = np.empty((len(chosen), queries.shape[1]), self.dtype), np.empty(len(chosen))
-        frame_queries(queries, chosen, self.frame, points, norms)
+        scale_queries(queries, chosen, self.scaling, points, norms)
         return points, norms
 
-    def scan(self, form: Form | Products, queries: Queries, route: Route, state: Any) -> None:
+    def scan(
+        self, op: DistanceOp | QuantizedL2, queries: QueryBlock, scan_order: ScanOrder, state: Any
+    ) -> None:
         n_queries = len(queries.points)
-        work = Scratch(
+        work = ScanScratch(
             aligned((TILE, PANEL), self.dtype),
             np.empty((n_queries, self._group_slots), self.dtype),
             # An odd number of cache lines a row keeps the rows out of each other's cache sets.
             np.empty((GROUP + 2, max(n_queries, GROUP) // 32 * 32 + 48), np.uint32),
         )
-        scan(form, self.panels, queries, route, work, state)
+        scan(op, self.panels, queries, scan_order, work, state)

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin.arrays import as_repeats
-from rarekin.engine.copies import distinct_rows, pooled
+from rarekin.engine.duplicates import distinct_rows, group_sum
 from rarekin.estimators.distances import read_distance
 from rarekin.estimators.inputs import is_plain_array
 from rarekin.estimators.kernels import KERNELS, Kernels, draw_offsets, log_volume, silverman_factor
@@ -90,7 +90,7 @@ class KernelDensity(BaseEstimator):
         if not repeats.all():
             rows, repeats = rows[repeats > 0], repeats[repeats > 0]
         leaders, places = distinct_rows(rows)
-        rows, weights = rows[leaders], pooled(repeats, places)
+        rows, weights = rows[leaders], group_sum(repeats, places)
         if isinstance(self.bandwidth, str):
             mean = np.average(rows, axis=0, weights=weights)
             squares = np.where(np.ptp(rows, axis=0) > 0, weights @ (rows - mean) ** 2, 0)

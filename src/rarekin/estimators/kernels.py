@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from rarekin.engine.densities import SHAPES, KernelIndex
 from rarekin.engine.metrics import EUCLIDEAN
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.estimators.distances import Distance
 from rarekin.estimators.voting import PAIR_BUDGET, Array
 
@@ -89,7 +89,7 @@ class PlainSums:
     def log_sums(self, queries: Array, leave_out: Array | None, n_jobs: int | None) -> Array:
         assert leave_out is None
         sums = np.empty(len(queries))
-        for block in spans(len(queries), max(1, PAIR_BUDGET // len(self._rows))):
+        for block in gen_batches(len(queries), max(1, PAIR_BUDGET // len(self._rows))):
             lengths = self._distance.between(queries[block], self._rows) / self._widths
             sums[block] = logsumexp(self._log_heights(lengths) + self._log_weights, axis=1)
         return sums

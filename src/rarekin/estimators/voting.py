@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 
 Array = NDArray[Any]
 
@@ -27,13 +27,13 @@ class Index(Protocol):
         self, queries: Any, radii: ArrayLike, n_jobs: int | None = None
     ) -> tuple[Array, Array, Array]: ...
 
-    def visit_leaders(
+    def for_each_in_radius(
         self, queries: Any, radii: ArrayLike, take: Callable[..., None], n_jobs: int | None = None
     ) -> None: ...
 
-    def leaders_of(self, rows: Array) -> Array: ...
+    def representatives_of(self, rows: Array) -> Array: ...
 
-    def pooled(self, values: Any) -> Any: ...
+    def sum_duplicates(self, values: Any) -> Any: ...
 
 
 class Nearby(NamedTuple):
@@ -77,7 +77,7 @@ class Voters:
     ) -> Iterator[Nearby]:
         """With `own`, a copy of each query's own row stays out. Batches allow for `width` values a query."""
         most = min(self.rows_for(k) + 1 + (own is not None), self.index.n_rows)
-        for batch in spans(queries.shape[0], max(1, PAIR_BUDGET // max(most, width))):
+        for batch in gen_batches(queries.shape[0], max(1, PAIR_BUDGET // max(most, width))):
             # Light rows are seldom all together, so start from what rows of average weight would need.
             count = most if most <= 2 * k + 8 else math.ceil(2 * k + 8)
             while True:
@@ -102,7 +102,7 @@ class Voters:
     def pairs(self, queries: Any, k: float, n_jobs: int | None = None) -> Iterator[Pairs]:
         """Every row that votes, with its share of k, in bounded batches."""
         radii = self.kth(queries, k, n_jobs)
-        copies, sizes = self.index.pooled(np.ones(len(self.repeats))), np.empty(len(radii))
+        copies, sizes = self.index.sum_duplicates(np.ones(len(self.repeats))), np.empty(len(radii))
 
         def count(chosen: Array, query: Array, leader: Array, _: Array) -> None:
             sizes[chosen] = np.bincount(query, copies[leader], len(chosen))
@@ -110,7 +110,7 @@ class Voters:
         if len(radii) * self.index.n_rows <= PAIR_BUDGET:
             sizes[:] = 0
         else:
-            self.index.visit_leaders(queries, radii, count, n_jobs)
+            self.index.for_each_in_radius(queries, radii, count, n_jobs)
         firsts = np.flatnonzero(np.diff((sizes.cumsum() - sizes) // PAIR_BUDGET, prepend=-1)).tolist()
         for batch in map(slice, firsts, [*firsts[1:], len(radii)]):
             starts, row, reduced = self.index.within(queries[batch], radii[batch], n_jobs)

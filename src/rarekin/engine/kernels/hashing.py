@@ -1,38 +1,38 @@
-"""Finds the rows that hold the same values."""
+"""Finds duplicate rows with an open-addressing hash table."""
 
+from rarekin.arrays import Array
 from rarekin.engine.compiler import kernel
-from rarekin.engine.kernels.layout import Array
-from rarekin.engine.kernels.vectors import float_bits
+from rarekin.engine.kernels.simd import float_bits
 
-_MIXER = 0x2545F4914F6CDD1D
+_MULTIPLIER = 0x2545F4914F6CDD1D
 
 
 @kernel
-def link_copies(
-    rows: Array, among: Array, table: Array, hashes: Array, first: Array, next_copy: Array
+def link_duplicates(
+    rows: Array, subset: Array, table: Array, hashes: Array, first: Array, next_duplicate: Array
 ) -> None:
-    """For each place in `among`: its row's hash, and the first and the next place that holds the same values.
+    """For each entry of `subset`: its row's hash, and the first and the next entry with the same values.
 
-    `table` holds -1, and its length is a power of two above that of `among`.
+    `table` holds -1, and its length is a power of two above that of `subset`.
     """
     n_columns, mask = rows.shape[1], len(table) - 1
-    for at in range(len(among)):
-        mixed = 0
+    for i in range(len(subset)):
+        hashed = 0
         for column in range(n_columns):
             # Adding 0 turns -0.0 into 0.0.
-            mixed ^= float_bits(rows[among[at], column] + 0.0)
-            mixed = (mixed ^ (mixed >> 32 & 0xFFFFFFFF)) * _MIXER + column
-        hashes[at] = (mixed ^ (mixed >> 29 & 0x7FFFFFFFF)) * _MIXER
-    for at in range(len(among)):
-        bucket = hashes[at] >> 32 & mask
-        first[at], next_copy[at] = at, -1
+            hashed ^= float_bits(rows[subset[i], column] + 0.0)
+            hashed = (hashed ^ (hashed >> 32 & 0xFFFFFFFF)) * _MULTIPLIER + column
+        hashes[i] = (hashed ^ (hashed >> 29 & 0x7FFFFFFFF)) * _MULTIPLIER
+    for i in range(len(subset)):
+        bucket = hashes[i] >> 32 & mask
+        first[i], next_duplicate[i] = i, -1
         while table[bucket] >= 0:
             latest = table[bucket]
-            same = hashes[latest] == hashes[at]
+            same = hashes[latest] == hashes[i]
             for column in range(n_columns if same else 0):
-                same &= rows[among[latest], column] == rows[among[at], column]
+                same &= rows[subset[latest], column] == rows[subset[i], column]
             if same:
-                first[at], next_copy[latest] = first[latest], at
+                first[i], next_duplicate[latest] = first[latest], i
                 break
             bucket = bucket + 1 & mask
-        table[bucket] = at
+        table[bucket] = i

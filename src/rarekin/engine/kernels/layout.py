@@ -1,42 +1,46 @@
-"""How rows lie in memory for the scan, and the loops that put them there.
+"""Builds the index: orders the rows by recursive splits near the median, and packs them for the scan.
 
-Rows are ordered so that each run of 64, a panel, is compact, and so is each run of 64 panels, a group. A
-row's place in that order is its slot. Arrays of shape (pieces, columns, lanes) hold one vector's worth of
-rows or boxes in each piece, column by column.
+In that order each 64 rows, a panel, lie close together, and so do each 64 panels, a group. A row's index in
+that order is its slot. Arrays of shape (chunks, columns, lanes) hold one SIMD vector's worth of rows or
+bounding boxes in each chunk, column by column.
+
+A range of panels splits after the largest power of two below its length. So panels whose numbers share their
+high bits lie close together, and a split is named by the first panel after it. Boxes are measured afterwards,
+so an uneven split costs speed, never a neighbour.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from numpy.typing import NDArray
+import numpy as np
 
+from rarekin.arrays import Array
 from rarekin.engine.compiler import inlined, kernel
-from rarekin.engine.kernels.vectors import (
+from rarekin.engine.kernels.simd import (
     Vector,
-    greater,
-    greatest,
+    cast_like,
+    float_bits,
     item,
     lanes,
-    least,
-    lesser,
-    load_as_many,
+    load_like,
+    maximum,
+    minimum,
     prefetch,
     put,
-    rounded_for,
+    reduce_max,
+    reduce_min,
     store,
 )
-
-Array = NDArray[Any]
 
 PANEL = 64
 GROUP = 64
 
 
-class Frame(NamedTuple):
-    """A value is stored as (value - centre) * scale, and no further from 0 than `reach`."""
+class Scaling(NamedTuple):
+    """A value is stored as (value - centre) * scale, and no further from 0 than `clip`."""
 
     centre: Array
     scale: float
-    reach: float
+    clip: float
 
 
 class Boxes(NamedTuple):
@@ -52,28 +56,28 @@ class Panels(NamedTuple):
 
 
 @inlined
-def framed(frame: Frame, value: float, column: int) -> float:
-    moved: float = (value - frame.centre[column]) * frame.scale
-    moved = moved if moved < frame.reach else frame.reach
-    return moved if moved > -frame.reach else -frame.reach
+def scaled(scaling: Scaling, value: float, column: int) -> float:
+    moved: float = (value - scaling.centre[column]) * scaling.scale
+    moved = moved if moved < scaling.clip else scaling.clip
+    return moved if moved > -scaling.clip else -scaling.clip
 
 
 @inlined
-def _framed_piece(frame: Frame, staged: Array, column: int, place: int, like: Array) -> Vector:
-    moved = (load_as_many(staged, column * (PANEL + 8) + place, like) - frame.centre[column]) * frame.scale
-    return rounded_for(greater(lesser(moved, frame.reach), -frame.reach), like)
+def _scaled_chunk(scaling: Scaling, staged: Array, column: int, index: int, like: Array) -> Vector:
+    moved = (load_like(staged, column * (PANEL + 8) + index, like) - scaling.centre[column]) * scaling.scale
+    return cast_like(maximum(minimum(moved, scaling.clip), -scaling.clip), like)
 
 
 @inlined
-def _widen(boxes: Boxes, box: int, column: int, low: float, high: float) -> None:
-    place = (box // lanes(boxes.lows), column, box % lanes(boxes.lows))
-    boxes.lows[place] = low if low < boxes.lows[place] else boxes.lows[place]
-    boxes.highs[place] = high if high > boxes.highs[place] else boxes.highs[place]
+def _expand_box(boxes: Boxes, box: int, column: int, low: float, high: float) -> None:
+    index = (box // lanes(boxes.lows), column, box % lanes(boxes.lows))
+    boxes.lows[index] = low if low < boxes.lows[index] else boxes.lows[index]
+    boxes.highs[index] = high if high > boxes.highs[index] else boxes.highs[index]
 
 
 @inlined
-def fetch_row(rows: Array, row: int) -> None:
-    """Ask for a row some time before it is read. The CPU follows a long one by itself."""
+def prefetch_row(rows: Array, row: int) -> None:
+    """Prefetch the start and the end of a row. The hardware prefetcher covers the rest of a long one."""
     n_columns = rows.shape[1]
     # A step known only at run time would cost two divisions, which are slow on Intel's CPUs.
     for column in range(0, min(n_columns, 256), lanes(rows)):
@@ -83,7 +87,7 @@ def fetch_row(rows: Array, row: int) -> None:
 
 @kernel
 def pack(
-    rows: Array, order: Array, frame: Frame, span: tuple[int, int], panels: Panels, staged: Array
+    rows: Array, order: Array, scaling: Scaling, span: tuple[int, int], panels: Panels, staged: Array
 ) -> None:
     """Fill these panels and widen their boxes. The last row of all is repeated to the end of its panel.
 
@@ -92,30 +96,157 @@ def pack(
     coordinates = panels.coordinates
     width, n_columns, last = lanes(coordinates), rows.shape[1], len(order) - 1
     for panel in range(span[0], span[1]):
-        for place in range(PANEL):
-            slot = panel * PANEL + place
-            fetch_row(rows, item(order, min(slot + 24, last)))
+        for index in range(PANEL):
+            slot = panel * PANEL + index
+            prefetch_row(rows, item(order, min(slot + 24, last)))
             start = item(order, min(slot, last)) * n_columns
             for column in range(n_columns):
-                put(staged, column * (PANEL + 8) + place, item(rows, start + column))
+                put(staged, column * (PANEL + 8) + index, item(rows, start + column))
         for column in range(n_columns):
-            lows = highs = _framed_piece(frame, staged, column, 0, coordinates)
-            for place in range(0, PANEL, width):
-                values, slot = _framed_piece(frame, staged, column, place, coordinates), panel * PANEL + place
+            lows = highs = _scaled_chunk(scaling, staged, column, 0, coordinates)
+            for index in range(0, PANEL, width):
+                values, slot = (
+                    _scaled_chunk(scaling, staged, column, index, coordinates),
+                    panel * PANEL + index,
+                )
                 store(coordinates, slot * n_columns + column * width, values)
-                lows, highs = lesser(lows, values), greater(highs, values)
-            low, high = least(lows), greatest(highs)
-            _widen(panels.panel_boxes, panel, column, low, high)
-            _widen(panels.group_boxes, panel // GROUP, column, low, high)
+                lows, highs = minimum(lows, values), maximum(highs, values)
+            low, high = reduce_min(lows), reduce_max(highs)
+            _expand_box(panels.panel_boxes, panel, column, low, high)
+            _expand_box(panels.group_boxes, panel // GROUP, column, low, high)
 
 
 @kernel
-def frame_queries(queries: Array, chosen: Array, frame: Frame, points: Array, norms: Array) -> None:
+def scale_queries(queries: Array, chosen: Array, scaling: Scaling, points: Array, norms: Array) -> None:
     """Store the chosen queries as the rows are stored, with their squared lengths."""
-    for at in range(len(chosen)):
+    for i in range(len(chosen)):
         norm = 0.0
         for column in range(queries.shape[1]):
-            value = framed(frame, queries[chosen[at], column], column)
-            points[at, column] = value
+            value = scaled(scaling, queries[chosen[i], column], column)
+            points[i, column] = value
             norm += value * value
-        norms[at] = norm
+        norms[i] = norm
+
+
+ROW_BITS = 31
+_ROW_MASK = (1 << ROW_BITS) - 1
+
+
+class SplitPlanes(NamedTuple):
+    columns: Array
+    thresholds: Array
+
+
+@inlined
+def _widest_column(rows: Array, keys: Array, start: int, end: int, moments: Array) -> int:
+    """The column that varies most in a sample. Its mean there is left in moments[0]."""
+    n_sampled = 16 if end - start <= 512 else 32 if end - start <= 4096 else 128
+    n_columns, stride, origin = rows.shape[1], (end - start) // n_sampled, keys[end - 1] & _ROW_MASK
+    for column in range(n_columns):
+        moments[0, column] = moments[1, column] = 0.0
+    for i in range(n_sampled):
+        row = keys[start + i * stride] & _ROW_MASK
+        for column in range(n_columns):
+            step = np.float64(item(rows, row * n_columns + column)) - item(rows, origin * n_columns + column)
+            put(moments, column, item(moments, column) + step)
+            put(moments, n_columns + column, item(moments, n_columns + column) + step * step)
+    widest, most = 0, 0.0
+    for column in range(n_columns):
+        spread = moments[1, column] * n_sampled - moments[0, column] * moments[0, column]
+        if spread > most:
+            widest, most = column, spread
+    moments[0, widest] = rows[origin, widest] + moments[0, widest] / n_sampled
+    return widest
+
+
+@inlined
+def _partition_step(keys: Array, i: int, cut: int, key: int, pivot: int) -> int:
+    """One step of a partition. Swapping every key, not only the low ones, leaves no branch to mispredict."""
+    put(keys, i, item(keys, cut))
+    put(keys, cut, key)
+    return cut + (key < pivot)
+
+
+@inlined
+def _partition(keys: Array, start: int, end: int, pivot: int) -> int:
+    cut, whole = start, end - (end - start) % 8
+    for i in range(start, whole, 8):
+        # Read ahead: some CPUs hold each read back until they know where every earlier write goes.
+        a, b, c, d = item(keys, i), item(keys, i + 1), item(keys, i + 2), item(keys, i + 3)
+        e, f, g, h = item(keys, i + 4), item(keys, i + 5), item(keys, i + 6), item(keys, i + 7)
+        for step in range(8):
+            cut = _partition_step(keys, i + step, cut, (a, b, c, d, e, f, g, h)[step], pivot)
+    for i in range(whole, end):
+        cut = _partition_step(keys, i, cut, item(keys, i), pivot)
+    return cut
+
+
+@inlined
+def _pivot(keys: Array, start: int, end: int, index: int) -> int:
+    """Of five keys, one that likely leaves `index` in the smaller part."""
+    step = (end - start) // 5
+    sample: tuple[int, ...] = (
+        item(keys, start),
+        item(keys, start + step),
+        item(keys, start + 2 * step),
+        item(keys, start + 3 * step),
+        item(keys, end - 1),
+    )
+    a, b, c, d, e = sample
+    if index - start < step:
+        return min(min(min(a, b), min(c, d)), e) + 1
+    if end - index < step:
+        return max(max(max(a, b), max(c, d)), e)
+    return max(min(b, c), min(max(b, c), d))
+
+
+@inlined
+def _select(keys: Array, start: int, cut: int, end: int, index: int) -> None:
+    """Quickselect from a first cut, stopped when few keys are still on the wrong side of `index`."""
+    enough = 4 + (end - start) // 256
+    for _ in range(64):
+        start, end = (cut, end) if cut <= index else (start, cut)
+        if end - start <= enough or index == start:
+            return
+        cut = _partition(keys, start, end, _pivot(keys, start, end, index))
+
+
+@kernel
+def split(
+    rows: Array, keys: Array, first_panel: int, span: int, finest: int, splits: SplitPlanes, moments: Array
+) -> None:
+    """Split the `span` panels from `first_panel` into ranges of `finest`. Both are powers of two.
+
+    The low bits of each key are a row's number. The high bits are scratch space for the value to sort by.
+    """
+    for panel in range(first_panel, first_panel + span, finest):
+        # Depth first, so that a range's rows are still in the cache when its halves are split.
+        size = span if panel == first_panel else panel & -panel
+        while size > finest:
+            start, end, middle = panel * PANEL, (panel + size) * PANEL, panel + size // 2
+            end, size = end if end < len(keys) else len(keys), size // 2
+            if middle * PANEL >= end:
+                continue
+            column = _widest_column(rows, keys, start, end, moments)
+            mean, n_columns = moments[0, column], rows.shape[1]
+            # Reading comes first, in a loop of its own, so that many reads can wait for memory at once.
+            for i in range(start, end):
+                row = item(keys, i) & _ROW_MASK
+                bits = float_bits(item(rows, row * n_columns + column) - mean)
+                put(keys, i, (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) & ~_ROW_MASK | row)
+            _select(keys, start, _partition(keys, start, end, 0), end, middle * PANEL)
+            splits.columns[middle] = column
+            splits.thresholds[middle] = rows[keys[middle * PANEL] & _ROW_MASK, column]
+
+
+@kernel
+def find_homes(queries: Array, splits: SplitPlanes, span: int, homes: Array) -> None:
+    for query in range(len(queries)):
+        homes[query] = 0
+    step = span // 2
+    while step:
+        for query in range(len(queries)):
+            middle = homes[query] + step
+            if middle < len(splits.columns):
+                homes[query] += step * (queries[query, splits.columns[middle]] >= splits.thresholds[middle])
+        step //= 2

@@ -1,57 +1,61 @@
 """The one scan. It hands a reduction every panel that comes within a query's limit.
 
-A reduction is a named tuple with a variant of `absorb`, which may lower the query's limit as it learns.
-Whether a box is opened is decided for each query alone, so no result depends on the others in a block.
+A reduction is a named tuple with a variant of `reduce_panel`, which may lower the query's limit as it learns.
+Boxes are pruned for each query alone, so no result depends on the others in a block. A query's home is the
+panel that the splits lead it to. A tile is four queries, its members, that share each load of the rows.
 """
 
 from typing import Any, NamedTuple
 
+from rarekin.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
-from rarekin.engine.kernels.forms import Form, extend
-from rarekin.engine.kernels.layout import GROUP, PANEL, Array, Boxes, Panels
-from rarekin.engine.kernels.vectors import (
+from rarekin.engine.kernels.distance_ops import DistanceOp, accumulate
+from rarekin.engine.kernels.layout import GROUP, PANEL, Boxes, Panels
+from rarekin.engine.kernels.simd import (
     Vector,
-    at_most,
     fence,
-    filled,
-    greater,
     item,
     lanes,
     load,
     lowest_bit,
+    mask_le,
+    maximum,
+    splat,
     store,
 )
 
 TILE = 4
 Tile = tuple[int, int, int, int]
 
-# After boxes that ruled out nothing, this many groups are scanned without a look at theirs.
+# After a group whose boxes pruned nothing, this many groups are scanned without testing theirs.
 _UNTESTED_GROUPS = 3
 
 
-class Queries(NamedTuple):
+class QueryBlock(NamedTuple):
     points: Array
     homes: Array
     limits: Array
 
 
-class Route(NamedTuple):
+class ScanOrder(NamedTuple):
     first_group: int
     end_group: int
     # Groups are visited outwards from this one.
     start_group: int
-    # Before that, each query sees this many panels around its home: a power of two, up to a group.
+    # Before that, each query scans this many panels around its home: a power of two, up to a group.
     seeds: int
 
 
-class Scratch(NamedTuple):
+class ScanScratch(NamedTuple):
     distances: Array  # (TILE, PANEL)
-    group_gaps: Array  # (queries, groups rounded up to whole vectors)
-    waiting: Array  # (GROUP + 2, max(queries, GROUP)): each panel's queries; their counts; tests to skip
+    group_distances: Array  # (queries, groups rounded up to whole vectors)
+    queues: Array  # (GROUP + 2, max(queries, GROUP)): each panel's queries; their counts; tests to skip
 
 
-def absorb(state: Any, query: int, first_slot: int, distances: Array, member: int, limits: Array) -> None:
-    """Take in `distances[member]`, from a query to the panel at `first_slot`. Some are past the limit."""
+def reduce_panel(
+    state: Any, query: int, first_slot: int, distances: Array, member: int, limits: Array
+) -> None:
+    """Reduce `distances[member]`, from a query to the panel at `first_slot`. Some are above the limit."""
     raise NotImplementedError("Only compiled code can call this.")
 
 
@@ -61,143 +65,151 @@ def low_bits(count: int) -> int:
 
 
 @inlined
-def _box_gaps(form: Form, boxes: Boxes, piece: int, points: Array, query: int) -> Vector:
+def _box_distances(op: DistanceOp, boxes: Boxes, chunk: int, points: Array, query: int) -> Vector:
     width, n_columns = lanes(points), points.shape[1]
-    gaps = filled(load(boxes.lows, 0), 0.0)
+    box_distances = splat(load(boxes.lows, 0), 0.0)
     for column in range(n_columns):
-        at, value = (piece * n_columns + column) * width, points[query, column]
-        outside = greater(load(boxes.lows, at) - value, value - load(boxes.highs, at))
-        gaps = extend(form, gaps, greater(outside, 0.0))
-    return gaps
+        i, value = (chunk * n_columns + column) * width, points[query, column]
+        outside = maximum(load(boxes.lows, i) - value, value - load(boxes.highs, i))
+        box_distances = accumulate(op, box_distances, maximum(outside, 0.0))
+    return box_distances
 
 
-def measure(form: Form, coordinates: Array, piece: int, points: Array, tile: Tile) -> tuple[Vector, ...]:
-    """The distances from each query of a tile to a piece of rows."""
+def tile_distances(
+    op: DistanceOp, coordinates: Array, chunk: int, points: Array, tile: Tile
+) -> tuple[Vector, ...]:
+    """The distances from each query of a tile to a chunk of rows."""
     raise NotImplementedError("Only compiled code can call this.")
 
 
-@variant_of(measure, Form)
-def _measure_by_differences(
-    form: Form, coordinates: Array, piece: int, points: Array, tile: Tile
+@variant_of(tile_distances, DistanceOp)
+def _tile_by_differences(
+    op: DistanceOp, coordinates: Array, chunk: int, points: Array, tile: Tile
 ) -> tuple[Vector, Vector, Vector, Vector]:
     width, n_columns = lanes(points), points.shape[1]
-    a = b = c = d = filled(load(coordinates, 0), 0.0)
+    a = b = c = d = splat(load(coordinates, 0), 0.0)
     for column in range(n_columns):
-        values = load(coordinates, (piece * n_columns + column) * width)
-        a = extend(form, a, values - points[tile[0], column])
-        b = extend(form, b, values - points[tile[1], column])
-        c = extend(form, c, values - points[tile[2], column])
-        d = extend(form, d, values - points[tile[3], column])
+        values = load(coordinates, (chunk * n_columns + column) * width)
+        a = accumulate(op, a, values - points[tile[0], column])
+        b = accumulate(op, b, values - points[tile[1], column])
+        c = accumulate(op, c, values - points[tile[2], column])
+        d = accumulate(op, d, values - points[tile[3], column])
         fence()
     return a, b, c, d
 
 
 @inlined
-def _measure_tile(
-    form: Form, panels: Panels, panel: int, queries: Queries, tile: Tile, distances: Array
+def _panel_distances(
+    op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, tile: Tile, distances: Array
 ) -> int:
     """Returns a bit for each member that has a row within its limit."""
     width, limits, a, b, c, d = lanes(distances), queries.limits, 0, 0, 0, 0
-    for place in range(0, PANEL, width):
-        piece = panel * (PANEL // width) + place // width
-        sums = measure(form, panels.coordinates, piece, queries.points, tile)
+    for index in range(0, PANEL, width):
+        chunk = panel * (PANEL // width) + index // width
+        sums = tile_distances(op, panels.coordinates, chunk, queries.points, tile)
         for member in range(TILE):
-            store(distances, member * PANEL + place, sums[member])
-        a, b = a | at_most(sums[0], item(limits, tile[0])), b | at_most(sums[1], item(limits, tile[1]))
-        c, d = c | at_most(sums[2], item(limits, tile[2])), d | at_most(sums[3], item(limits, tile[3]))
+            store(distances, member * PANEL + index, sums[member])
+        a, b = a | mask_le(sums[0], item(limits, tile[0])), b | mask_le(sums[1], item(limits, tile[1]))
+        c, d = c | mask_le(sums[2], item(limits, tile[2])), d | mask_le(sums[3], item(limits, tile[3]))
     return (a != 0) | (b != 0) << 1 | (c != 0) << 2 | (d != 0) << 3
 
 
 @inlined
-def _measure_one(
-    form: Form, panels: Panels, panel: int, queries: Queries, query: int, distances: Array
+def _panel_distances_one(
+    op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, query: int, distances: Array
 ) -> int:
     width, n_columns, near = lanes(distances), queries.points.shape[1], 0
-    for place in range(0, PANEL, width):
-        sums = filled(load(distances, 0), 0.0)
+    for index in range(0, PANEL, width):
+        sums = splat(load(distances, 0), 0.0)
         for column in range(n_columns):
-            values = load(panels.coordinates, (panel * PANEL + place) * n_columns + column * width)
-            sums = extend(form, sums, values - item(queries.points, query * n_columns + column))
-        store(distances, place, sums)
-        near |= at_most(sums, item(queries.limits, query))
+            values = load(panels.coordinates, (panel * PANEL + index) * n_columns + column * width)
+            sums = accumulate(op, sums, values - item(queries.points, query * n_columns + column))
+        store(distances, index, sums)
+        near |= mask_le(sums, item(queries.limits, query))
     return int(near != 0)
 
 
 @inlined
-def _visit_waiting(
-    form: Form, panels: Panels, panel: int, queries: Queries, work: Scratch, state: Any
+def _scan_panel(
+    op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, work: ScanScratch, state: Any
 ) -> None:
-    """Show a panel to the queries that wait for it, while it sits in the cache."""
-    waiting, place, distances = work.waiting, panel % GROUP, work.distances
-    first = place * waiting.shape[1]
-    last, waiting[GROUP, place] = first + waiting[GROUP, place] - 1, 0
-    for at in range(first, last + 1, TILE):
-        if at == last:
-            members = _measure_one(form, panels, panel, queries, item(waiting, at), distances)
+    """Scan a panel for all the queries in its queue, while it is in the cache."""
+    queues, index, distances = work.queues, panel % GROUP, work.distances
+    first = index * queues.shape[1]
+    last, queues[GROUP, index] = first + queues[GROUP, index] - 1, 0
+    for i in range(first, last + 1, TILE):
+        if i == last:
+            members = _panel_distances_one(op, panels, panel, queries, item(queues, i), distances)
         else:
-            third, fourth = item(waiting, min(at + 2, last)), item(waiting, min(at + 3, last))
-            tile = item(waiting, at), item(waiting, at + 1), third, fourth
-            members = _measure_tile(form, panels, panel, queries, tile, distances)
-        members &= (1 << min(TILE, last + 1 - at)) - 1
+            third, fourth = item(queues, min(i + 2, last)), item(queues, min(i + 3, last))
+            tile = item(queues, i), item(queues, i + 1), third, fourth
+            members = _panel_distances(op, panels, panel, queries, tile, distances)
+        members &= (1 << min(TILE, last + 1 - i)) - 1
         while members:
             member, members = lowest_bit(members), members & members - 1
-            absorb(state, item(waiting, at + member), panel * PANEL, distances, member, queries.limits)
+            reduce_panel(state, item(queues, i + member), panel * PANEL, distances, member, queries.limits)
 
 
 @inlined
-def _enlist(query: int, places: int, waiting: Array) -> None:
-    while places:
-        place = lowest_bit(places)
-        places &= places - 1
-        waiting[place, waiting[GROUP, place]] = query
-        waiting[GROUP, place] += 1
+def _enqueue(query: int, mask: int, queues: Array) -> None:
+    while mask:
+        index = lowest_bit(mask)
+        mask &= mask - 1
+        queues[index, queues[GROUP, index]] = query
+        queues[GROUP, index] += 1
 
 
 @inlined
-def _panels_in_reach(
-    form: Form, panels: Panels, group: int, queries: Queries, query: int, waiting: Array
+def _panels_within_limit(
+    op: DistanceOp, panels: Panels, group: int, queries: QueryBlock, query: int, queues: Array
 ) -> int:
-    if waiting[GROUP + 1, query]:
-        waiting[GROUP + 1, query] -= 1
+    if queues[GROUP + 1, query]:
+        queues[GROUP + 1, query] -= 1
         return -1
-    width, places = lanes(queries.points), 0
+    width, mask = lanes(queries.points), 0
     for part in range(GROUP // width):
-        gaps = _box_gaps(form, panels.panel_boxes, group * (GROUP // width) + part, queries.points, query)
-        places |= at_most(gaps, queries.limits[query]) << part * width
-    if places == -1:
-        waiting[GROUP + 1, query] = _UNTESTED_GROUPS
-    return places
+        box_distances = _box_distances(
+            op, panels.panel_boxes, group * (GROUP // width) + part, queries.points, query
+        )
+        mask |= mask_le(box_distances, queries.limits[query]) << part * width
+    if mask == -1:
+        queues[GROUP + 1, query] = _UNTESTED_GROUPS
+    return mask
 
 
 @kernel
-def scan(form: Any, panels: Panels, queries: Queries, route: Route, work: Scratch, state: Any) -> None:
-    """The form needs variants of `measure` and `extend`. Homes must lie on the route."""
+def scan(
+    op: Any, panels: Panels, queries: QueryBlock, scan_order: ScanOrder, work: ScanScratch, state: Any
+) -> None:
+    """`op` needs variants of `tile_distances` and `accumulate`. Homes must lie in the groups to scan."""
     width, n_queries, n_panels = lanes(queries.points), len(queries.homes), -(-panels.n_rows // PANEL)
-    for place in range(work.waiting.shape[1]):
-        work.waiting[GROUP, place] = work.waiting[GROUP + 1, place] = 0
+    for index in range(work.queues.shape[1]):
+        work.queues[GROUP, index] = work.queues[GROUP + 1, index] = 0
     for query in range(n_queries):
-        for piece in range(route.first_group // width, -(-route.end_group // width)):
-            gaps = _box_gaps(form, panels.group_boxes, piece, queries.points, query)
-            store(work.group_gaps, query * work.group_gaps.shape[1] + piece * width, gaps)
+        for chunk in range(scan_order.first_group // width, -(-scan_order.end_group // width)):
+            box_distances = _box_distances(op, panels.group_boxes, chunk, queries.points, query)
+            store(work.group_distances, query * work.group_distances.shape[1] + chunk * width, box_distances)
     span = 1
-    while span < route.end_group:
+    while span < scan_order.end_group:
         span *= 2
 
-    # The first round seeds the limits from each query's home; the second visits whatever is then in reach.
+    # The first round seeds the limits from each query's home; the second visits the boxes within them.
     for step in range(2 * span):
-        group, seeding, wanted = route.start_group ^ step % span, step < span, 0
-        if not route.first_group <= group < route.end_group:
+        group, seeding, queued = scan_order.start_group ^ step % span, step < span, 0
+        if not scan_order.first_group <= group < scan_order.end_group:
             continue
         present = low_bits(n_panels - group * GROUP)
         for query in range(n_queries):
             home = queries.homes[query] - group * GROUP
-            places = seeds = low_bits(route.seeds) << (home & -route.seeds) if 0 <= home < GROUP else 0
+            mask = seeds = (
+                low_bits(scan_order.seeds) << (home & -scan_order.seeds) if 0 <= home < GROUP else 0
+            )
             if not seeding:
-                if work.group_gaps[query, group] > queries.limits[query]:
+                if work.group_distances[query, group] > queries.limits[query]:
                     continue
-                places = _panels_in_reach(form, panels, group, queries, query, work.waiting) & ~seeds
-            _enlist(query, places & present, work.waiting)
-            wanted |= places & present
-        while wanted:
-            _visit_waiting(form, panels, group * GROUP + lowest_bit(wanted), queries, work, state)
-            wanted &= wanted - 1
+                mask = _panels_within_limit(op, panels, group, queries, query, work.queues) & ~seeds
+            _enqueue(query, mask & present, work.queues)
+            queued |= mask & present
+        while queued:
+            _scan_panel(op, panels, group * GROUP + lowest_bit(queued), queries, work, state)
+            queued &= queued - 1

@@ -3,22 +3,24 @@
 import math
 from typing import NamedTuple
 
-from rarekin.engine.compiler import inlined, variant_of
-from rarekin.engine.kernels.layout import PANEL, Array
-from rarekin.engine.kernels.scan import absorb, low_bits
-from rarekin.engine.kernels.vectors import (
+from rarekin.arrays import Array
+from rarekin.engine.compiler import inlined, kernel, variant_of
+from rarekin.engine.kernels.distance_ops import ExactRows, exact_distance
+from rarekin.engine.kernels.layout import PANEL, prefetch_row
+from rarekin.engine.kernels.scan import low_bits, reduce_panel
+from rarekin.engine.kernels.simd import (
     SHORT,
-    at_most,
-    filled,
-    greater,
     item,
     lanes,
-    lesser,
     load,
     load_short,
     lowest_bit,
+    mask_le,
+    maximum,
+    minimum,
     put,
-    shifted_up,
+    shift_lanes_up,
+    splat,
     store,
 )
 
@@ -26,52 +28,52 @@ OVERFLOWED = -1
 
 
 class Shortlists(NamedTuple):
-    """An exact distance is at most `growth * rough + slack`, and the other way round: see `rounding`."""
+    """An exact distance is at most `growth * approximate + slack`, and conversely: see `error_bounds`."""
 
     n_rows: int
     # 0 leaves each limit where it starts.
     k: int
     growth: float
     slacks: Array
-    # A rough distance from here up says only that the row is far.
+    # An approximate distance from here up says only that the row is far.
     ceiling: float
-    # The least rough distances so far, ascending; (queries, k rounded up to short vectors).
+    # The least approximate distances so far, ascending; (queries, k rounded up to short vectors).
     best: Array
     counts: Array
     slots: Array
-    roughs: Array
+    approx: Array
 
 
 @inlined
 def _insert(best: Array, query: int, value: float) -> None:
-    below = filled(load_short(best, 0), -math.inf)
-    for at in range(query * best.shape[1], (query + 1) * best.shape[1], SHORT):
-        run = load_short(best, at)
-        # With `lesser` outermost, LLVM emits a masked store, which AMD's CPUs take slowly.
-        store(best, at, greater(shifted_up(below, run), lesser(run, value)))
+    below = splat(load_short(best, 0), -math.inf)
+    for i in range(query * best.shape[1], (query + 1) * best.shape[1], SHORT):
+        run = load_short(best, i)
+        # With `minimum` outermost, LLVM emits a masked store, which AMD's CPUs take slowly.
+        store(best, i, maximum(shift_lanes_up(below, run), minimum(run, value)))
         below = run
 
 
 @inlined
 def _within(distances: Array, member: int, limit: float) -> int:
-    places = 0
-    for place in range(0, PANEL, lanes(distances)):
-        places |= at_most(load(distances, member * PANEL + place), limit) << place
-    return places
+    mask = 0
+    for index in range(0, PANEL, lanes(distances)):
+        mask |= mask_le(load(distances, member * PANEL + index), limit) << index
+    return mask
 
 
 @inlined
 def _drop_beyond(lists: Shortlists, query: int, limit: float) -> int:
     kept = 0
-    for at in range(lists.counts[query]):
-        rough = lists.roughs[query, at]
-        lists.roughs[query, kept], lists.slots[query, kept] = rough, lists.slots[query, at]
-        kept += rough <= limit
+    for i in range(lists.counts[query]):
+        value = lists.approx[query, i]
+        lists.approx[query, kept], lists.slots[query, kept] = value, lists.slots[query, i]
+        kept += value <= limit
     return kept
 
 
-@variant_of(absorb, Shortlists)
-def _list_near_rows(
+@variant_of(reduce_panel, Shortlists)
+def _add_candidates(
     lists: Shortlists, query: int, first_slot: int, distances: Array, member: int, limits: Array
 ) -> None:
     count, capacity, limit = lists.counts[query], lists.slots.shape[1], limits[query]
@@ -83,14 +85,14 @@ def _list_near_rows(
     near = _within(distances, member, limit) & low_bits(lists.n_rows - first_slot)
     slack, end = lists.slacks[query], query * capacity + count
     while near:
-        # The limit falls fastest at first, so after each few rows the rest are sifted again.
+        # The limit falls fastest at first, so after each few rows the rest are tested again.
         for _ in range(SHORT):
-            place = lowest_bit(near)
-            rough = item(distances, member * PANEL + place)
-            put(lists.roughs, end, rough)
-            put(lists.slots, end, first_slot + place)
+            index = lowest_bit(near)
+            value = item(distances, member * PANEL + index)
+            put(lists.approx, end, value)
+            put(lists.slots, end, first_slot + index)
             end, near = end + 1, near & near - 1
-            _insert(lists.best, query, rough)
+            _insert(lists.best, query, value)
             if not near:
                 break
         kth = lists.best[query, lists.k - 1] if lists.k else math.inf
@@ -99,3 +101,26 @@ def _list_near_rows(
             limits[query] = lists.growth * exact_bound + slack
             near &= _within(distances, member, limits[query])
     lists.counts[query] = end - query * capacity
+
+
+@kernel
+def recheck(
+    exact: ExactRows, queries: Array, chosen: Array, lists: Shortlists, limits: Array, reduced: Array
+) -> None:
+    """Cut each list to what lies within its final limit, as rows in place of slots, with exact distances."""
+    for i in range(len(chosen)):
+        if lists.counts[i] > 0:
+            kept = 0
+            for index in range(lists.counts[i]):
+                lists.slots[i, kept] = lists.slots[i, index]
+                kept += lists.approx[i, index] <= limits[i]
+            lists.counts[i] = kept
+    for i in range(len(chosen)):
+        for index in range(lists.counts[i]):
+            lists.slots[i, index] = exact.order[lists.slots[i, index]]
+    for i in range(len(chosen)):
+        ahead = min(i + 2, len(chosen) - 1)
+        for index in range(min(lists.counts[ahead], 32)):
+            prefetch_row(exact.rows, lists.slots[ahead, index])
+        for index in range(lists.counts[i]):
+            reduced[i, index] = exact_distance(exact, lists.slots[i, index], queries, chosen[i])

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.engine.copies import distinct_rows, pooled
+from rarekin.engine.duplicates import distinct_rows, group_sum
 from rarekin.errors import RarekinError
 from rarekin.estimators.dnn.hierarchy import (
     Choice,
@@ -200,7 +200,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
     ) -> None:
         self._codes, counted = codes, self._places >= 0
         self._present, sizes = np.unique(codes, return_counts=True)
-        sample = Sample(rows, pooled(self._repeats[counted], self._places[counted]), sizes)
+        sample = Sample(rows, group_sum(self._repeats[counted], self._places[counted]), sizes)
         if positive is None:
             positive = positive_class(self.classes_[self._present], sample.class_weights, self.pos_label)
         self._flat = Rule(sample, positive, settings, learned)

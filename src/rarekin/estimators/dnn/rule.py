@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarekin.engine.borders import MappedSpace
+from rarekin.engine.counts import MappedSpace
 from rarekin.estimators.kernels import Kernels, silverman_factor
 from rarekin.estimators.voting import Array
 
@@ -89,7 +89,7 @@ class Rule:
     def probabilities(self, queries: Array) -> Array:
         queries, two_classes = self.scaled(queries), len(self._totals) == 2
         positives = np.array([self.positive]) if two_classes else np.arange(len(self._totals))
-        walks = self._space.walks(queries, self._densities_at(queries), positives, self._settings.n_jobs)
+        walks = self._space.counts(queries, self._densities_at(queries), positives, self._settings.n_jobs)
         smoothing = 1 / self._totals.sum()
         shares: Array = (walks.positives + smoothing) / (walks.positives + walks.negatives + 2 * smoothing)
         if not two_classes:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from rarekin.engine.neighbours import weighted_sums
-from rarekin.engine.tallies import Neighbours, Shells, tallies
+from rarekin.engine.neighbors import BoundaryTies, RankedNeighbors, vote_sums, weighted_sums
 from rarekin.estimators.neighbors.weighting import Weights, named_factors, vote_factors
 from rarekin.estimators.voting import Array, Nearby, Voters
 
-_NO_SHELLS = Shells(np.empty(0, np.int64), np.empty((0, 0)))
+_NO_SHELLS = BoundaryTies(np.empty(0, np.int64), np.empty((0, 0)))
 
 
 class Poll(NamedTuple):
@@ -40,8 +39,8 @@ class Ballots:
             # What a function gives one rank may depend on the others, and so on k.
             for some in ks[:, None] if callable(poll.weights) else [ks]:
                 factors = vote_factors(poll.weights, distances, near.repeats, some[-1])
-                neighbours = Neighbours(near.reduced, near.rows, near.repeats, factors)
-                sums.append(tallies(neighbours, self._columns, self._amounts, self.n_columns, shells, some))
+                neighbours = RankedNeighbors(near.reduced, near.rows, near.repeats, factors)
+                sums.append(vote_sums(neighbours, self._columns, self._amounts, self.n_columns, shells, some))
             yield near, sums[0] if len(sums) == 1 else np.concatenate(sums)
 
     def of_everyone(self, poll: Poll) -> Array:
@@ -52,11 +51,11 @@ class Ballots:
         radii = np.full(poll.queries.shape[0], math.inf)
         return self._sums_in_reach(poll, radii, on_the_radius=False)[:, :-1]
 
-    def shells(self, poll: Poll, near: Nearby) -> Shells:
+    def shells(self, poll: Poll, near: Nearby) -> BoundaryTies:
         chosen = near.queries.start + near.spilling
         own = None if poll.own is None else poll.own[chosen]
         tied = Poll(poll.queries[chosen], own, "uniform", poll.n_jobs)
-        return Shells(near.spilling, self._sums_in_reach(tied, near.reduced[near.spilling, -1], True))
+        return BoundaryTies(near.spilling, self._sums_in_reach(tied, near.reduced[near.spilling, -1], True))
 
     def _sums_in_reach(self, poll: Poll, radii: Array, on_the_radius: bool) -> Array:
         index, values, sums = self.voters.index, self._pooled, np.empty((len(radii), self.n_columns + 1))
@@ -65,7 +64,7 @@ class Ballots:
             counted = reduced == radii[chosen][query] if on_the_radius else np.ones(len(query), bool)
             if poll.own is not None:
                 own = poll.own[chosen]
-                is_own = leader == index.leaders_of(own)[query]
+                is_own = leader == index.representatives_of(own)[query]
                 # Where a row has no copy left, it is dropped: taking it away afterwards would lose digits.
                 counted[is_own] &= self._pooled_weights[leader[is_own]] > self._own_weights(
                     own[query[is_own]]
@@ -84,7 +83,7 @@ class Ballots:
                 copies = self._own_copies(own[query[is_own]]).toarray()
                 sums[chosen[query[is_own]]] -= copies * factors[is_own, None]
 
-        index.visit_leaders(poll.queries, radii, take, poll.n_jobs)
+        index.for_each_in_radius(poll.queries, radii, take, poll.n_jobs)
         return sums
 
     def _own_weights(self, rows: Array) -> Array:
@@ -95,11 +94,11 @@ class Ballots:
 
     @cached_property
     def _pooled(self) -> Any:
-        return self.voters.index.pooled(self.as_matrix(slice(None), self.voters.repeats))
+        return self.voters.index.sum_duplicates(self.as_matrix(slice(None), self.voters.repeats))
 
     @cached_property
     def _pooled_weights(self) -> Array:
-        return np.asarray(self.voters.index.pooled(self.voters.repeats))
+        return np.asarray(self.voters.index.sum_duplicates(self.voters.repeats))
 
     def as_matrix(self, rows: Array | slice, weights: Array) -> Any:
         """What these rows hold, then 1, times their weights."""

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from rarekin import progress
 from rarekin.engine.metrics import MANHATTAN
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.estimators.distances import Distance
 from rarekin.estimators.voting import Array
 
@@ -47,11 +47,11 @@ class PairwiseIndex:
             order = np.lexsort((distance, query))
             parts.append((np.bincount(query, minlength=len(chosen)), row[order], distance[order]))
 
-        self.visit_leaders(queries, radii, take)
+        self.for_each_in_radius(queries, radii, take)
         counts, rows, distances = map(np.concatenate, zip(*parts, strict=True))
         return np.concatenate([[0], counts.cumsum()]), rows, distances
 
-    def visit_leaders(
+    def for_each_in_radius(
         self, queries: Any, radii: ArrayLike, take: Callable[..., None], n_jobs: int | None = None
     ) -> None:
         radii = np.broadcast_to(np.minimum(radii, np.finfo(np.float64).max), queries.shape[0])
@@ -59,10 +59,10 @@ class PairwiseIndex:
             pairs = np.nonzero(distances <= radii[block, None])
             take(np.arange(block.start, block.stop), pairs[0], listed[pairs], distances[pairs])
 
-    def leaders_of(self, rows: Array) -> Array:
+    def representatives_of(self, rows: Array) -> Array:
         return rows
 
-    def pooled(self, values: Any) -> Any:
+    def sum_duplicates(self, values: Any) -> Any:
         return values
 
     def _blocks(self, queries: Any, least_width: int) -> Iterator[tuple[slice, Array, Array]]:
@@ -71,7 +71,7 @@ class PairwiseIndex:
         is_graph = is_precomputed and sparse.issparse(queries)
         width = max(np.diff(queries.indptr).max(), least_width) if is_graph else self.n_rows
         with progress.task("Searching", queries.shape[0]) as advance:
-            for block in spans(queries.shape[0], max(1, _BLOCK_PAIRS // width)):
+            for block in gen_batches(queries.shape[0], max(1, _BLOCK_PAIRS // width)):
                 if is_graph:
                     yield block, *self._listed(queries[block], width)
                 else:

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.errors import RarekinError
 from rarekin.estimators.distances import read_distance
 from rarekin.estimators.inputs import FLOATS, is_plain_array
@@ -141,9 +141,9 @@ class NeighbourSearch(MultiOutputMixin, BaseEstimator):
         distance = read_distance(self.metric, self.p, self.metric_params)
         self.effective_metric_, self.effective_metric_params_ = distance
         self.n_samples_fit_ = rows.shape[0]
-        self._index: NeighbourIndex | PairwiseIndex
+        self._index: NeighborIndex | PairwiseIndex
         if (metric := distance.in_the_engine) and not sparse.issparse(rows):
-            self._index = NeighbourIndex(rows, metric, among, self.n_jobs)
+            self._index = NeighborIndex(rows, metric, among, self.n_jobs)
             return
         if distance.metric != "precomputed":
             rows = rows.astype(np.float64) if sparse.issparse(rows) and rows.dtype != bool else rows

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarekin.arrays import as_repeats
-from rarekin.engine.threads import spans
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.estimators.neighbors.ballots import Ballots, Poll
 from rarekin.estimators.neighbors.searching import NeighbourSearch
@@ -108,7 +108,7 @@ class NeighbourVoter(NeighbourSearch, metaclass=ABCMeta):
         ks = np.arange(1.0, min(self.max_neighbors, self._all - 1) + 1)
         at_once = max(1, _SCORED_VALUES // (len(self._repeats) * self._ballots.n_columns))
         return np.array(
-            [score(sums) for some in spans(len(ks), at_once) for sums in self._sums_for(poll, ks[some])]
+            [score(sums) for some in gen_batches(len(ks), at_once) for sums in self._sums_for(poll, ks[some])]
         )
 
     def _scorer(self) -> Callable[[Array], float]:

@@ -11,8 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from rarekin.arrays import as_repeats
-from rarekin.engine.counts import RowCounter
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.counts import RadiusCounter
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
 from rarekin.estimators.parameters import require_count
@@ -41,11 +41,11 @@ class Electorate:
 
     @cached_property
     def voters(self) -> Voters:
-        return Voters(NeighbourIndex(self._X[self.rows], n_jobs=self._n_jobs), self.repeats)
+        return Voters(NeighborIndex(self._X[self.rows], n_jobs=self._n_jobs), self.repeats)
 
     @cached_property
-    def counter(self) -> RowCounter:
-        return RowCounter(self._X[self.rows], self.repeats, self._n_jobs)
+    def counter(self) -> RadiusCounter:
+        return RadiusCounter(self._X[self.rows], self.repeats, self._n_jobs)
 
 
 class NeighbourRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):

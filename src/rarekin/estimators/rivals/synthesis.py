@@ -6,7 +6,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Floats, Integers, distinct_rows, take_rows
 from rarekin.estimators.voting import Voters
@@ -85,7 +85,7 @@ def _neighbours(
     """Draw and vote among each row's k nearest others. Rows tied at the k-th distance share what is left."""
     draws = random.random_sample(len(parents))
     found = _Neighbours(np.empty(len(parents), np.int64), np.empty_like(nominal))
-    for batch in Voters(NeighbourIndex(points), copies).pairs(points, k + 1):
+    for batch in Voters(NeighborIndex(points), copies).pairs(points, k + 1):
         own = batch.queries.start + batch.query
         # The row is among its own k + 1 nearest. Take one copy of it out of the rows at distance 0.
         twins = batch.distance == 0

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin.engine.metrics import COSINE, minkowski
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.errors import RarekinError
 from tests.engine.oracles import cosine_distances, reduced_distances, tables
 
@@ -20,7 +20,7 @@ SIZES = st.sampled_from([1, 2, 5, 16, 17, 100, 600, 10**9])
 def test_nearest_equals_the_direct_sum(p, table, k, n_jobs):
     rows, queries = table
     k = min(k, len(rows))
-    reduced, found = NeighbourIndex(rows, minkowski(p), n_jobs=n_jobs).nearest(queries, k, n_jobs)
+    reduced, found = NeighborIndex(rows, minkowski(p), n_jobs=n_jobs).nearest(queries, k, n_jobs)
     expected = reduced_distances(queries, rows, p)
     order = np.argsort(expected, axis=1, kind="stable")[:, :k]
     np.testing.assert_array_equal(found, order)
@@ -31,7 +31,7 @@ def test_nearest_equals_the_direct_sum(p, table, k, n_jobs):
 @given(tables(), SIZES)
 def test_nearest_by_cosine(table, k):
     rows, queries = table
-    k, index = min(k, len(rows)), NeighbourIndex(rows, COSINE)
+    k, index = min(k, len(rows)), NeighborIndex(rows, COSINE)
     reduced, found = index.nearest(queries, k)
     expected = cosine_distances(queries, rows)
     np.testing.assert_allclose(
@@ -46,7 +46,7 @@ def test_nearest_by_cosine(table, k):
 @given(tables(), SIZES)
 def test_rows_within_a_radius_equal_the_direct_sum(p, table, k):
     rows, queries = table
-    index, expected = NeighbourIndex(rows, minkowski(p)), reduced_distances(queries, rows, p)
+    index, expected = NeighborIndex(rows, minkowski(p)), reduced_distances(queries, rows, p)
     radii = np.sort(expected, axis=1)[:, min(k, len(rows)) - 1]
     starts, found, reduced = index.within(queries, radii)
     for query, line in enumerate(expected):
@@ -59,7 +59,7 @@ def test_rows_within_a_radius_equal_the_direct_sum(p, table, k):
 def test_batching_and_threads_change_nothing(n_rows, n_columns):
     rng = np.random.default_rng(0)
     rows, queries = rng.standard_normal((n_rows, n_columns)), rng.standard_normal((700, n_columns))
-    index = NeighbourIndex(rows)
+    index = NeighborIndex(rows)
     reduced, found = index.nearest(queries, 7, n_jobs=3)
     expected = reduced_distances(queries[:8], rows, 2)
     np.testing.assert_array_equal(found[:8], np.argsort(expected, axis=1)[:, :7])
@@ -71,7 +71,7 @@ def test_batching_and_threads_change_nothing(n_rows, n_columns):
 
 def test_a_subset_keeps_its_row_numbers_through_pickling():
     rows = np.repeat(np.arange(100.0), 5)[:, None]
-    index = pickle.loads(pickle.dumps(NeighbourIndex(rows, among=np.arange(1, 500, 2))))
+    index = pickle.loads(pickle.dumps(NeighborIndex(rows, subset=np.arange(1, 500, 2))))
     assert index.nearest([[1.1]], 4)[1].tolist() == [[5, 7, 9, 11]]
     assert index.within([[1.0]], 0.0)[1].tolist() == [5, 7, 9]
 
@@ -81,10 +81,10 @@ def test_sums_that_underflow_or_overflow_still_match(scale):
     values = np.random.default_rng(0).standard_normal((420, 3)) * scale
     rows, queries = values[:400], values[400:]
     expected = np.argsort(reduced_distances(queries, rows, 2), axis=1, kind="stable")[:, :5]
-    np.testing.assert_array_equal(NeighbourIndex(rows).nearest(queries, 5)[1], expected)
+    np.testing.assert_array_equal(NeighborIndex(rows).nearest(queries, 5)[1], expected)
 
 
 @pytest.mark.parametrize("n_jobs", [0, "", "2", 1.5])
 def test_a_number_of_threads_must_be_whole_and_not_zero(n_jobs):
     with pytest.raises(RarekinError, match="n_jobs can't be"):
-        NeighbourIndex(np.eye(300), n_jobs=n_jobs)
+        NeighborIndex(np.eye(300), n_jobs=n_jobs)

@@ -8,18 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin.engine import candidates
-from rarekin.engine.kernels.products import STEPS
+from rarekin.engine.kernels.quantization import STEPS
 from rarekin.engine.metrics import COSINE
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.neighbors import NeighborIndex
 from tests.engine.oracles import reduced_distances, tables
 
 
-def always_by_products():
-    return patch.multiple(candidates, _PRODUCT_QUERIES=1, _PRODUCT_VALUES=1, _PRODUCT_COLUMNS=range(1000))
+def always_quantized():
+    return patch.multiple(candidates, _INT16_MIN_QUERIES=1, _INT16_MIN_VALUES=1, _INT16_COLUMNS=range(1000))
 
 
 def assert_exact(rows, queries, k):
-    index, expected = NeighbourIndex(rows), reduced_distances(queries, rows, 2)
+    index, expected = NeighborIndex(rows), reduced_distances(queries, rows, 2)
     reduced, found = index.nearest(queries, k)
     np.testing.assert_array_equal(found, np.argsort(expected, axis=1, kind="stable")[:, :k])
     starts = index.within(queries, reduced[:, -1])[0]
@@ -31,9 +31,9 @@ def assert_exact(rows, queries, k):
 def test_awkward_tables(table, k):
     rows, queries = table
     k = min(k, len(rows))
-    with always_by_products():
+    with always_quantized():
         assert_exact(rows, queries, k)
-        index = NeighbourIndex(rows, COSINE)
+        index = NeighborIndex(rows, COSINE)
         # Asking for every row bypasses the filter.
         np.testing.assert_array_equal(
             index.nearest(queries, k)[1], index.nearest(queries, len(rows))[1][:, :k]
@@ -44,9 +44,9 @@ def test_awkward_tables(table, k):
 @pytest.mark.parametrize("radius", [1, 1e-2, 1e-4])
 def test_rows_whose_distances_differ_by_less_than_the_rounding(n_columns, radius):
     rng = np.random.default_rng(0)
-    queries, directions = rng.standard_normal((100, n_columns)), rng.standard_normal((100, 50, n_columns))
+    queries, normalized = rng.standard_normal((100, n_columns)), rng.standard_normal((100, 50, n_columns))
     lengths = radius * np.sqrt(n_columns) * (1 + 1e-7 * rng.random((100, 50, 1)))
-    rows = queries[:, None] + directions / np.linalg.norm(directions, axis=2, keepdims=True) * lengths
+    rows = queries[:, None] + normalized / np.linalg.norm(normalized, axis=2, keepdims=True) * lengths
     assert_exact(rows.reshape(-1, n_columns), queries[:12], 3)
 
 
@@ -59,16 +59,16 @@ def test_the_nearest_row_is_found_when_every_column_rounds_against_it(gap):
         return np.r_[np.sqrt(1 - rest @ rest), rest]
 
     query, nearest = of_unit_length(-0.51 - gap), of_unit_length(0.51)
-    directions = rng.standard_normal((20, n_columns))
-    lengths = 1.000001 * np.linalg.norm(nearest - query) / np.linalg.norm(directions, axis=1, keepdims=True)
+    normalized = rng.standard_normal((20, n_columns))
+    lengths = 1.000001 * np.linalg.norm(nearest - query) / np.linalg.norm(normalized, axis=1, keepdims=True)
     # These keep the centre at the origin, so that the steps are the ones meant.
     axes = -np.diag(np.geomspace(1, 100, n_columns))
     # A lone query would be measured by differences.
-    assert_exact(np.vstack([axes, query + directions * lengths, nearest]), np.tile(query, (8, 1)), 1)
+    assert_exact(np.vstack([axes, query + normalized * lengths, nearest]), np.tile(query, (8, 1)), 1)
 
 
 def test_vectors_along_one_axis_or_none_fit_their_integers():
     axes = np.eye(40) * 10.0 ** np.random.default_rng(0).integers(-25, 3, (40, 1))
     rows = np.vstack([axes, -axes, np.zeros((90, 40))])
-    with always_by_products():
+    with always_quantized():
         assert_exact(rows, rows[:90], 4)

@@ -1,8 +1,10 @@
-"""A vector type for compiled code, and its instructions. LLVM lowers them to whatever the CPU has.
+"""A SIMD vector type for compiled code: its instructions, and exp2, log2 and cos by series.
 
-Vectors take + - * / and abs, with each other and with numbers. Only `fma` fuses, and nothing reorders.
+LLVM lowers them to whatever the CPU has. Vectors take + - * / and abs, with each other and with scalars. Only
+`fma` fuses, and nothing is reordered.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +14,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import lower_builtin, models, register_model, type_callable
+
+from rarekin.engine.compiler import inlined
 
 Vector = Any
 Emit = Callable[..., Any]
@@ -58,7 +62,7 @@ def _vector_among(kinds: tuple[Any, ...]) -> Any:
 
 
 def on_vectors(emit: Emit) -> Emit:
-    """Code generation that first spreads each plain number over the lanes."""
+    """Code generation that first broadcasts each scalar to all lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         vector, spread = _vector_among(signature.args), []
@@ -101,22 +105,22 @@ type_callable(abs)(lambda _: lambda value: _vector_among((value,)))
 lower_builtin(abs, VectorType)(on_vectors(lambda builder, value: call(builder, "fabs", value)))
 
 
-def _lesser(builder: Any, a: Any, b: Any) -> Any:
+def _minimum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _greater(builder: Any, a: Any, b: Any) -> Any:
+def _maximum(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
 @intrinsic
-def lesser(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(_lesser, a, b)
+def minimum(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(_minimum, a, b)
 
 
 @intrinsic
-def greater(_: Any, a: Any, b: Any) -> Any:
-    return _lanewise(_greater, a, b)
+def maximum(_: Any, a: Any, b: Any) -> Any:
+    return _lanewise(_maximum, a, b)
 
 
 @intrinsic
@@ -126,12 +130,12 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
-def root(_: Any, a: Any) -> Any:
+def sqrt(_: Any, a: Any) -> Any:
     return _lanewise(lambda builder, value: call(builder, "sqrt", value), a)
 
 
 @intrinsic
-def where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+def select_lt(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
 
@@ -139,7 +143,7 @@ def where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def at_most(_: Any, a: Any, b: Any) -> Any:
+def mask_le(_: Any, a: Any, b: Any) -> Any:
     """An integer whose bit i is set where lane i of a is at most that of b."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
@@ -149,10 +153,10 @@ def at_most(_: Any, a: Any, b: Any) -> Any:
     return types.int64(a, b), on_vectors(emit)
 
 
-def _across(combine: Emit, vector: Any) -> tuple[Any, Emit]:
+def _horizontal(combine: Emit, vector: Any) -> tuple[Any, Emit]:
     def emit(builder: Any, value: Any) -> Any:
         while (half := value.type.count // 2) > 0:
-            halves = (shuffle(builder, value, value, list(range(at, at + half))) for at in (0, half))
+            halves = (shuffle(builder, value, value, list(range(i, i + half))) for i in (0, half))
             value = combine(builder, *halves)
         return builder.extract_element(value, ir.IntType(32)(0))
 
@@ -160,22 +164,22 @@ def _across(combine: Emit, vector: Any) -> tuple[Any, Emit]:
 
 
 @intrinsic
-def total(_: Any, a: Any) -> Any:
-    return _across(ir.IRBuilder.fadd, a)
+def reduce_sum(_: Any, a: Any) -> Any:
+    return _horizontal(ir.IRBuilder.fadd, a)
 
 
 @intrinsic
-def least(_: Any, a: Any) -> Any:
-    return _across(_lesser, a)
+def reduce_min(_: Any, a: Any) -> Any:
+    return _horizontal(_minimum, a)
 
 
 @intrinsic
-def greatest(_: Any, a: Any) -> Any:
-    return _across(_greater, a)
+def reduce_max(_: Any, a: Any) -> Any:
+    return _horizontal(_maximum, a)
 
 
 @intrinsic
-def shifted_up(_: Any, below: Any, a: Any) -> Any:
+def shift_lanes_up(_: Any, below: Any, a: Any) -> Any:
     """The last lane of `below`, then all but the last of `a`."""
 
     def emit(builder: Any, below: Any, a: Any) -> Any:
@@ -211,8 +215,8 @@ def biased_exponent(_: Any, a: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Any) -> Any:
-    place = _place(context, builder, signature, values)
-    return builder.bitcast(place, context.get_value_type(vector).as_pointer())
+    index = _item_address(context, builder, signature, values)
+    return builder.bitcast(index, context.get_value_type(vector).as_pointer())
 
 
 def _loading(array: Any, vector: VectorType, *others: Any) -> tuple[Any, Emit]:
@@ -235,13 +239,13 @@ def load_short(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def load_as_many(_: Any, array: Any, offset: Any, like: Any) -> Any:
+def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
     """As many items as a vector from the array `like` holds."""
     return _loading(array, VectorType(array.dtype, VectorType(like.dtype).count), like)
 
 
 @intrinsic
-def rounded_for(_: Any, vector: Any, array: Any) -> Any:
+def cast_like(_: Any, vector: Any, array: Any) -> Any:
     """A vector in the array's precision."""
     kind = VectorType(array.dtype, vector.count)
     return kind(vector, array), lambda context, builder, _, values: builder.fptrunc(
@@ -257,7 +261,7 @@ def store(_: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
-def _place(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+def _item_address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.gep(context.make_array(signature.args[0])(context, builder, values[0]).data, [values[1]])
 
 
@@ -266,7 +270,7 @@ def item(_: Any, array: Any, offset: Any) -> Any:
     """One number, by its offset in a contiguous array. Plain indexing spends time on negative indices."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_place(context, builder, signature, values))
+        return builder.load(_item_address(context, builder, signature, values))
 
     return array.dtype(array, types.intp), generate
 
@@ -274,7 +278,7 @@ def item(_: Any, array: Any, offset: Any) -> Any:
 @intrinsic
 def put(_: Any, array: Any, offset: Any, number: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _place(context, builder, signature, values))
+        builder.store(values[2], _item_address(context, builder, signature, values))
 
     return types.void(array, types.intp, array.dtype), generate
 
@@ -284,7 +288,7 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
     """Start to bring an item into the cache."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = builder.bitcast(_place(context, builder, signature, values), cgutils.voidptr_t)
+        address = builder.bitcast(_item_address(context, builder, signature, values), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         declared = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         # For reading, to keep, as data.
@@ -304,7 +308,7 @@ def fence(_: Any) -> Any:
 
 
 @intrinsic
-def filled(_: Any, like: Any, number: Any) -> Any:
+def splat(_: Any, like: Any, number: Any) -> Any:
     """A vector of the same type as `like`, with `number` in every lane."""
     return _lanewise(lambda _, like, number: number, like, number)
 
@@ -330,6 +334,50 @@ def float_bits(_: Any, number: Any) -> Any:
 
 
 @intrinsic
-def is_single(_: Any, vector: Any) -> Any:
+def is_float32(_: Any, vector: Any) -> Any:
     """Whether the lanes are float32, as a constant."""
     return types.boolean(vector), lambda *_: ir.IntType(1)(vector.dtype == types.float32)
+
+
+_EXP2_SERIES = tuple(math.log(2) ** n / math.factorial(n) for n in range(14))
+_COSINE_SERIES = tuple(
+    (-1) ** n * (math.pi / 2) ** (2 * n + 1) / math.factorial(2 * n + 1) for n in range(11)
+)
+_ATANH_SERIES = tuple(2 / math.log(2) / n for n in (1, 3, 5, 7))
+
+# Adding one of these rounds a number to an integer, and leaves that in the sum's lowest bits.
+_SINGLE_ROUNDER, _DOUBLE_ROUNDER = 1.5 * 2.0**23, 1.5 * 2.0**52
+
+
+@inlined
+def _polynomial(x: Vector, coefficients: tuple[float, ...], degree: int) -> Vector:
+    value = splat(x, coefficients[degree])
+    for power in range(degree - 1, -1, -1):
+        value = fma(value, x, coefficients[power])
+    return value
+
+
+@inlined
+def exp2(x: Vector) -> Vector:
+    """2 ** x for x up to 120, within 4e-6 in float32 and a few ulps in float64. x is clipped at -120."""
+    rounder, degree = (_SINGLE_ROUNDER, 5) if is_float32(x) else (_DOUBLE_ROUNDER, 13)
+    x = maximum(x, -120.0)
+    whole = x + rounder
+    return add_to_exponent(_polynomial(x - (whole - rounder), _EXP2_SERIES, degree), whole)
+
+
+@inlined
+def log2(x: Vector) -> Vector:
+    """For float32 from 0 up, within 3e-7 and a rounding. The result is clipped at -120."""
+    x = maximum(x, 2.0**-120)
+    whole = biased_exponent(x * math.sqrt(2)) - 127.0
+    near_one = add_to_exponent(x, _SINGLE_ROUNDER - whole)
+    ratio = (near_one - 1.0) / (near_one + 1.0)
+    return fma(_polynomial(ratio * ratio, _ATANH_SERIES, 3), ratio, whole)
+
+
+@inlined
+def quarter_cosine(x: Vector) -> Vector:
+    """cos(x * pi / 2) for x from 0 to 1. As a sine of 1 - x, it keeps its digits where it nears 0."""
+    rest = 1.0 - x
+    return _polynomial(rest * rest, _COSINE_SERIES, 10) * rest
