@@ -51,7 +51,7 @@ def as_repeats(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     if are_counts(weights):
         return weights
     if ((weights == 0) | (weights == weights.max())).all():
-        return (weights > 0).astype(np.float64)
+        return np.where(weights > 0, 1.0, 0.0)
     # A power of two rounds nothing, and keeps the sum from overflowing.
     weights = np.ldexp(weights, -np.frexp(weights.max())[1])
     # Sorted, so that the rounding of the mean can't depend on the order of the rows.

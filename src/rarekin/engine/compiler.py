@@ -1,16 +1,18 @@
 """The decorators through which all of rarekin's loops are compiled."""
 
-import hashlib
-import inspect
+import threading
 from collections.abc import Callable
-from functools import cache, wraps
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
 from types import UnionType
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 from numba.extending import overload
 from numpy.typing import NDArray
+
+from rarekin.engine.cache import CodeCache
 
 F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A", bound=NDArray[Any])
@@ -19,21 +21,44 @@ _CALLED_FROM_COMPILED = {"error_model": "numpy", "no_cpython_wrapper": True, "no
 _INLINED = {**_CALLED_FROM_COMPILED, "_nrt": False, "forceinline": True}
 
 
-@cache
-def _folder_digest(folder: Path) -> str:
-    sources = b"".join(path.read_bytes() for path in sorted(folder.glob("*.py")))
-    return hashlib.sha256(sources).hexdigest()[:10]
+class _Cancellation(event.Listener):  # type: ignore[misc]
+    """Once requested, ends one thread's compilation at the start of its next compiler pass."""
+
+    thread: int | None = None
+    requested = False
+
+    def on_start(self, _: object) -> None:
+        if self.requested and threading.get_ident() == self.thread:
+            raise KeyboardInterrupt
+
+    def on_end(self, _: object) -> None:
+        pass
 
 
-def _cached(function: F, **options: bool) -> F:
-    # Numba's cache notices edits only to the function's own file, and names its files after the function.
-    # So the name carries a digest of the whole folder, and compiled code calls only code from its own folder.
-    function.__qualname__ += "_" + _folder_digest(Path(inspect.getfile(function)).parent)
-    options |= {"nogil": True, "no_cfunc_wrapper": True}
-    try:
-        return cast(F, numba.njit(function, error_model="numpy", cache=True, **options))
-    except RuntimeError:  # Neither the package nor the home folder can be written.
-        return cast(F, numba.njit(function, error_model="numpy", **options))
+def _off_the_main_thread(compile_for: Callable[..., Any], *arguments: Any) -> Any:
+    """Python raises Ctrl-C in the main thread, and drops it if that is in one of LLVM's callbacks."""
+    if threading.current_thread() is not threading.main_thread():
+        return compile_for(*arguments)
+    cancellation = _Cancellation()
+
+    def run() -> Any:
+        cancellation.thread = threading.get_ident()
+        with event.install_listener("numba:run_pass", cancellation):
+            return compile_for(*arguments)
+
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            return pool.submit(run).result()
+        finally:
+            cancellation.requested = True
+
+
+def _cached(function: F, **options: Any) -> F:
+    options |= {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    dispatcher: Any = numba.njit(function, **options)
+    dispatcher._cache = CodeCache(function, options)
+    dispatcher._compile_for_args = partial(_off_the_main_thread, dispatcher._compile_for_args)
+    return cast(F, dispatcher)
 
 
 def compiled(function: F) -> F:
