@@ -1,10 +1,11 @@
 """Duplicate rows. Merging them keeps ties cheap and row order out of results."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.arrays import Array, Floats, Integers
 from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.hashing import link_duplicates
 
@@ -35,18 +36,44 @@ def has_many_duplicates(rows: Array, subset: Array) -> bool:
     return bool(repeated > min(len(sample) ** 2 / len(subset), len(sample) / 16))
 
 
-def distinct_rows(rows: Array) -> tuple[Array, Array]:
-    """One row number for each distinct row, in an order set by their values; and each row's place in that."""
-    every = np.arange(len(rows))
-    hashes, first, _ = find_duplicates(np.ascontiguousarray(rows), every)
-    representatives = np.flatnonzero(first == every)
-    representatives = representatives[np.argsort(hashes[representatives])]
-    indices = np.empty(len(rows), np.int64)
-    indices[representatives] = np.arange(len(representatives))
-    return representatives, indices[first]
+class DistinctRows(NamedTuple):
+    """The sets of equal rows among those of positive weight."""
+
+    # One row's number for each set.
+    rows: Integers
+    # Each set's summed weight.
+    weights: Floats
+    # Each row's set, or -1 for a row of zero weight.
+    inverse: Integers
 
 
-def group_sum(weights: Array, indices: Array) -> Array:
+def merge_duplicates(
+    X: Array, weights: Floats, labels: Sequence[Array] = (), *, sort: bool = False
+) -> DistinctRows:
+    """Merge the rows that agree in `X` and in each of `labels`. NaN equals NaN, and -0.0 equals 0.0.
+
+    The order of the sets depends on their values alone, so random draws and sums over them don't depend on
+    the order of the table. It is that of a hash or, with `sort`, of the bytes, labels first, which is slower.
+    """
+    kept = np.flatnonzero(weights)
+    keys = np.column_stack([X, *labels]) if labels else X
+    keys = np.ascontiguousarray(keys if len(kept) == len(keys) else keys[kept], np.float64)
+    if np.isnan(keys).any():
+        keys = np.where(np.isnan(keys), np.inf, keys)
+    hashes, first, _ = find_duplicates(keys, every := np.arange(len(kept)))
+    distinct = np.flatnonzero(first == every)
+    sort_keys = hashes[distinct]
+    if sort:
+        labels_first = (np.roll(keys[distinct], len(labels), axis=1) + 0.0).astype(">f8")
+        sort_keys = labels_first.view(f"S{labels_first[0].nbytes}")[:, 0]
+    distinct = distinct[sort_keys.argsort()]
+    set_of, inverse = np.empty(len(kept), np.int64), np.full(len(X), -1)
+    set_of[distinct] = np.arange(len(distinct))
+    inverse[kept] = set_of[first]
+    return DistinctRows(kept[distinct], group_sum(weights[kept], inverse[kept]), inverse)
+
+
+def group_sum(weights: Floats, indices: Integers, n_groups: int = 0) -> Floats:
     """The sum of the weights at each index, added from the lightest up so that row order can't round it."""
     order = np.argsort(weights, kind="stable")
-    return np.bincount(indices[order], weights[order])
+    return np.bincount(indices[order], weights[order], n_groups).astype(np.float64, copy=False)

@@ -10,7 +10,7 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin.arrays import as_repeats
-from rarekin.engine.duplicates import distinct_rows, group_sum
+from rarekin.engine.duplicates import merge_duplicates
 from rarekin.estimators.distances import read_distance
 from rarekin.estimators.inputs import is_plain_array
 from rarekin.estimators.kernels import KERNELS, Kernels, draw_offsets, log_volume, silverman_factor
@@ -86,11 +86,8 @@ class KernelDensity(BaseEstimator):
         """Keep the rows and choose the widths. A whole weight equals repeating the row."""
         self._check_parameters()
         rows = validate_data(self, X, dtype=np.float64, order="C")
-        repeats = as_repeats(sample_weight, len(rows))
-        if not repeats.all():
-            rows, repeats = rows[repeats > 0], repeats[repeats > 0]
-        leaders, places = distinct_rows(rows)
-        rows, weights = rows[leaders], group_sum(repeats, places)
+        distinct, weights, _ = merge_duplicates(rows, as_repeats(sample_weight, len(rows)))
+        rows = rows[distinct]
         if isinstance(self.bandwidth, str):
             mean = np.average(rows, axis=0, weights=weights)
             squares = np.where(np.ptp(rows, axis=0) > 0, weights @ (rows - mean) ** 2, 0)

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.engine.duplicates import distinct_rows, group_sum
+from rarekin.engine.duplicates import group_sum, merge_duplicates
 from rarekin.errors import RarekinError
 from rarekin.estimators.dnn.hierarchy import (
     Choice,
@@ -126,10 +126,9 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
 
         # Copies become one row, and rows take an order set by their values, so row order can't round a sum.
         counted = np.flatnonzero(self._repeats)
-        leaders, places = distinct_rows(np.column_stack([encoded, codes])[counted])
-        by_class = np.argsort(codes[counted[leaders]], kind="stable")
-        leaders, self._places = counted[leaders[by_class]], np.full(len(codes), -1)
-        self._places[counted] = np.argsort(by_class)[places]
+        leaders, _, inverse = merge_duplicates(encoded, self._repeats, [codes])
+        by_class = np.argsort(codes[leaders], kind="stable")
+        leaders, self._places = leaders[by_class], np.where(inverse < 0, -1, np.argsort(by_class)[inverse])
         present, weighed = np.unique(codes[counted], return_inverse=True)
         positive = choose_positive(self.classes_[present], weighed, self._repeats[counted], self.pos_label)
         self._fit_flat(encoded[leaders], codes[leaders], settings, None, positive)

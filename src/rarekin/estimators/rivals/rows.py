@@ -1,12 +1,13 @@
 """Picking rows from any table, and an order for them that rests on their contents alone."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from rarekin.engine.duplicates import merge_duplicates
 from rarekin.errors import RarekinError
 
 Floats = NDArray[np.float64]
@@ -28,32 +29,18 @@ def take_rows(table: Any, rows: Integers) -> Any:
     return nw.maybe_reset_index(nw.from_native(table, allow_series=True)[rows]).to_native()
 
 
-def content_order(values: Floats, codes: Integers, repeats: Floats | None = None) -> Integers:
-    """The rows that weigh something, in an order that is the same however they were listed.
-
-    Random draws and floating-point sums made in this order can't depend on the order of the table.
-    """
-    rows = np.arange(len(codes)) if repeats is None else np.flatnonzero(repeats)
-    if repeats is not None:
-        rows = rows[np.argsort(repeats[rows], kind="stable")]
-    return rows[np.argsort(_as_bytes(values, codes)[rows], kind="stable")]
+def content_order(values: Floats, codes: Integers, repeats: Floats) -> Integers:
+    """The rows that weigh something, in an order that is the same however they were listed."""
+    return distinct_rows(values, codes, repeats)[2]
 
 
-class Distinct(NamedTuple):
-    """Sets of equal rows that weigh something, in content order."""
-
-    rows: Integers  # One row of each set.
-    weights: Floats  # Each set's summed weight.
-    order: Integers  # Every row of every set.
-    sets: Integers  # The set of each row in `order`.
-
-
-def distinct_rows(values: Floats, codes: Integers, repeats: Floats) -> Distinct:
-    order = content_order(values, codes, repeats)
-    keys = _as_bytes(values, codes)[order]
-    is_first = np.append(True, keys[1:] != keys[:-1])
-    weights = np.add.reduceat(repeats[order], np.flatnonzero(is_first))
-    return Distinct(order[is_first], weights, order, np.cumsum(is_first) - 1)
+def distinct_rows(
+    values: Floats, codes: Integers, repeats: Floats
+) -> tuple[Integers, Floats, Integers, Integers]:
+    """One row of each set of equal ones; each set's weight; every row, in order; and the set of each."""
+    rows, weights, inverse = merge_duplicates(values, repeats, [codes], sort=True)
+    order = np.lexsort((repeats, inverse))[np.count_nonzero(inverse < 0) :]
+    return rows, weights, order, inverse[order]
 
 
 def summed(codes: Integers, weights: Floats, n_codes: int) -> Floats:
@@ -65,10 +52,3 @@ def written_out(rows: Integers, repeats: Floats, who: str) -> Integers:
     if (repeats != np.floor(repeats)).any():
         raise RarekinError(f"{who} can take a weight only by repeating its row, so give whole numbers.")
     return np.repeat(rows, repeats.astype(np.int64))
-
-
-def _as_bytes(values: Floats, codes: Integers) -> NDArray[np.bytes_]:
-    # One comparison of bytes stands for one a column. Adding 0 turns -0 into 0; infinity stands for any NaN.
-    keys = np.empty((len(codes), 1 + values.shape[1]), dtype=">f8")
-    keys[:, 0], keys[:, 1:] = codes, np.where(np.isnan(values), np.inf, values + 0.0)
-    return keys.view(f"S{keys[0].nbytes}")[:, 0]
