@@ -1,5 +1,5 @@
+import copy
 import datetime as dt
-import json
 from decimal import Decimal
 
 import numpy as np
@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
@@ -176,14 +177,23 @@ def test_bad_cells_are_named():
         TableEncoder().fit(MIXED.with_columns(size=pl.Series([1, 2, -np.inf, 3], dtype=pl.Float64)))
     with pytest.raises(RarekinError, match="'size' holds 'big' in row 1"):
         encoder.transform(MIXED.with_columns(size=pl.Series(["1", "big", None, "2"])))
-    with pytest.raises(RarekinError, match="'opened' holds 5 in row 0"):
+    with pytest.raises(RarekinError, match="'opened' holds '5' in row 0"):
         encoder.transform(MIXED.with_columns(opened=5))
     with pytest.raises(RarekinError, match="'size' holds lists"):
         TableEncoder().fit(MIXED.with_columns(size=[1, 2]))
 
 
+@pytest.mark.parametrize(("setting", "frame_type"), [("pandas", pd.DataFrame), ("polars", pl.DataFrame)])
+def test_the_global_output_setting_reaches_users_only(setting, frame_type):
+    with config_context(transform_output=setting):
+        encoder = TableEncoder(scale=None).fit(MIXED)
+        frame, array = encoder.transform(MIXED), encoder._transform(MIXED)
+    assert (type(frame), list(frame.columns), type(array)) == (frame_type, list(MIXED_ENCODED), np.ndarray)
+    assert frame.to_numpy().T.tolist() == array.T.tolist() == list(MIXED_ENCODED.values())
+
+
 def test_a_stray_word_among_numbers_is_not_silent():
-    with pytest.warns(RarekinWarning, match="'age' holds numbers and also text such as 'old'"):
+    with pytest.warns(RarekinWarning, match="'age' holds 'old' in row 3.*taken as a category"):
         TableEncoder().fit(pd.DataFrame({"age": [20, 31, 45, "old"]}))
 
 
@@ -209,8 +219,7 @@ def test_weights_are_repeats_in_any_row_order(rows, random):
 
 
 def restored(encoder, **changes):
-    state = encoder._export_state()
-    state = {k: v if isinstance(v, np.ndarray) else json.loads(json.dumps(v)) for k, v in state.items()}
+    state = copy.deepcopy(encoder._export_state())
     fresh = clone(encoder)
     fresh.n_features_in_, fresh.feature_names_in_ = encoder.n_features_in_, encoder.feature_names_in_
     fresh._import_state(SavedState(state | changes))
@@ -233,6 +242,7 @@ def test_saved_state_restores_the_encoder():
         {"spreads": np.zeros(6)},
         {"categories": [[1]]},
         {"categories": []},
+        {"reader": 7},
     ],
 )
 def test_damaged_state_is_refused(change):

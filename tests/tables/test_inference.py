@@ -119,8 +119,8 @@ def test_a_guess_at_codes_or_dates_can_be_overruled(saved):
     [
         (range(45300, 45320), "If these are a spreadsheet's dates"),
         (["Wed Jan 31 10:00:00 2024"], "no spelling of a date"),
-        (["true", "false", "maybe", "maybe"], "'maybe' and other text beside booleans"),
-        (["007", "008"], "--number 'x'"),
+        (["true", "false", "maybe", "maybe"], "'maybe', and other text beside booleans"),
+        (["007", "008"], r"number=\['x'\]"),
     ],
 )
 def test_a_column_that_may_be_meant_otherwise_gets_a_note(column, cells, said):
@@ -129,7 +129,7 @@ def test_a_column_that_may_be_meant_otherwise_gets_a_note(column, cells, said):
 
 
 def test_a_decimal_comma_between_commas_is_carried_over_with_a_note(saved):
-    with pytest.warns(RarekinWarning, match="column 'b'.*--decimal"):
+    with pytest.warns(RarekinWarning, match="column 'b'.*decimal='point'"):
         assert read_table(saved('a,b\n"1,5",1.234\n')).row(0) == (1.5, 1234)
 
 
@@ -155,7 +155,7 @@ def test_the_quick_way_with_numbers_agrees_with_the_general_one(cells):
     ],
 )
 def test_an_ambiguous_column_names_the_option_that_settles_it(column, cells, option, choices):
-    with pytest.raises(RarekinError, match=f"line 2: column 'x' holds '{cells[0]}'.*--{option}"):
+    with pytest.raises(RarekinError, match=f"line 2: column 'x' holds '{cells[0]}'.*{option}='"):
         column(cells)
     assert {choice: column(cells, **{option: choice}) for choice in choices} == choices
 
@@ -171,11 +171,11 @@ def test_the_rest_of_the_file_settles_a_column(saved, column):
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        (["1", "2", "about 3", "4"], "line 4: column 'x' holds 'about 3'.*--missing.*--text"),
+        (["1", "2", "about 3", "4"], "line 4: column 'x' holds 'about 3'.*missing=.*text="),
         ([*map(str, range(20)), *["pending"] * 30], "line 22: column 'x' holds 'pending'"),
         (["2024-01-01", "2024-01-02", "2024-02-30"], "line 4: column 'x' holds '2024-02-30'"),
         (["13/01/2024", "01/13/2024"], "line 3.*month first"),
-        (["1.5", "2,5", "1.234"], "--decimal"),
+        (["1.5", "2,5", "1.234"], "decimal="),
         (["5%", "6%", "7"], "line 4.*in %"),
         (["$5", "$6", "€7"], "line 4.*in \\$"),
         (["5 m", "6 m", "7 ms"], "line 4.*are in m\\."),
@@ -202,7 +202,7 @@ def test_a_few_counts_and_a_word_are_categories_with_a_note(column):
 
 def test_spellings_of_a_category_are_merged(column):
     cells = ["Café", "Café", " CAFÉ", "Cafe\u0301", "café.", "two  words", "two words", "two words"]
-    with pytest.warns(RarekinWarning, match="--text 'x'"):
+    with pytest.warns(RarekinWarning, match=r"text=\['x'\]"):
         assert column(cells) == ["Café"] * 5 + ["two words"] * 3
     assert column(["a", "A", "a"], text=["x"]) == ["a", "A", "a"]
     assert column(["aB1", "Ab1", "c2"]) == ["aB1", "Ab1", "c2"]

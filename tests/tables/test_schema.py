@@ -53,7 +53,7 @@ def test_a_later_file_may_show_another_style(saved, learned):
 def test_what_neither_file_settles_is_refused(saved, learned):
     reading = learned("id,opened,y\n1,2024-01-02,a\n")
     path = saved("id,opened\n1,03/04/2024\n")
-    with pytest.raises(RarekinError, match="--dates"):
+    with pytest.raises(RarekinError, match="dates="):
         read_with_schema(path, reading)
     assert read_with_schema(path, reading, ReadOptions(dates="mdy")).frame["opened"][0] == dt.datetime(
         2024, 3, 4
@@ -188,5 +188,5 @@ def test_batches_add_up_to_the_file(tmp_path, name):
 @pytest.mark.usefixtures("small_batches")
 def test_a_late_row_that_contradicts_the_earlier_ones_is_refused(saved, learned):
     path = saved("n;opened\n" + "1;03/04/2024\n" * 500 + "1;03/13/2024\n")
-    with pytest.raises(RarekinError, match=r"line 502.*--dates"):
+    with pytest.raises(RarekinError, match=r"line 502.*dates="):
         list(read_batches(path, learned().select(["opened"])))

@@ -1,7 +1,7 @@
-"""Turns a table with text, dates and gaps into an array of finite numbers."""
+"""Turns a table with text, dates and missing values into an array of finite numbers."""
 
 from numbers import Integral
-from typing import Any, Literal, NamedTuple, Self, cast, get_args
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,28 +9,34 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin import limits
+from rarekin.arrays import Array, Booleans, Floats, Integers, TableLike, check_weights
 from rarekin.errors import RarekinError
 from rarekin.state import SavedState
-from rarekin.tables.inputs import Columns, Floats, Kind, columns_of, few_rows_of, warn_of_stray_words
+from rarekin.tables.frames import ConformedTable, FrameReader, checked_kinds, commonest, count_strings
+from rarekin.tables.inputs import CodedStrings, Kind
+from rarekin.tables.schema import ColumnSchema, is_text
 
 _DATE_PARTS = ("days", "weekday", "hour")
 _CONSTANT = "left out: the same in every row"
 
 
 class TableEncoder(TransformerMixin, BaseEstimator):
-    """Encode a table of numbers, text, booleans, dates and gaps as finite numbers.
+    """Encode a table of numbers, text, booleans, dates and missing values as finite numbers.
 
-    A number or a boolean stays one column. A date becomes its day, its weekday and its hour. Their gaps are
-    filled with the training median, and flagged in a column of their own if the training rows had any.
-    Text becomes one 0/1 column for each category, all 0 for a gap or an unseen category. Whatever is
-    constant in the training rows is left out.
+    A number or a boolean stays one column. A date becomes its day, its weekday and its hour. Their missing
+    values are imputed with the training median, and get an indicator column if the training samples had any.
+    Text is one-hot encoded, with all zeros for a missing value or an unseen category. Whatever is constant in
+    the training samples is left out.
+
+    Numbers and dates that are stored as strings are parsed as in a file, unless the column's dtype is
+    categorical. A column that later arrives with another type or spelling is read as it was in training;
+    where that can't be done, a warning or an error names it.
 
     Parameters
     ----------
     scale : {"standard", None}, default="standard"
         "standard" gives numbers and dates mean 0 and standard deviation 1. None leaves them as they are.
-        Booleans, categories and gap flags are 0 or 1 either way.
+        Booleans, categories and missing indicators are 0 or 1 either way.
     max_categories : int, default=64
         The most columns that one text column becomes. Past it, only the commonest categories get one.
 
@@ -43,11 +49,16 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     sources_ : ndarray of int, shape (n_features_out,)
         For each output column, the position of the input column that it comes from.
     indicators_ : ndarray of bool, shape (n_features_out,)
-        Which output columns are booleans, categories or gap flags.
+        Which output columns are booleans, categories or missing indicators.
     n_features_in_ : int
         The number of input columns.
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
         Their names, if the table had any.
+
+    See Also
+    --------
+    read_table : Reads a file into a frame that this encoder takes.
+    sklearn.preprocessing.OneHotEncoder : Encodes categories only.
 
     Examples
     --------
@@ -57,88 +68,69 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     ['size', 'size is missing', 'colour=blue', 'colour=red']
     """
 
-    # One entry for each measure: a number, a boolean or a part of a date.
+    n_features_in_: int
+    _reader: FrameReader
+    # One entry for each numeric feature: a number, a boolean or a part of a date.
     _medians: Floats
     _centres: Floats
     _spreads: Floats
-    # The measures that get an output column, and those that get a gap flag.
-    _kept: NDArray[np.int64]
-    _flagged: NDArray[np.int64]
+    # The numeric features that get an output column, and those that get a missing indicator.
+    _kept: Integers
+    _flagged: Integers
 
     def __init__(self, scale: Literal["standard"] | None = "standard", max_categories: int = 64) -> None:
         self.scale = scale
         self.max_categories = max_categories
 
-    def fit(self, X: Any, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(self, X: TableLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Learn each column's kind, categories, median and scale.
 
         Parameters
         ----------
         X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
-            The training rows.
+            The training samples.
         y : None
             Ignored.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
+            How many times each sample counts.
+
+        Returns
+        -------
+        self : TableEncoder
+            The fitted encoder.
         """
-        if self.scale not in ("standard", None):
-            raise RarekinError(f"scale must be 'standard' or None, not {self.scale!r}.")
-        if not isinstance(self.max_categories, Integral) or self.max_categories < 1:
-            raise RarekinError(f"max_categories must be 1 or more, not {self.max_categories!r}.")
-        table = columns_of(X)
+        table = FrameReader.fit(X)
         validate_data(self, X, skip_check_array=True)
-        limits.require(self.n_features_in_, limits.COLUMNS, "The number of columns")
-        rows, weights = _counted_rows(sample_weight, table.n_rows)
-        self._place([table.kind(column) for column in range(self.n_features_in_)])
+        return self._fit(table, sample_weight)
 
-        summaries = [summarise(values[rows], weights) for values in self._measures(table).T]
-        medians, means, deviations, varies, has_gaps = np.array(summaries).reshape(-1, 5).T
-        scaled = ~self._is_boolean & (self.scale is not None)
-        self._medians = medians.copy()
-        self._centres, self._spreads = np.where(scaled, means, 0.0), np.where(scaled, deviations, 1.0)
-        self._kept = np.flatnonzero(varies)
-        self._flagged = np.flatnonzero(has_gaps * self._leads_its_column)
+    def transform(self, X: TableLike) -> Floats:
+        """Encode samples that have the training table's columns.
 
-        self._categories: list[list[str]] = []
-        self._n_distinct: list[int] = []
-        for column in self._text_columns:
-            words, codes = table.coded(column)
-            counts = count_words(words, codes[rows], weights)
-            known = {word: count for word, count in counts.items() if word is not None}
-            warn_of_stray_words(table.names[column], known)
-            self._categories.append(commonest(known, self.max_categories) if len(counts) > 1 else [])
-            self._n_distinct.append(len(known))
-        self._lay_out()
-        return self
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+            The samples.
 
-    def transform(self, X: Any) -> Floats:
-        """Encode rows that have the training table's columns, as a new array of float64."""
-        if not hasattr(self, "sources_"):
-            check_is_fitted(self, "sources_")
-        table = self._checked(X)
-        values = self._measures(table)
-        gaps = np.isnan(values)
-        np.copyto(values, self._medians, where=gaps)
-        if self.scale is not None:
-            values -= self._centres
-            values /= self._spreads
-        if len(self._kept) == values.shape[1] == len(self.sources_):
-            return values
-
-        encoded = np.zeros((table.n_rows, len(self.sources_)))
-        n_kept = len(self._kept)
-        encoded[:, :n_kept] = values if n_kept == values.shape[1] else values[:, self._kept]
-        encoded[:, n_kept : n_kept + len(self._flagged)] = gaps[:, self._flagged]
-        for column, places in zip(self._text_columns, self._category_places, strict=True):
-            if places:
-                words, codes = table.coded(column)
-                found = np.array([places.get(word, -1) for word in words])[codes]
-                rows = np.flatnonzero(found >= 0)
-                encoded[rows, found[rows]] = 1.0
-        return encoded
+        Returns
+        -------
+        ndarray of float64, shape (n_samples, n_features_out)
+            A new array, or the kind of frame that `set_output` asks for.
+        """
+        return self._transform(X)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
-        """The output columns' names, such as `size`, `size is missing`, `opened (hour)` and `colour=red`."""
+        """Name the output columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            Names for the input columns. They must equal `feature_names_in_`, if the table had names.
+
+        Returns
+        -------
+        ndarray of str, shape (n_features_out,)
+            Such as `size`, `size is missing`, `opened (hour)` and `colour=red`.
+        """
         check_is_fitted(self, "sources_")
         names = self._names_in()
         if input_features is not None:
@@ -158,6 +150,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
 
     @property
     def treatments_(self) -> dict[str, str]:
+        """For each input column, how it is encoded, in words."""
         check_is_fitted(self, "sources_")
         return {name: self._treatment(column) for column, name in enumerate(self._names_in())}
 
@@ -167,59 +160,109 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         tags.input_tags.string = True
         return tags
 
-    def _checked(self, X: Any) -> Columns:
-        table = few_rows_of(X) or columns_of(X)
-        # scikit-learn's check costs more than encoding a row does, so skip it where it has nothing to say.
-        if hasattr(self, "feature_names_in_"):
-            agrees = hasattr(X, "columns") and table.names == self.feature_names_in_.tolist()
-        else:
-            agrees = type(X) is np.ndarray and len(table.names) == self.n_features_in_
-        if not agrees:
-            validate_data(self, X, reset=False, skip_check_array=True)
-        return table
+    # The package's own estimators call the next three, which give arrays whatever `transform_output` says.
+
+    def _transform(self, X: TableLike) -> Floats:
+        if not hasattr(self, "sources_"):
+            check_is_fitted(self, "sources_")
+        return self._encode(self._reader.read(X, self))
+
+    def _fit(self, table: ConformedTable, sample_weight: ArrayLike | None = None) -> Self:
+        if self.scale not in ("standard", None):
+            raise RarekinError(f"scale must be 'standard' or None, not {self.scale!r}.")
+        if not isinstance(self.max_categories, Integral) or self.max_categories < 1:
+            raise RarekinError(f"max_categories must be 1 or more, not {self.max_categories!r}.")
+        rows, weights = _weighted_rows(sample_weight, table.n_rows)
+        self._reader, self.n_features_in_ = table.reader, len(table.reader.kinds)
+        self._index_inputs(table.reader.kinds)
+
+        summaries = [_summarise(values[rows], weights) for values in self._numeric_features(table).T]
+        medians, means, deviations, varies, has_missing = np.array(summaries).reshape(-1, 5).T
+        scaled = ~self._is_boolean & (self.scale is not None)
+        self._medians = medians.copy()
+        self._centres, self._spreads = np.where(scaled, means, 0.0), np.where(scaled, deviations, 1.0)
+        self._kept = np.flatnonzero(varies)
+        self._flagged = np.flatnonzero(has_missing * (np.diff(self._numeric_sources, prepend=-1) != 0))
+
+        self._categories: list[list[str]] = []
+        self._n_distinct: list[int] = []
+        for column in self._text_columns:
+            values, codes = table.strings(column)
+            counts = count_strings(CodedStrings(values, codes[rows]), weights)
+            is_constant = len(counts) < 2
+            counts.pop(None, None)
+            self._categories.append([] if is_constant else commonest(counts, self.max_categories))
+            self._n_distinct.append(len(counts))
+        self._index_outputs()
+        return self
+
+    def _encode(self, table: ConformedTable) -> Floats:
+        """This may overwrite `table.numbers`."""
+        values = self._numeric_features(table)
+        missing = np.isnan(values)
+        np.copyto(values, self._medians, where=missing)
+        if self.scale is not None:
+            values -= self._centres
+            values /= self._spreads
+        if len(self._kept) == values.shape[1] == len(self.sources_):
+            return values
+
+        encoded = np.zeros((table.n_rows, len(self.sources_)))
+        n_kept = len(self._kept)
+        encoded[:, :n_kept] = values if n_kept == values.shape[1] else values[:, self._kept]
+        encoded[:, n_kept : n_kept + len(self._flagged)] = missing[:, self._flagged]
+        for column, indices in zip(self._text_columns, self._category_indices, strict=True):
+            if indices:
+                strings, codes = table.strings(column)
+                if table.n_rows > 1:
+                    found = np.array([indices.get(string, -1) for string in strings])[codes]
+                    rows = np.flatnonzero(found >= 0)
+                    encoded[rows, found[rows]] = 1.0
+                elif (index := indices.get(strings[codes[0]])) is not None:
+                    encoded[0, index] = 1.0
+        return encoded
 
     def _names_in(self) -> list[str]:
         unnamed = [f"x{column}" for column in range(self.n_features_in_)]
         return list(getattr(self, "feature_names_in_", unnamed))
 
-    def _place(self, kinds: list[Kind]) -> None:
-        """Set out the measures: every number and boolean, then the parts of every date."""
+    def _index_inputs(self, kinds: list[Kind]) -> None:
+        """Order the numeric features: every number and boolean, then the parts of every date."""
         self.kinds_ = kinds
-        self._number_columns = [column for column, kind in enumerate(kinds) if kind in ("number", "boolean")]
-        self._date_columns = [column for column, kind in enumerate(kinds) if kind == "date"]
+        numbers = [column for column, kind in enumerate(kinds) if kind in ("number", "boolean")]
+        date_columns = [column for column, kind in enumerate(kinds) if kind == "date"]
         self._text_columns = [column for column, kind in enumerate(kinds) if kind == "text"]
-        dates = [column for column in self._date_columns for _ in _DATE_PARTS]
-        self._measured = np.array(self._number_columns + dates, dtype=np.int64)
-        self._parts = [""] * len(self._number_columns) + list(_DATE_PARTS) * len(self._date_columns)
-        self._is_boolean = np.array([kinds[column] == "boolean" for column in self._measured], dtype=bool)
-        self._leads_its_column = np.diff(self._measured, prepend=-1) != 0
+        dates = [column for column in date_columns for _ in _DATE_PARTS]
+        self._numeric_sources = np.array(numbers + dates, dtype=np.int64)
+        self._parts = [""] * len(numbers) + list(_DATE_PARTS) * len(date_columns)
+        self._is_boolean = np.array(
+            [kinds[column] == "boolean" for column in self._numeric_sources], dtype=bool
+        )
 
-    def _measures(self, table: Columns) -> Floats:
-        values = table.numbers(self._number_columns)
-        if np.isinf(values).any():
-            row, place = np.argwhere(np.isinf(values))[0]
-            raise RarekinError(
-                f"Column {table.names[self._number_columns[place]]!r} holds an infinite value in row {row} "
-                "(counted from 0). Replace it with a finite number, or leave it missing."
-            )
+    def _numeric_features(self, table: ConformedTable) -> Floats:
         parts = []
-        for column in self._date_columns:
-            days = table.days(column)
+        for days in table.days.values():
             # 1970 began on a Thursday. Rounding keeps one time of day the same on every day.
             parts += [days, (np.floor(days) + 3) % 7, np.round(days % 1 * 86400) / 3600]
-        return np.column_stack([values, *parts]) if parts else values
+        return np.column_stack([table.numbers, *parts]) if parts else table.numbers
 
-    def _lay_out(self) -> None:
-        """Set out the output: the measures that vary, then gap flags, then categories."""
+    def _index_outputs(self) -> None:
+        """Order the output: the numeric features that vary, then missing indicators, then categories."""
         outputs = [
-            (self._measured[kept], self._parts[kept] and f" ({self._parts[kept]})", self._is_boolean[kept])
+            (
+                self._numeric_sources[kept],
+                self._parts[kept] and f" ({self._parts[kept]})",
+                self._is_boolean[kept],
+            )
             for kept in self._kept
         ]
-        outputs += [(self._measured[flagged], " is missing", True) for flagged in self._flagged]
-        self._category_places: list[dict[str | None, int]] = []
+        outputs += [(self._numeric_sources[flagged], " is missing", True) for flagged in self._flagged]
+        self._category_indices: list[dict[str | None, int]] = []
         for column, categories in zip(self._text_columns, self._categories, strict=True):
-            self._category_places.append({word: place for place, word in enumerate(categories, len(outputs))})
-            outputs += [(column, f"={word}", True) for word in categories]
+            self._category_indices.append(
+                {value: index for index, value in enumerate(categories, len(outputs))}
+            )
+            outputs += [(column, f"={value}", True) for value in categories]
         # If nothing varies, one column of zeros lets the next estimator fall back on the class shares.
         sources, self._suffixes, indicators = zip(*outputs or [(0, " (constant)", True)], strict=True)
         self.indicators_ = np.array(indicators, dtype=bool)
@@ -228,8 +271,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _treatment(self, column: int) -> str:
         kind = self.kinds_[column]
         if kind == "text":
-            place = self._text_columns.index(column)
-            kept, distinct = len(self._categories[place]), self._n_distinct[place]
+            index = self._text_columns.index(column)
+            kept, distinct = len(self._categories[index]), self._n_distinct[index]
             if not kept:
                 return f"left out: {distinct:,} text values, none common" if distinct > 1 else _CONSTANT
             if kept < distinct:
@@ -238,8 +281,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             return (
                 f"text: a column for each of its {kept} values" if kept > 1 else "text: one value, or a gap"
             )
-        kept_parts = [self._parts[kept] for kept in self._kept[self._measured[self._kept] == column]]
-        flagged = column in self._measured[self._flagged]
+        kept_parts = [self._parts[kept] for kept in self._kept[self._numeric_sources[self._kept] == column]]
+        flagged = column in self._numeric_sources[self._flagged]
         if not kept_parts:
             return f"{kind}: one value, or a gap" if flagged else _CONSTANT
         words = f"date, as {', '.join(kept_parts)}" if kind == "date" else kind
@@ -257,67 +300,69 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             "flagged": self._flagged.astype(np.int64),
             "categories": self._categories,
             "n_distinct": np.array(self._n_distinct, dtype=np.int64),
+            "reader": self._reader.export(),
         }
 
     def _import_state(self, state: SavedState) -> None:
-        kinds = state.values("kinds", str)
-        state.require(set(kinds) <= set(get_args(Kind)), "kinds", "names an unknown kind of column")
-        state.require(0 < len(kinds) == self.n_features_in_, "kinds", "disagrees with the number of columns")
-        self._place(cast(list[Kind], kinds))
-        n_measures, n_texts = len(self._measured), len(self._text_columns)
-        self._medians = state.array("medians", (n_measures,))
-        self._centres = state.array("centres", (n_measures,))
-        self._spreads = state.array("spreads", (n_measures,), low=5e-324)
-        self._kept = state.indices("kept", ("kept",), n_measures)
-        self._flagged = state.indices("flagged", ("flagged",), n_measures)
+        kinds = checked_kinds(state, self.n_features_in_)
+        self._index_inputs(kinds)
+        n_numeric, n_texts = len(self._numeric_sources), len(self._text_columns)
+        self._medians = state.array("medians", (n_numeric,))
+        self._centres = state.array("centres", (n_numeric,))
+        self._spreads = state.array("spreads", (n_numeric,), low=5e-324)
+        self._kept = state.indices("kept", ("kept",), n_numeric)
+        self._flagged = state.indices("flagged", ("flagged",), n_numeric)
         state.require((np.diff(self._kept) > 0).all(), "kept", "is out of order")
         state.require((np.diff(self._flagged) > 0).all(), "flagged", "is out of order")
         self._categories = state.values("categories", list)
-        all_text = all(isinstance(word, str) for words in self._categories for word in words)
+        all_text = all(isinstance(value, str) for values in self._categories for value in values)
         state.require(all_text and len(self._categories) == n_texts, "categories", "don't fit the columns")
         self._n_distinct = state.array("n_distinct", (n_texts,), np.int64, low=0).tolist()
-        self._lay_out()
+        self._index_outputs()
+        if state.has("reader"):
+            self._reader = FrameReader.restore(SavedState(state.value("reader", dict)), len(kinds))
+            state.require(self._reader.kinds == kinds, "reader", "has other columns")
+        else:
+            self._reader = self._reader_of_format_1()
+
+    def _reader_of_format_1(self) -> FrameReader:
+        used = set(self.sources_.tolist())
+        columns = [ColumnSchema(kind if index in used else "text") for index, kind in enumerate(self.kinds_)]
+        for index, categories in zip(self._text_columns, self._categories, strict=True):
+            columns[index] = ColumnSchema("text", categories=tuple(filter(is_text, categories)))
+        has_names = hasattr(self, "feature_names_in_")
+        return FrameReader(self._names_in(), self.kinds_, has_names, columns, is_legacy=True)
 
 
-def _counted_rows(sample_weight: ArrayLike | None, n_rows: int) -> tuple[Any, Floats | None]:
+def _weighted_rows(sample_weight: ArrayLike | None, n_rows: int) -> tuple[slice | Booleans, Floats | None]:
     """An index of the rows that weigh something, and their weights unless those are all alike."""
-    if sample_weight is None:
-        return slice(None), None
-    weights = np.asarray(sample_weight, dtype=np.float64)
-    if weights.ndim == 0:
-        weights = np.full(n_rows, weights)
-    if weights.shape != (n_rows,) or not (np.isfinite(weights) & (weights >= 0)).all():
-        raise RarekinError(f"sample_weight must hold {n_rows} finite numbers, one a row, none negative.")
-    if not weights.any():
-        raise RarekinError("Sample weights are all zero. At least one row must weigh something.")
-    if (weights == weights[0]).all():
-        return slice(None), None
-    return weights > 0, weights[weights > 0]
+    weights = check_weights(sample_weight, n_rows)
+    return (slice(None), None) if (weights == weights[0]).all() else (weights > 0, weights[weights > 0])
 
 
-class Summary(NamedTuple):
+class _Summary(NamedTuple):
     median: float
     mean: float
     deviation: float
     varies: bool
-    has_gaps: bool
+    has_missing: bool
 
 
-def summarise(values: Floats, weights: Floats | None) -> Summary:
-    """The median, and the mean and standard deviation once the median fills the gaps."""
-    mass: NDArray[Any]
+def _summarise(values: Floats, weights: Floats | None) -> _Summary:
+    """The median, and the mean and standard deviation after imputing it. The same in any row order."""
+    mass: Array
     if weights is None:
         distinct, counts = np.unique(values, return_counts=True)
         mass = counts.astype(np.float64)
     else:
         order = np.argsort(weights)
-        distinct, places = np.unique(values[order], return_inverse=True)
-        mass = np.bincount(places, weights[order])
-    has_gaps = bool(np.isnan(distinct[-1]))
-    known = len(distinct) - has_gaps
+        distinct, inverse = np.unique(values[order], return_inverse=True)
+        mass = np.bincount(inverse, weights[order])
+    has_missing = bool(np.isnan(distinct[-1]))
+    known = len(distinct) - has_missing
     if known < 2:
         only = float(distinct[0]) if known else 0.0
-        return Summary(only, only, 1.0, False, has_gaps and known > 0)
+        return _Summary(only, only, 1.0, False, has_missing and known > 0)
 
     below = np.cumsum(mass[:known])
     lower = distinct[np.searchsorted(below, below[-1] / 2, side="left")]
@@ -330,24 +375,4 @@ def summarise(values: Floats, weights: Floats | None) -> Summary:
     scaled, shares = distinct / unit, mass / mass.sum()
     mean = (scaled * shares).sum()
     deviation = np.sqrt(((scaled - mean) ** 2 * shares).sum())
-    return Summary(median, float(mean * unit), float(deviation * unit) or 1.0, True, has_gaps)
-
-
-def count_words(
-    words: list[str | None], codes: NDArray[np.integer], weights: Floats | None
-) -> dict[str | None, float]:
-    """The weight of each of `words` that occurs, where `codes` are places among them."""
-    if weights is not None:
-        order = np.argsort(weights)
-        codes, weights = codes[order], weights[order]
-    counts: dict[str | None, float] = {}
-    for word, count in zip(words, np.bincount(codes, weights, len(words)).tolist(), strict=True):
-        if count:
-            counts[word] = counts.get(word, 0) + count
-    return counts
-
-
-def commonest(counts: dict[str, float], most: int) -> list[str]:
-    """At most `most` words, sorted. Those tied at the cut all go, so a column of ids keeps none."""
-    cut = sorted(counts.values(), reverse=True)[most] if len(counts) > most else 0
-    return sorted(word for word, count in counts.items() if count > cut)
+    return _Summary(median, float(mean * unit), float(deviation * unit) or 1.0, True, has_missing)

@@ -1,70 +1,110 @@
-"""One view of the columns of whatever `TableEncoder` is given: a frame of any library, or an array."""
+"""One view of the columns of a pandas, polars or Arrow table, or of an array, as they are stored."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
+from functools import lru_cache
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
+from rarekin.arrays import Array, Floats
 from rarekin.errors import RarekinError
-from rarekin.notes import note
+from rarekin.forks import require_polars_threads
+from rarekin.tables.parsing.strings import as_string
+from rarekin.tables.schema import ColumnKind
 
+# Times of day and durations count as numbers, of seconds.
 Kind = Literal["number", "boolean", "date", "text"]
-Floats = NDArray[np.float64]
 
 _FEW_ROWS = 8
-_EPOCH = np.datetime64(0, "us")
+_MICROSECONDS_A_DAY = 86_400_000_000
 _BOOLEANS = (bool, np.bool_)
 _DURATIONS = (dt.timedelta, np.timedelta64)
 _NUMBERS = (Real, Decimal, dt.time, *_BOOLEANS, *_DURATIONS)
 _DATES = (dt.date, np.datetime64)
+_KINDS_OF_CELLS: dict[ColumnKind, tuple[type, ...]] = {
+    "boolean": _BOOLEANS,
+    "duration": _DURATIONS,
+    "time": (dt.time,),
+    "number": _NUMBERS,
+    "date": _DATES,
+}
+_KINDS_OF_DTYPES: dict[object, ColumnKind] = {
+    nw.Boolean: "boolean",
+    nw.Date: "date",
+    nw.Datetime: "date",
+    nw.Time: "time",
+    nw.Duration: "duration",
+    nw.String: "text",
+    nw.Categorical: "text",
+    nw.Enum: "text",
+}
+
+
+class CodedStrings(NamedTuple):
+    """Row `i` holds `values[codes[i]]`, which is None if it is missing. `values` may repeat or be unused."""
+
+    values: list[str | None]
+    codes: NDArray[np.integer]
 
 
 class Columns(ABC):
-    """Gives any column as numbers, as days or as words. The methods here work cell by cell."""
+    """Gives any column as numbers, as days or as strings. The methods here work cell by cell."""
 
     names: Sequence[str]
+    has_names = True
     n_rows: int
 
     @abstractmethod
     def cells(self, column: int) -> list[Any]:
-        """Python values, with None for every gap."""
+        """Python values, with None for every missing one."""
+
+    def stored_kind(self, column: int) -> ColumnKind:
+        return _kind_of_cells(frozenset(map(type, self.cells(column))))
 
     def kind(self, column: int) -> Kind:
-        types = set(map(type, self.cells(column))) - {type(None)}
-        if types and all(issubclass(found, _BOOLEANS) for found in types):
-            return "boolean"
-        if all(issubclass(found, _NUMBERS) for found in types):
-            return "number"
-        if all(issubclass(found, _DATES) for found in types):
-            return "date"
-        return "text"
+        kind = self.stored_kind(column)
+        return kind if kind in ("boolean", "date", "text") else "number"
+
+    def is_categorical(self, column: int) -> bool:
+        """Whether its dtype declares its values to be categories."""
+        return False
+
+    def zones(self, column: int) -> set[bool]:
+        """Whether its dates have a time zone: empty if it has no dates, and both answers for a mixture."""
+        return {getattr(cell, "tzinfo", None) is not None for cell in self.cells(column) if cell is not None}
 
     def numbers(self, columns: Sequence[int]) -> Floats:
-        """A new array of these columns, with NaN for gaps."""
+        """A new array of these columns, with NaN for missing values."""
         values = [self._converted(column, _as_number, "a number") for column in columns]
         return np.array(values, dtype=np.float64).reshape(len(columns), self.n_rows).T.copy()
 
+    def plain_numbers(self, columns: Sequence[int]) -> Floats | None:
+        """`numbers`, if it is evident at once that all these columns are stored as numbers."""
+        return None
+
     def days(self, column: int) -> Floats:
-        """Days since the start of 1970 in UTC, with NaN for gaps."""
-        return np.array(self._converted(column, _as_days, "a date"), dtype=np.float64)
+        """Days since the start of 1970 in UTC, with NaN for missing values."""
+        return np.asarray(self._converted(column, as_days, "a date"), dtype=np.float64)
 
     def words(self, column: int) -> list[str | None]:
-        return [cell if cell is None or type(cell) is str else _as_word(cell) for cell in self.cells(column)]
+        return [cell if cell is None or type(cell) is str else as_string(cell) for cell in self.cells(column)]
 
-    def coded(self, column: int) -> tuple[list[str | None], NDArray[np.integer]]:
-        """Words, which may repeat, and for each row the place of its own among them."""
-        places: dict[str | None, int] = {}
-        codes = [places.setdefault(word, len(places)) for word in self.words(column)]
-        return list(places), np.array(codes)
+    def coded(self, column: int) -> CodedStrings:
+        indices: dict[str | None, int] = {}
+        codes = [indices.setdefault(value, len(indices)) for value in self.words(column)]
+        return CodedStrings(list(indices), np.array(codes))
 
-    def _converted(self, column: int, convert: Any, expected: str) -> list[float]:
+    def _converted(
+        self, column: int, convert: Callable[[Any], float], expected: str
+    ) -> Sequence[float] | Floats:
         values = []
         for row, cell in enumerate(self.cells(column)):
             try:
@@ -78,105 +118,122 @@ class Columns(ABC):
 
 
 class _ArrayColumns(Columns):
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
+    has_names = False
+
+    def __init__(self, array: Array) -> None:
+        self._array, self._is_numeric = array, array.dtype.kind in "biuf"
         self.n_rows = len(array)
-        self.names = [f"x{column}" for column in range(array.shape[1])]
+        self.names = _default_names(array.shape[1])
 
     def cells(self, column: int) -> list[Any]:
         values = self._array[:, column]
         # tolist() would turn nanoseconds into plain integers.
-        return _with_gaps(list(values) if values.dtype.kind in "mM" else values.tolist())
+        return _with_none(list(values) if values.dtype.kind in "mM" else values.tolist())
+
+    def stored_kind(self, column: int) -> ColumnKind:
+        if self._is_numeric:
+            return "boolean" if self._array.dtype.kind == "b" else "number"
+        return super().stored_kind(column)
 
     def kind(self, column: int) -> Kind:
-        code = self._array.dtype.kind
-        if code in "biuf":
-            return "boolean" if code == "b" else "number"
-        # NumPy spells the numbers out when an array holds text as well.
-        if code in "UST" and all(map(_is_numeral, set(self.cells(column)) - {None})):
+        # NumPy turns numbers into strings when an array holds text as well.
+        if self._array.dtype.kind in "UST" and all(map(_is_numeral, set(self.cells(column)) - {None})):
             return "number"
         return super().kind(column)
 
     def numbers(self, columns: Sequence[int]) -> Floats:
-        if self._array.dtype.kind not in "biuf":
-            return super().numbers(columns)
+        return super().numbers(columns) if (values := self.plain_numbers(columns)) is None else values
+
+    def plain_numbers(self, columns: Sequence[int]) -> Floats | None:
+        if not self._is_numeric:
+            return None
         chosen = self._array if len(columns) == len(self.names) else self._array[:, columns]
         return np.array(chosen, dtype=np.float64, order="C")
+
+    def coded(self, column: int) -> CodedStrings:
+        return coded_numbers(self._array[:, column]) if self._is_numeric else super().coded(column)
 
 
 class _RowColumns(Columns):
     """A few rows of a frame as Python values, since each call to its library costs more than they do."""
 
-    def __init__(self, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        self.names, self.n_rows, self._rows = names, len(rows), rows
+    def __init__(self, names: Sequence[object], rows: Sequence[Sequence[Any]]) -> None:
+        self.names, self.n_rows, self._rows = list(map(str, names)), len(rows), rows
 
     def cells(self, column: int) -> list[Any]:
-        return _with_gaps([row[column] for row in self._rows])
+        return _with_none([row[column] for row in self._rows])
+
+    def plain_numbers(self, columns: Sequence[int]) -> Floats | None:
+        cells = [row[column] for row in self._rows for column in columns]
+        if not {float, int, bool, type(None)}.issuperset(map(type, cells)):
+            return None
+        return np.array(cells, dtype=np.float64).reshape(self.n_rows, len(columns))
 
 
 class _FrameColumns(Columns):
     def __init__(self, frame: nw.DataFrame[Any]) -> None:
-        self._frame = frame
-        self._keys = frame.columns
-        self.n_rows = len(frame)
-        self.names = [str(key) for key in self._keys]
+        self._frame, self._keys, self.n_rows = frame, frame.columns, len(frame)
+        self.names = list(map(str, self._keys))
         self._dtypes: list[Any] = list(frame.schema.values())
         if frame.implementation.is_pandas_like():
             # narwhals judges a column of objects by its first rows, and row order must not matter.
+            infer_dtype = nw.get_native_namespace(frame).api.types.infer_dtype
             for column, native in enumerate(frame.to_native().dtypes):
                 if native == np.dtype(object):
-                    self._dtypes[column] = nw.Object()
+                    is_text = infer_dtype(self._series(column).to_native()) == "string"
+                    self._dtypes[column] = nw.String() if is_text else nw.Object()
 
     def _series(self, column: int) -> nw.Series[Any]:
         # Under its own name, polars would take a column called ^a$ for a pattern.
         return self._frame.get_column(self._keys[column]).alias("cells")
 
     def cells(self, column: int) -> list[Any]:
-        return _with_gaps(self._series(column).to_list())
+        return _with_none(self._series(column).to_list())
 
-    def kind(self, column: int) -> Kind:
+    def _factorized(self, column: int) -> tuple[Columns, Array] | None:
+        """The distinct cells of a pandas column, then a missing one, and each row's index among them."""
+        try:
+            codes, distinct = self._series(column).to_native().factorize()
+        except (AttributeError, TypeError, NotImplementedError):  # Not pandas, or cells that have no hash.
+            return None
+        return _ListColumn(self.names[column], [*distinct.tolist(), None]), codes % (len(distinct) + 1)
+
+    def stored_kind(self, column: int) -> ColumnKind:
         dtype = self._dtypes[column]
         if dtype.is_nested():
             raise RarekinError(
                 f"Column {self.names[column]!r} holds lists or records. "
                 "Give each of their parts a column of its own, or drop the column."
             )
-        if dtype == nw.Boolean:
-            return "boolean"
-        if dtype.is_numeric():
-            return "number"
-        if dtype in (nw.Date, nw.Datetime):
-            return "date"
-        if dtype in (nw.String, nw.Categorical, nw.Enum):
-            return "text"
-        return super().kind(column)
+        return (
+            "number"
+            if dtype.is_numeric()
+            else _KINDS_OF_DTYPES.get(type(dtype)) or super().stored_kind(column)
+        )
+
+    def is_categorical(self, column: int) -> bool:
+        return self._dtypes[column] in (nw.Categorical, nw.Enum)
+
+    def zones(self, column: int) -> set[bool]:
+        if self._dtypes[column] not in (nw.Date, nw.Datetime):
+            return super().zones(column)
+        has_dates = self._series(column).null_count() < self.n_rows
+        return {bool(getattr(self._dtypes[column], "time_zone", None))} if has_dates else set()
 
     def numbers(self, columns: Sequence[int]) -> Floats:
         values = np.empty((self.n_rows, len(columns)), order="F")
-        for place, column in enumerate(columns):
-            dtype = self._dtypes[column]
-            if dtype.is_integer() or dtype.is_float() or dtype == nw.Boolean:
-                series = self._series(column)
+        for index, column in enumerate(columns):
+            dtype, series = self._dtypes[column], self._series(column)
+            if dtype in (nw.Decimal, nw.Time, nw.Int128, nw.UInt128):
+                values[:, index] = as_floats(series.to_polars())
+            elif dtype == nw.Duration:
+                values[:, index] = series.to_numpy().astype("timedelta64[us]") / np.timedelta64(1, "s")
+            elif dtype.is_numeric() or dtype == nw.Boolean:
                 array = series.to_numpy()
-                values[:, place] = series.cast(nw.Float64).to_numpy() if array.dtype == object else array
+                values[:, index] = series.cast(nw.Float64).to_numpy() if array.dtype == object else array
             else:
-                values[:, place] = super().numbers([column])[:, 0]
+                values[:, index] = self._converted(column, _as_number, "a number")
         return np.ascontiguousarray(values)
-
-    def coded(self, column: int) -> tuple[list[str | None], NDArray[np.integer]]:
-        if self._dtypes[column] not in (nw.String, nw.Categorical, nw.Enum):
-            return super().coded(column)
-        series = self._series(column)
-        if self._frame.implementation.is_pandas():
-            codes, distinct = series.to_native().factorize()
-        else:
-            series = series.cast(nw.String)
-            distinct = series.drop_nulls().unique().to_list()
-            if not distinct:
-                return super().coded(column)
-            places = list(range(len(distinct)))
-            codes = series.replace_strict(distinct, places, default=-1, return_dtype=nw.Int32).to_numpy()
-        return [*map(_as_word, distinct), None], codes % (len(distinct) + 1)
 
     def days(self, column: int) -> Floats:
         dtype = self._dtypes[column]
@@ -184,14 +241,45 @@ class _FrameColumns(Columns):
             series = self._series(column)
             if getattr(dtype, "time_zone", None):
                 series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-            moments = series.to_numpy()
-            if moments.dtype.kind == "M":
-                days: Floats = (moments.astype("datetime64[us]") - _EPOCH) / np.timedelta64(1, "D")
-                return days
+            if (values := series.to_numpy()).dtype.kind == "M":
+                return _days_of(values)
         return super().days(column)
+
+    def coded(self, column: int) -> CodedStrings:
+        dtype, series = self._dtypes[column], self._series(column)
+        # Among objects, factorize would take 1 and True for one value, spelled as whichever comes first.
+        if dtype != nw.Object and (found := self._factorized(column)):
+            return CodedStrings(found[0].words(0), found[1])
+        if dtype.is_float():
+            return coded_numbers(series.to_numpy())
+        if dtype.is_integer() or dtype in (nw.String, nw.Categorical, nw.Enum):
+            if self._frame.implementation.is_polars():
+                require_polars_threads()
+            series = series.cast(nw.String)
+            if distinct := series.drop_nulls().unique().to_list():
+                indices = list(range(len(distinct)))
+                codes = series.replace_strict(distinct, indices, default=len(distinct), return_dtype=nw.Int32)
+                return CodedStrings([*distinct, None], codes.to_numpy())
+        return super().coded(column)
+
+    def _converted(
+        self, column: int, convert: Callable[[Any], float], expected: str
+    ) -> Sequence[float] | Floats:
+        if self.stored_kind(column) != "text" and (found := self._factorized(column)):
+            return np.array(found[0]._converted(0, convert, expected))[found[1]]
+        return super()._converted(column, convert, expected)
+
+
+class _ListColumn(Columns):
+    def __init__(self, name: str, cells: list[Any]) -> None:
+        self.names, self.n_rows, self._cells = [name], len(cells), cells
+
+    def cells(self, column: int) -> list[Any]:
+        return _with_none(self._cells)
 
 
 def columns_of(X: Any) -> Columns:
+    """The view of a frame of any library, or of anything that NumPy takes for a two-dimensional array."""
     if not isinstance(X, np.ndarray):
         frame = nw.from_native(X, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
@@ -202,7 +290,7 @@ def columns_of(X: Any) -> Columns:
             return _FrameColumns(frame)
     if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf"):
         array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-        mixed_lists = isinstance(X, list | tuple) and array.dtype.kind == "U"
+        mixed_lists = isinstance(X, list | tuple) and array.dtype.kind in "US"
         X = np.array(X, dtype=object) if mixed_lists else array
     return _ArrayColumns(X)
 
@@ -220,40 +308,44 @@ def few_rows_of(X: Any) -> Columns | None:
     return None
 
 
-def warn_of_stray_words(name: str, counts: dict[str, float]) -> None:
-    """Say so when a few words have made categories out of a column of numbers."""
-    strays = [word for word in counts if not _is_numeral(word)]
-    numerals = len(counts) - len(strays)
-    if (
-        strays
-        and numerals > 2 * len(strays)
-        and sum(map(counts.__getitem__, strays)) < sum(counts.values()) / 2
-    ):
-        note(
-            f"Column {name!r} holds numbers and also text such as {min(strays)!r:.60}, so each of its values "
-            "is taken as a category. If it is a column of numbers, make that text missing."
-        )
+def coded_numbers(values: Array) -> CodedStrings:
+    distinct, codes = np.unique(values, return_inverse=True)
+    return CodedStrings(_ListColumn("", distinct.tolist()).words(0), codes)
 
 
-def _with_gaps(cells: list[Any]) -> list[Any]:
-    return [cell if type(cell) is str or not _is_gap(cell) else None for cell in cells]
+def as_floats(column: pl.Series) -> Floats:
+    """Numbers as they are, dates as days, and times and durations as seconds."""
+    if column.dtype == pl.Datetime:
+        return _days_of(column.to_numpy())
+    if column.dtype == pl.Duration:
+        return np.asarray(column.to_numpy() / np.timedelta64(1, "s"))
+    if column.dtype == pl.Time:
+        seconds, nanoseconds = np.divmod(column.to_physical().to_numpy(), 1e9)
+        return np.asarray(seconds + nanoseconds // 1000 / 1e6)
+    # Through text, so that a decimal is rounded once, as Python rounds it.
+    return (column.cast(pl.String) if column.dtype == pl.Decimal else column).cast(pl.Float64).to_numpy()
 
 
-def _is_gap(cell: Any) -> bool:
-    try:
-        return cell is None or bool(cell != cell)
-    except TypeError:  # pandas' NA has no truth value.
-        return True
-    except ValueError:  # Nor has an array.
-        return False
+def as_days(cell: Any) -> float:
+    if isinstance(cell, np.datetime64):
+        return float(_days_of(cell))
+    if isinstance(cell, str):
+        cell = dt.datetime.fromisoformat(cell)
+    elif _is_period(type(cell)):
+        cell = cell.start_time
+    if not isinstance(cell, dt.date):
+        raise TypeError
+    microseconds = (cell.toordinal() - 719_163) * _MICROSECONDS_A_DAY
+    if isinstance(cell, dt.datetime):
+        microseconds += (3600 * cell.hour + 60 * cell.minute + cell.second) * 1_000_000 + cell.microsecond
+        if offset := cell.utcoffset():
+            microseconds -= offset // dt.timedelta(microseconds=1)
+    return float(microseconds) / _MICROSECONDS_A_DAY
 
 
-def _is_numeral(word: str) -> bool:
-    try:
-        float(word)
-    except ValueError:
-        return False
-    return True
+def _days_of(values: Any) -> Floats:
+    days: Floats = (values.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
+    return days
 
 
 def _as_number(cell: Any) -> float:
@@ -268,18 +360,40 @@ def _as_number(cell: Any) -> float:
     return float(cell)
 
 
-def _as_days(cell: Any) -> float:
-    if isinstance(cell, str):
-        cell = dt.datetime.fromisoformat(cell)
-    if not isinstance(cell, _DATES):
-        raise TypeError
-    if isinstance(cell, dt.datetime) and cell.tzinfo is not None:
-        cell = cell.astimezone(dt.UTC).replace(tzinfo=None)
-    return float((np.datetime64(cell, "us") - _EPOCH) / np.timedelta64(1, "D"))
+@lru_cache(256)
+def _kind_of_cells(types: frozenset[type]) -> ColumnKind:
+    types = frozenset(dt.date if _is_period(found) else found for found in types - {type(None)})
+    for kind, allowed in _KINDS_OF_CELLS.items():
+        if types and all(issubclass(found, allowed) for found in types):
+            return kind
+    return "text" if types else "number"
 
 
-def _as_word(cell: Any) -> str:
-    """A code is the same category whether a gap beside it made it 7.0 or left it 7."""
-    if isinstance(cell, float | np.floating) and float(cell).is_integer():
-        return str(int(cell))
-    return str(cell)
+def _is_period(cell_type: type) -> bool:
+    return hasattr(cell_type, "start_time") and hasattr(cell_type, "freqstr")
+
+
+@lru_cache(8)
+def _default_names(n_columns: int) -> list[str]:
+    return [f"x{column}" for column in range(n_columns)]
+
+
+def _with_none(cells: list[Any]) -> list[Any]:
+    return [cell if type(cell) is str or not _is_missing(cell) else None for cell in cells]
+
+
+def _is_missing(cell: Any) -> bool:
+    try:
+        return cell is None or bool(cell != cell)
+    except TypeError:  # pandas' NA has no truth value.
+        return True
+    except ValueError:  # Nor has an array.
+        return False
+
+
+def _is_numeral(value: str) -> bool:
+    try:
+        float(value)
+    except ValueError:
+        return False
+    return True

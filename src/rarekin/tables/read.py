@@ -120,7 +120,7 @@ def read_table(
     options = ReadOptions(sheet, encoding, separator, header, decimal, dates, missing, text, number)
     ids = [ids] if isinstance(ids, str) else ids
     cells = _whole(path, options, ids)
-    return _learn(cells, options, dict.fromkeys(ids, "id"), cells.frame.columns)[0]
+    return _learn(cells, options, dict.fromkeys(ids, "id"), cells.frame.columns, keep_types=True)[0]
 
 
 def infer_and_read(
@@ -237,7 +237,11 @@ def _leaving_out(origin: Origin, nameless: list[str]) -> Origin:
 
 
 def _learn(
-    cells: RawTable, options: ReadOptions, roles: dict[str, ColumnKind], kept: list[str]
+    cells: RawTable,
+    options: ReadOptions,
+    roles: dict[str, ColumnKind],
+    kept: list[str],
+    keep_types: bool = False,
 ) -> tuple[pl.DataFrame, TableSchema]:
     origin, present = cells.origin, cells.frame.columns
     refuse_repeated_names(origin, kept)
@@ -247,7 +251,9 @@ def _learn(
     fixed: dict[str, ColumnKind] = dict.fromkeys(text, "text")
     fixed |= dict.fromkeys(number, "number")
     fixed |= {names.find(name, present, origin.name): kind for name, kind in roles.items()}
-    frame, columns = infer(replace(cells, frame=cells.frame[kept]), fixed, replace(options, text=text))
+    frame, columns = infer(
+        replace(cells, frame=cells.frame[kept]), fixed, replace(options, text=text), keep_types
+    )
     return frame, TableSchema(columns, origin.separator)
 
 

@@ -1,8 +1,9 @@
 """How each column of a table is read. A model saves this, and reads later tables by it."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import polars as pl
@@ -12,41 +13,46 @@ from rarekin.errors import RarekinError, did_you_mean
 from rarekin.tables.options import DATE_ORDERS, DECIMALS
 from rarekin.tables.parsing import strings
 
-# An "id" is text that is never tidied. "other" is a type that only Parquet has, left as it is.
-ColumnKind = Literal["number", "boolean", "date", "time", "text", "label", "id", "other"]
+# An "id" is text that is never tidied. "other" is a nested type, left as it is.
+ColumnKind = Literal["number", "boolean", "date", "time", "duration", "text", "label", "id", "other"]
 
 MAX_CATEGORIES = 10_000
 
-_KINDS: dict[ColumnKind, str] = {
+_DESCRIPTIONS = {
     "boolean": "true or false",
     "time": "time of day",
     "id": "text, exactly as written",
     "other": "as stored",
 }
-_STYLES = {
-    "comma": "with a decimal comma",
-    "dmy": "day first",
-    "mdy": "month first",
-    "ymd": "year first",
-}
+_STYLES = {"comma": "with a decimal comma", "dmy": "day first", "mdy": "month first", "ymd": "year first"}
 
 
 @dataclass(frozen=True)
 class ColumnSchema:
+    """What the training table showed of one column. The names of the fields are keys in model files."""
+
     kind: ColumnKind
-    # The decimal mark of a number or the order of a date, if the file showed one.
+    # The decimal mark of a number or the order of a date, if the table showed one.
     style: str | None = None
-    # A number's "%", currency or unit, and the median and the largest of its sizes.
+    # A number's "%", currency or unit, and the median and the largest of its absolute values other than 0.
     unit: str | None = None
     size: float | None = None
     largest: float | None = None
     # The spelling of each category, the commonest first.
     categories: tuple[str, ...] = ()
-    # Further words, in lower case, that stand for a gap.
+    # Further markers of a missing value, in lower case.
     missing: tuple[str, ...] = ()
+    # Whether its dates had a time zone. Format 1 doesn't say.
+    zoned: bool | None = None
+    # Two-digit years lie in the "past", as births do, or in the usual "window". None if there were none.
+    century: str | None = None
+
+    @cached_property
+    def vocabulary(self) -> strings.Vocabulary:
+        return strings.Vocabulary(self.categories)
 
     def describe(self) -> str:
-        parts = [_KINDS.get(self.kind, self.kind)]
+        parts = [_DESCRIPTIONS.get(self.kind, self.kind)]
         if self.style in _STYLES:
             parts.append(_STYLES[self.style])
         if self.unit:
@@ -55,21 +61,31 @@ class ColumnSchema:
 
 
 def kind_of(dtype: pl.DataType) -> ColumnKind:
-    if dtype == pl.Boolean:
-        return "boolean"
     if dtype.is_numeric() or dtype == pl.Null:
         return "number"
-    if dtype in (pl.Date, pl.Datetime):
-        return "date"
-    if dtype == pl.Time:
-        return "time"
-    return "text" if dtype in (pl.String, pl.Categorical, pl.Enum) else "other"
+    return _KINDS_OF_TYPES.get(dtype.base_type(), "other")
+
+
+_KINDS_OF_TYPES: dict[object, ColumnKind] = {
+    pl.Boolean: "boolean",
+    pl.Date: "date",
+    pl.Datetime: "date",
+    pl.Time: "time",
+    pl.Duration: "duration",
+    pl.String: "text",
+    pl.Categorical: "text",
+    pl.Enum: "text",
+}
 
 
 @dataclass(frozen=True)
 class TableSchema:
+    """The schemas of a table's columns, by name, and the separator of its file."""
+
     columns: dict[str, ColumnSchema]
     separator: str | None = None
+    # Files give zoned dates in UTC, without the zone. An estimator that was fitted in Python expects it.
+    keeps_zones: bool = False
 
     @classmethod
     def of(cls, frame: pl.DataFrame) -> Self:
@@ -77,9 +93,9 @@ class TableSchema:
         columns = {}
         for series in frame:
             kind = kind_of(series.dtype)
-            columns[series.name] = ColumnSchema(
-                kind, categories=_categories(series) if kind == "text" else ()
-            )
+            values = strings.as_text(series.alias("")).head(len(series) * (kind == "text"))
+            categories = strings.spellings(values)["value"].head(MAX_CATEGORIES)
+            columns[series.name] = ColumnSchema(kind, categories=tuple(categories))
         return cls(columns)
 
     @property
@@ -95,7 +111,7 @@ class TableSchema:
     def label(self, target: str, typed: str) -> str:
         """The class of `target` that the user means by `typed`."""
         known = self.columns[target].categories
-        label: str | None = strings.respelled(pl.Series([typed]), known, ())[0]
+        label = self.columns[target].vocabulary.respell(typed)
         if label is None or label not in known:
             raise RarekinError(f"Column {target!r} has no class {typed!r}." + did_you_mean(typed, known))
         return label
@@ -103,10 +119,7 @@ class TableSchema:
     def to_json(self) -> dict[str, Any]:
         columns = [
             {"name": name}
-            | {
-                key: list(value) if isinstance(value, tuple) else value
-                for key, value in asdict(column).items()
-            }
+            | {key: list(v) if isinstance(v := getattr(column, key), tuple) else v for key in _IS_VALID}
             for name, column in self.columns.items()
         ]
         return {"separator": self.separator, "columns": columns}
@@ -124,33 +137,44 @@ class TableSchema:
             raise RarekinError("The record of how the columns were read is damaged.")
         columns = {}
         for entry in entries:
-            saved_fields = entry | {key: tuple(entry[key]) for key in ("categories", "missing")}
-            name = saved_fields.pop("name")
-            columns[name] = ColumnSchema(**saved_fields)
+            fields: dict[str, Any] = {
+                k: tuple(v) if isinstance(v := entry.get(k), list) else v for k in _IS_VALID
+            }
+            columns[entry["name"]] = ColumnSchema(**fields)
         return cls(columns, separator)
 
 
-def _categories(column: pl.Series) -> tuple[str, ...]:
-    return tuple(strings.spellings(strings.as_text(column.alias("")))["word"].head(MAX_CATEGORIES))
+def is_text(value: object) -> bool:
+    """Python and JSON can spell half of a surrogate pair, which polars can't hold."""
+    return isinstance(value, str) and (value.isascii() or value.encode(errors="replace").decode() == value)
+
+
+def _is_size(value: object) -> bool:
+    return value is None or (isinstance(value, float) and 0 < value < math.inf)
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and all(map(is_text, value))
+
+
+# The saved fields of a column. One that a file lacks is None.
+_IS_VALID: dict[str, Callable[[Any], bool]] = {
+    "kind": get_args(ColumnKind).__contains__,
+    "style": (None, *DECIMALS, *DATE_ORDERS).__contains__,
+    "unit": lambda unit: unit is None or is_text(unit),
+    "size": _is_size,
+    "largest": _is_size,
+    "categories": _is_texts,
+    "missing": _is_texts,
+    "zoned": lambda zoned: isinstance(zoned, bool | None),
+    "century": (None, "past", "window").__contains__,
+}
 
 
 def _is_column(entry: object) -> bool:
-    if not isinstance(entry, dict) or entry.keys() != {
-        "name",
-        *(field.name for field in fields(ColumnSchema)),
-    }:
-        return False
-    sizes, lists = (entry["size"], entry["largest"]), (entry["categories"], entry["missing"])
     return (
-        _is_text(entry["name"])
-        and entry["kind"] in get_args(ColumnKind)
-        and entry["style"] in (None, *{"number": DECIMALS, "date": DATE_ORDERS}.get(entry["kind"], ()))
-        and (entry["unit"] is None or _is_text(entry["unit"]))
-        and all(size is None or (isinstance(size, float) and 0 < size < math.inf) for size in sizes)
-        and all(isinstance(found, list) and all(map(_is_text, found)) for found in lists)
+        isinstance(entry, dict)
+        and is_text(entry.get("name"))
+        and all(is_valid(entry.get(key)) for key, is_valid in _IS_VALID.items())
+        and entry.get("style") in (None, *{"number": DECIMALS, "date": DATE_ORDERS}.get(entry["kind"], ()))
     )
-
-
-def _is_text(value: object) -> bool:
-    """JSON can spell half of a surrogate pair, which polars can't hold."""
-    return isinstance(value, str) and value.encode(errors="replace").decode() == value

@@ -184,7 +184,8 @@ class Attribute:
             series = series.append(pl.Series([omitted], dtype=dtype)).gather(places)
         if self.kind == "integer" and ((series == series.floor()) & (series.abs() < 2**53)).all():
             return series.cast(pl.Int64)
-        return series
+        # Categorical, so that the declared values {1,2,3} are never taken for numbers.
+        return series.cast(pl.Categorical) if dtype == pl.String else series
 
 
 def declared_attribute(text: str) -> Attribute:

@@ -1,6 +1,6 @@
-"""Turns a file's cells into the values of columns whose kinds are known."""
+"""Turns raw cells into the values of columns whose kinds are known."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from difflib import get_close_matches
 
 import polars as pl
@@ -10,53 +10,52 @@ from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.dates import DateReader
-from rarekin.tables.parsing.locale import REMEDY, ParseContext
+from rarekin.tables.parsing.locale import ParseContext, refuse_unreadable
 from rarekin.tables.parsing.numbers import NumberReader
 from rarekin.tables.parsing.raw import Origin, RawTable
 from rarekin.tables.schema import ColumnSchema, TableSchema, kind_of
 
+_PARSERS: dict[str, tuple[Callable[[pl.Series], pl.Series], str]] = {
+    "boolean": (strings.as_booleans, "true or false"),
+    "time": (dates.parse_times, "a time of day"),
+    "duration": (dates.parse_durations, "a duration such as 26:30:00"),
+}
+
 
 class Converter:
-    """Converts the batches of one file, and reads them all alike. The arguments are `ParseContext`'."""
+    """Converts the batches of one source, and reads them all alike. The arguments are `ParseContext`'s."""
 
     def __init__(
-        self, columns: Mapping[str, ColumnSchema], options: ReadOptions, habit: bool = False
+        self, columns: Mapping[str, ColumnSchema], options: ReadOptions, same_source: bool = False
     ) -> None:
-        self._context = ParseContext(columns, options, habit)
-        self._numbers, self._dates = NumberReader(self._context), DateReader(self._context)
+        self.context = ParseContext(columns, options, same_source)
+        self._readers = {"number": NumberReader(self.context).read, "date": DateReader(self.context).read}
 
-    @property
-    def seen(self) -> dict[str, ColumnSchema]:
-        """The columns, with the styles and units that were met."""
-        return {**self._context.columns, **self._numbers.seen, **self._dates.seen}
-
-    def convert(self, cells: RawTable) -> pl.DataFrame:
-        columns = self._context.columns
+    def convert(self, raw: RawTable) -> pl.DataFrame:
+        columns = self.context.columns
         values: dict[str, pl.Series] = {}
-        for kind, read in (("number", self._numbers.read), ("date", self._dates.read)):
+        for kind, read in self._readers.items():
             names = [name for name, column in columns.items() if column.kind == kind]
-            values.update(zip(names, read(cells, names), strict=True))
+            values.update(zip(names, read(raw, names), strict=True))
         return pl.DataFrame(
-            {name: values[name] if name in values else self._plain(cells, name) for name in columns}
+            {name: values[name] if name in values else self._unambiguous(raw, name) for name in columns}
         )
 
-    def _plain(self, cells: RawTable, name: str) -> pl.Series:
+    def _unambiguous(self, raw: RawTable, name: str) -> pl.Series:
         """A column that can be read in one way only."""
-        column, stored = self._context.columns[name], cells.frame[name]
+        column, stored = self.context.columns[name], raw.frame[name]
         if column.kind == "id":
             return strings.as_text(stored).replace("", None)
         if column.kind in ("text", "label"):
-            gaps = self._context.missing_tokens(name) | (
-                strings.ALL_MISSING if column.kind == "text" else strings.MISSING
-            )
-            return strings.respelled(strings.as_text(stored), column.categories, gaps)
+            missing = strings.ALL_MISSING if column.kind == "text" else strings.MISSING
+            missing |= self.context.missing_tokens(name)
+            return column.vocabulary.respell_all(strings.as_text(stored), missing)
         if column.kind in ("other", kind_of(stored.dtype)):
             return stored
 
-        text = self._context.text(cells, name)
-        values = strings.as_booleans(text) if column.kind == "boolean" else dates.parse_times(text)
-        wanted = "true or false" if column.kind == "boolean" else "a time of day"
-        cells.refuse(name, text.is_not_null() & values.is_null(), f"which is not {wanted}. {REMEDY}")
+        text, (parse, wanted) = self.context.text(raw, name), _PARSERS[column.kind]
+        values = parse(text)
+        refuse_unreadable(raw, name, text.is_not_null() & values.is_null(), f"which is not {wanted}.")
         return values
 
 
@@ -74,20 +73,23 @@ class SchemaReader:
         refuse_repeated_names(origin, found.values())
         self._names = {found[name]: name for name in schema.names if name in found}
         columns = {spelled: schema.columns[name] for spelled, name in self._names.items()}
-        self._converter = Converter(columns, options, habit=origin.separator == schema.separator)
+        self._converter = Converter(columns, options, same_source=origin.separator == schema.separator)
+        self._zoned = [name for name, column in columns.items() if column.zoned and schema.keeps_zones]
 
-    def convert(self, cells: RawTable) -> pl.DataFrame:
-        frame = self._converter.convert(cells)
-        refuse_infinite(cells, frame)
+    def convert(self, raw: RawTable) -> pl.DataFrame:
+        frame = self._converter.convert(raw)
+        refuse_infinite(raw, frame)
+        if self._zoned:
+            frame = frame.with_columns(pl.col(self._zoned).dt.replace_time_zone("UTC"))
         frame.columns = list(self._names.values())
         return frame
 
 
-def refuse_infinite(cells: RawTable, frame: pl.DataFrame) -> None:
+def refuse_infinite(raw: RawTable, frame: pl.DataFrame) -> None:
     for found in frame.select(pl.selectors.float().is_infinite().any()):
         if found[0]:
-            complaint = "which is infinite. Replace it with a finite number, or leave the cell empty."
-            cells.refuse(found.name, frame[found.name].is_infinite(), complaint)
+            remark = "which is infinite. Replace it with a finite number, or leave the cell empty."
+            raw.refuse(found.name, frame[found.name].is_infinite(), remark)
 
 
 def refuse_repeated_names(origin: Origin, used: Iterable[str]) -> None:

@@ -1,19 +1,25 @@
-"""Reads dates and times of day in their usual spellings."""
+"""Reads dates, times of day and durations in their usual spellings."""
 
+import datetime as dt
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import polars as pl
 
-from rarekin.tables.parsing.locale import REMEDY, Candidates, ParseContext, StyleResolver
+from rarekin.notes import option
+from rarekin.tables.parsing.locale import Candidates, ParseContext, StyleResolver, refuse_unreadable
 from rarekin.tables.parsing.raw import RawTable
-from rarekin.tables.schema import ColumnSchema, kind_of
+from rarekin.tables.schema import kind_of
 
-MOMENT = pl.Datetime("us")
+DATETIME = pl.Datetime("us")
 # Two-digit years below this are in the 2000s.
 CENTURY_PIVOT = 40
+# By whether the training rows had a zone.
+OTHER_ZONE = {
+    True: "with no time zone, read as UTC. The training rows had a zone, so give it here too.",
+    False: "with a time zone, read in UTC. The model learned from times with none: check those were UTC.",
+}
 
-_MONTHS = {
+MONTHS = {
     name: number
     for number, spellings in enumerate(
         [
@@ -42,14 +48,38 @@ _DATE = (
     r"(?P<b>\d{1,2}|\p{L}{3,10})(?:st|nd|rd|th)?(?:[-/月]|\.?,? ?\b)"
     rf"(?P<c>\d{{4}}|\d{{1,2}})日?(?:(?:t|,? ){_CLOCK} ?{_ZONE})?$"
 )
+_HAS_ZONE = r"(?i):\d\d(?:[.,]\d+)? *(?:[ap]\.?m\.?)? *(?:z|utc|gmt|[+-]\d)"
+# Two digits end the date, and it has no four in a row.
+_SHORT_YEAR = r"^(?:\D*\d\d?\D+|\p{L}+\W+)(?:\d\d?\D+)?\d\d(?:$|(?:T|,? +)\d\d?:)"
+_YEAR = r"(?:19|20)\d\d"
+_MONTH_AND_YEAR = (
+    rf"^(?:(?P<year>{_YEAR})(?:[-/m](?P<month>\d\d)|[- ](?P<name>\p{{L}}{{3,10}})|[- ]?q(?P<quarter>[1-4]))"
+    rf"|(?:(?P<month2>\d\d?)[-/]|(?P<name2>\p{{L}}{{3,10}})\.?[-/, ]*|q(?P<quarter2>[1-4])[-/ ])"
+    rf"(?P<year2>{_YEAR})"
+    r"|(?P<name3>\p{L}{3,10})(?:-| ?')(?P<year3>\d\d))$"
+)
+_DURATION = (
+    # As pandas, Python and spreadsheets write them, or by ISO 8601.
+    r"^(?:(?:(?P<days>-?\d{1,7}) days?,? \+?|(?P<minus>-))?"
+    r"(?P<hours>\d{1,7}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:[.,]\d+)?))?"
+    r"|(?P<days2>-?\d{1,7}) days?"
+    r"|(?P<minus2>-)?p(?:(?P<days3>-?\d{1,7})d)?"
+    r"(?:t(?:(?P<hours2>\d{1,7})h)?(?:(?P<minutes2>\d{1,9})m)?(?:(?P<seconds2>\d{1,11}(?:\.\d+)?)s)?)?)$"
+)
+_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
 _SERIAL_ZERO = pl.datetime(1899, 12, 30)
 
 
 def parse_dates(text: pl.Series, year_first: bool = False) -> Candidates:
     """Each cell by "dmy" and by "mdy", in UTC if it has an offset. `year_first` is for 24/01/31."""
+    # The fast path: a log's timestamps are all distinct, and the general pattern is far slower.
+    if text.str.contains(r"^[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?)?$").all():
+        for pattern in _ISO_FORMATS:
+            if (values := text.str.strptime(DATETIME, pattern, strict=False)).count() == text.count():
+                return Candidates({"dmy": values, "mdy": values})
     a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
     a_month, b_month = (
-        pl.col(part).replace_strict(_MONTHS, default=None, return_dtype=pl.Int32) for part in "ab"
+        pl.col(part).replace_strict(MONTHS, default=None, return_dtype=pl.Int32) for part in "ab"
     )
     a_length, c_length = (pl.col(part).str.len_chars() for part in "ac")
     starts_with_year = a.is_not_null() & (c_length <= 2) & ((a_length == 4) | ((a_length == 2) & year_first))
@@ -62,7 +92,7 @@ def parse_dates(text: pl.Series, year_first: bool = False) -> Candidates:
         .otherwise(_day(last_year, pl.coalesce(a_month, b_month), pl.coalesce(a, b)))
     )
     by_order = {"dmy": _day(last_year, b, a), "mdy": _day(last_year, a, b)}
-    zone = _number("zone_hours") * 60 + _number("zone_minutes")
+    zone = _integer("zone_hours").fill_null(0) * 60 + _integer("zone_minutes").fill_null(0)
     offset = pl.when(pl.col("side") == "-").then(-zone).otherwise(zone) * 60_000_000
     time = pl.duration(microseconds=_clock_microseconds() - offset)
 
@@ -70,12 +100,33 @@ def parse_dates(text: pl.Series, year_first: bool = False) -> Candidates:
     parsed = distinct.select(
         "text",
         **{
-            order: pl.coalesce("known", pl.when(~starts_with_year).then(day)).cast(MOMENT) + pl.col("time")
+            order: pl.coalesce("known", pl.when(~starts_with_year).then(day)).cast(DATETIME) + pl.col("time")
             for order, day in by_order.items()
         },
     )
     cells = text.to_frame("text").join(parsed, on="text", how="left", maintain_order="left")
     return Candidates({order: cells[order] for order in by_order})
+
+
+def parse_months(text: pl.Series) -> pl.Series:
+    """The first day of a month or a quarter: 2011-12, 12/2011, Dec-2011, Dec-11, 2011Q4. Else null."""
+    name = pl.coalesce("name", "name2", "name3").replace_strict(MONTHS, default=None, return_dtype=pl.Int64)
+    month = pl.coalesce(_integer("month", "month2"), name, 3 * _integer("quarter", "quarter2") - 2)
+    year = pl.coalesce(_integer("year", "year2"), _full_year(_integer("year3"), pl.lit(2)))
+    return _parts(text, _MONTH_AND_YEAR).select(_day(year, month, pl.lit(1)).cast(DATETIME)).to_series()
+
+
+def parse_durations(text: pl.Series) -> pl.Series:
+    """26:30:00, 1 days 02:30:00 or P1DT2H30M. Else null."""
+    parts = [
+        _integer("days", "days2", "days3") * 86_400_000_000,
+        _integer("hours", "hours2") * 3_600_000_000,
+        _integer("minutes", "minutes2") * 60_000_000,
+        _microseconds(pl.coalesce("seconds", "seconds2")),
+    ]
+    sign = pl.when(pl.coalesce("minus", "minus2").is_null()).then(1).otherwise(-1)
+    total = pl.when(pl.coalesce(parts).is_not_null()).then(sign * pl.sum_horizontal(parts))
+    return _parts(text, _DURATION).select(total.cast(pl.Duration("us"))).to_series()
 
 
 def parse_times(text: pl.Series) -> pl.Series:
@@ -95,20 +146,27 @@ def from_numbers(values: pl.Series) -> pl.Series:
             pl.when(number.is_between(10_000, 80_000))
             .then(_SERIAL_ZERO + pl.duration(seconds=seconds.clip(0, 80_000 * 86400)))
             .when(number.is_between(1900_01_01, 2199_12_31) & (number == whole))
-            .then(whole.cast(pl.String).str.to_date("%Y%m%d", strict=False).cast(MOMENT))
+            .then(whole.cast(pl.String).str.to_date("%Y%m%d", strict=False).cast(DATETIME))
         )
         .to_series()
     )
 
 
 def _parts(text: pl.Series, pattern: str) -> pl.DataFrame:
+    """The pattern's groups for each cell. Each distinct cell is matched once."""
     cell = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(" +(del? )?", " ")
     cell = cell.str.replace(r"^(\d\d)([a-z]{3})(\d{4})\b", "$1 $2 $3")  # 31JAN2024, from SAS
-    return text.to_frame("text").with_columns(parts=cell.str.extract_groups(pattern)).unnest("parts")
+    cells = text.to_frame("text")
+    parts = cells.unique().with_columns(parts=cell.str.extract_groups(pattern)).unnest("parts")
+    return cells.join(parts, on="text", how="left", maintain_order="left")
 
 
-def _number(part: str) -> pl.Expr:
-    return pl.col(part).cast(pl.Int64, strict=False).fill_null(0)
+def _integer(*parts: str) -> pl.Expr:
+    return pl.coalesce(parts).cast(pl.Int64, strict=False)
+
+
+def _microseconds(seconds: pl.Expr) -> pl.Expr:
+    return (seconds.str.replace(",", ".").cast(pl.Float64, strict=False) * 1e6).round().cast(pl.Int64)
 
 
 def _full_year(year: pl.Expr, digits: pl.Expr) -> pl.Expr:
@@ -122,80 +180,110 @@ def _day(year: pl.Expr, month: pl.Expr, day: pl.Expr) -> pl.Expr:
 
 
 def _clock_microseconds() -> pl.Expr:
-    hour, half = _number("hour"), pl.col("half")
+    hour, half = _integer("hour").fill_null(0), pl.col("half")
     hours = (
         pl.when(half.is_null() & (hour < 24))
         .then(hour)
         .when(half.is_not_null() & (hour <= 12))
         .then(hour % 12 + 12 * half.str.starts_with("p").cast(pl.Int64))
     )
-    seconds = pl.col("second").str.replace(",", ".").cast(pl.Float64, strict=False).fill_null(0)
-    return (hours * 60 + _number("minute")) * 60_000_000 + (seconds * 1e6).round().cast(pl.Int64)
+    return (hours * 60 + _integer("minute").fill_null(0)) * 60_000_000 + _microseconds(
+        pl.col("second")
+    ).fill_null(0)
 
 
 class DateReader:
-    def __init__(self, written: ParseContext) -> None:
-        self._context = written
-        advice = "Give --dates dmy (day first) or --dates mdy (month first)."
-        self._orders = StyleResolver(written.options.dates, advice)
-        self._trust_others = not written.has_both({"dmy", "mdy"})
-        self.seen: dict[str, ColumnSchema] = {}
+    """Reads the date columns of a source, resolving each one's order of day and month, century and zone."""
 
-    def read(self, cells: RawTable, names: Sequence[str]) -> Iterator[pl.Series]:
-        """Each column as Datetime, in UTC if it has a zone. `seen` gains the orders that were met."""
-        stored = {name: cells.frame[name] for name in names}
-        parsed = {name: self._parse(cells, name) for name in names if kind_of(stored[name].dtype) != "date"}
+    def __init__(self, context: ParseContext) -> None:
+        self._context = context
+        advice = f"Give {option('dates', 'dmy')} (day first) or {option('dates', 'mdy')} (month first)."
+        self._orders = StyleResolver(context, context.options.dates, {"dmy", "mdy"}, advice)
+
+    def read(self, raw: RawTable, names: Sequence[str]) -> Iterator[pl.Series]:
+        """Each column as Datetime without a zone. Values that had one are in UTC."""
+        stored = {name: raw.frame[name] for name in names}
+        texts = {
+            name: self._context.text(raw, name) for name in names if kind_of(stored[name].dtype) != "date"
+        }
+        parsed = {name: self._parse(raw, name, text) for name, text in texts.items()}
         self._orders.observe(parsed)
         for name, column in stored.items():
             if name in parsed:
-                yield self._settled(cells, name, parsed.pop(name))
-            elif getattr(column.dtype, "time_zone", None):
-                yield column.dt.convert_time_zone("UTC").dt.replace_time_zone(None).cast(MOMENT)
+                values = self._resolved(raw, name, texts[name], parsed.pop(name))
+                self._check_zones(raw, name, texts[name].str.contains(_HAS_ZONE))
+                yield self._in_century(raw, name, texts.pop(name), values)
             else:
-                yield column.cast(MOMENT)
+                has_zone = pl.repeat(bool(getattr(column.dtype, "time_zone", None)), len(column), eager=True)
+                self._check_zones(raw, name, has_zone.set(column.is_null(), None))
+                yield column.cast(DATETIME)  # A zoned value is stored in UTC, so this only drops the zone.
 
-    def _parse(self, cells: RawTable, name: str) -> Candidates:
-        text = self._context.text(cells, name)
-        order = self._context.options.dates or self._context.columns[name].style
-        ways = parse_dates(text, year_first=order == "ymd")
-        if ways.readable.sum() < text.count():
+    def _parse(self, raw: RawTable, name: str, text: pl.Series) -> Candidates:
+        context = self._context
+        order = context.options.dates or context.columns[name].style
+        candidates = parse_dates(text, year_first=order == "ymd")
+        if candidates.readable.sum() < text.count():
             counted = from_numbers(text.str.replace(",", ".").cast(pl.Float64, strict=False))
-            ways = ways.filled_with(counted)
-            cells.refuse(name, text.is_not_null() & ~ways.readable, f"which is not a date. {REMEDY}")
-            self._context.note_once(
-                cells, name, counted.is_not_null(), "and such numbers were read as dates."
-            )
+            candidates = candidates.filled_with(counted).filled_with(parse_months(text))
+            refuse_unreadable(raw, name, text.is_not_null() & ~candidates.readable, "which is not a date.")
+            context.note_once(raw, name, counted.is_not_null(), "and such numbers were read as dates.")
         if order is None:
-            remark = (
-                f"and was read with the year last, from 19{CENTURY_PIVOT} on. "
-                "If the year comes first, give --dates ymd."
+            context.note_once(
+                raw,
+                name,
+                text.str.contains(r"^\d\d[-/.]\d\d?[-/.]\d\d\b") & (context.columns[name].century is None),
+                "and was read with the year last.",
+                f"If the year comes first, give {option('dates', 'ymd')}.",
             )
-            self._context.note_once(cells, name, text.str.contains(r"^\d\d[-/.]\d\d?[-/.]\d\d\b"), remark)
-        return ways
+        return candidates
 
-    def _settled(self, cells: RawTable, name: str, ways: Candidates) -> pl.Series:
-        column = self._context.columns[name]
-        order = self._orders.evident(name, self._trust_others)
-        if order is None and ways.is_ambiguous:
-            order = self._likely_order(cells, name, ways)
+    def _resolved(self, raw: RawTable, name: str, text: pl.Series, candidates: Candidates) -> pl.Series:
+        order = self._orders.evident(name)
+        if order is None and candidates.is_ambiguous:
+            order = self._likely_order(raw, name, text, candidates)
         if order == "ymd":
-            cells.refuse(name, ways.ambiguous, f"which can be read two ways. {self._orders.advice}")
-        if len(ways.shown) > 1:
-            complaint = "with the month first, though others have the day first. Write them all one way."
-            cells.refuse(name, ways.only_by("mdy"), complaint)
-        self.seen[name] = replace(column, style=order)
-        return self._orders.read(cells, name, ways, order)
+            raw.refuse(name, candidates.ambiguous, "which can be read two ways.", self._orders.advice)
+        if len(candidates.shown) > 1:
+            remark = "with the month first, though others have the day first. Write them all one way."
+            raw.refuse(name, candidates.only_by("mdy"), remark)
+        self._context.record(name, style=order)
+        return self._orders.read(raw, name, candidates, order)
 
-    def _likely_order(self, cells: RawTable, name: str, ways: Candidates) -> str | None:
-        """The order of a column, in a file that doesn't show it."""
+    def _likely_order(self, raw: RawTable, name: str, text: pl.Series, candidates: Candidates) -> str | None:
+        """The order of a column, in a source that doesn't show it."""
         # Nobody who writes dates with dots puts the month first.
-        dotted = self._context.text(cells, name).filter(ways.ambiguous).str.contains(r"^\d+\.").all()
-        learned = self._context.columns[name].style
+        dotted = text.filter(candidates.ambiguous).str.contains(r"^\d+\.").all()
+        learned, same_source = self._context.columns[name].style, self._context.same_source
         if learned is None:
             return "dmy" if dotted else None
-        order = "dmy" if dotted and not self._context.habit else learned
-        if order != "ymd" and (not self._context.habit or (dotted and order == "mdy")):
-            first = "day" if order == "dmy" else "month"
-            remark = f"and was read with the {first} first. {self._orders.advice}"
-            self._context.note_once(cells, name, ways.ambiguous, remark)
+        order = "dmy" if dotted and not same_source else learned
+        if order != "ymd" and (not same_source or (dotted and order == "mdy")):
+            remark = f"and was read with the {'day' if order == 'dmy' else 'month'} first."
+            self._context.note_once(raw, name, candidates.ambiguous, remark, self._orders.advice)
         return order
+
+    def _check_zones(self, raw: RawTable, name: str, has_zone: pl.Series) -> None:
+        """`has_zone` is null for a missing value."""
+        if self._context.seen[name].zoned is None and has_zone.count():
+            self._context.record(name, zoned=has_zone.any())
+        zoned = bool(self._context.seen[name].zoned)
+        self._context.note_once(raw, name, has_zone != zoned, OTHER_ZONE[zoned])
+
+    def _in_century(self, raw: RawTable, name: str, text: pl.Series, values: pl.Series) -> pl.Series:
+        """Move two-digit years of birth out of the future, and tell of other doubtful ones."""
+        is_short = text.str.contains(_SHORT_YEAR)
+        if not is_short.any():
+            return values
+        century, is_future = self._context.columns[name].century, is_short & (values > dt.datetime.now())
+        if century == "past":
+            return values.dt.offset_by("-100y").zip_with(is_future.fill_null(False), values)
+        if century is None:
+            self._context.record(name, century="window")
+            self._context.note_once(
+                raw,
+                name,
+                is_future | (is_short & (values.dt.year() < 1970)) | text.str.contains(r"^\p{L}+\W+\d\d$"),
+                f"whose two-digit year was read as one of 19{CENTURY_PIVOT} to 20{CENTURY_PIVOT - 1}. If "
+                "that is wrong, write the dates in full.",
+            )
+        return values

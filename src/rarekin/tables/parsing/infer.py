@@ -1,4 +1,4 @@
-"""Converts the first file of a kind, and learns how each of its columns is to be read."""
+"""Infers what each column of a training table holds, and converts it."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,225 +7,326 @@ from typing import cast
 
 import polars as pl
 
-from rarekin.notes import note
+from rarekin import notes
+from rarekin.notes import note, option
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.convert import Converter
-from rarekin.tables.parsing.numbers import parse_numbers, sizes
-from rarekin.tables.parsing.raw import RawTable, shown
+from rarekin.tables.parsing.numbers import CURRENCY, magnitudes, parse_numbers
+from rarekin.tables.parsing.raw import CellError, RawTable, shown
 from rarekin.tables.schema import MAX_CATEGORIES, ColumnKind, ColumnSchema, kind_of
-
-
-def infer(
-    cells: RawTable, roles: Mapping[str, ColumnKind], options: ReadOptions
-) -> tuple[pl.DataFrame, dict[str, ColumnSchema]]:
-    """The typed frame, and how each column was read. `roles` are the kinds that the user has fixed.
-
-    The names in `roles` and in `options.text` are spelled as in the file.
-    """
-    missing = options.missing_tokens
-    columns = {
-        name: ColumnSchema(roles.get(name) or infer_kind(cells, name, missing), missing=missing)
-        for name in cells.frame.columns
-    }
-    wordy = [name for name, column in columns.items() if column.kind in ("text", "label")]
-    converter = Converter(
-        {name: column for name, column in columns.items() if column.kind not in ("text", "label")}, options
-    )
-    values = converter.convert(cells).to_dict()
-    columns |= converter.seen
-
-    gaps_in_file = _gaps_in_use(cells, values) if wordy else set()
-    for name in wordy:
-        exact = cells.origin.typed or name in options.text
-        values[name], columns[name] = _categories(cells, name, columns[name], exact, gaps_in_file)
-    for name, column in columns.items():
-        values[name] = _narrowest(cells.frame[name], values[name], column)
-        if column.kind == "number" and (found := sizes(values[name])):
-            columns[name] = replace(column, size=found.median, largest=found.largest)
-    return pl.DataFrame([values[name] for name in columns]), columns
-
-
-def _gaps_in_use(cells: RawTable, converted: Mapping[str, pl.Series]) -> set[str]:
-    """The words that stand for a gap among this file's numbers and dates."""
-    found: set[str] = set()
-    for name, values in converted.items():
-        if values.null_count() > cells.frame[name].null_count() and cells.frame[name].dtype == pl.String:
-            found.update(strings.trimmed(cells.frame[name].filter(values.is_null())).drop_nulls().unique())
-    return found
-
-
-def _categories(
-    cells: RawTable, name: str, column: ColumnSchema, exact: bool, gaps_in_file: set[str]
-) -> tuple[pl.Series, ColumnSchema]:
-    text = strings.as_text(cells.frame[name])
-    advice = f"To keep the column as written, give --text {name!r}."
-    if column.missing or not cells.origin.typed:
-        text = strings.trimmed(text, column.missing if exact else {*column.missing, *strings.MISSING})
-    if not exact:
-        text = text.str.normalize("NFC")
-    if not exact and (gaps := _doubtful_gaps(text, column.kind, gaps_in_file)):
-        is_gap = text.is_in(gaps).fill_null(False)
-        note(f"{cells.quote(name, is_gap)}, which was read as a gap. {advice}")
-        text = text.set(is_gap, None)
-        column = replace(column, missing=tuple(sorted({*column.missing, *map(str.lower, gaps)})))
-    spellings = strings.spellings(text)
-    odd = spellings.filter(pl.col("word") != pl.col("usual"))
-    if len(odd) and not exact and (column.kind == "label" or not _are_identifiers(spellings)):
-        where = cells.quote(name, text == odd["word"][0])
-        more = f", and {len(odd) - 1:,} more were respelled" if len(odd) > 1 else ""
-        note(f"{where}, which was read as {shown(odd['usual'][0])}{more}. {advice}")
-        text = text.replace(odd["word"], odd["usual"])
-        spellings = strings.spellings(text)
-    return text, replace(column, categories=tuple(spellings["word"].head(MAX_CATEGORIES)))
-
-
-def _doubtful_gaps(text: pl.Series, kind: ColumnKind, gaps_in_file: set[str]) -> list[str]:
-    """Those of the words such as NA and None that are gaps in this column."""
-    distinct = text.drop_nulls().unique()
-    is_ambiguous = distinct.str.to_lowercase().is_in(sorted(strings.AMBIGUOUS_MISSING))
-    others = distinct.filter(~is_ambiguous)
-    gaps = set(distinct.filter(is_ambiguous)) & gaps_in_file
-    if kind == "label":
-        return sorted(gap for gap in gaps if gap.lower() != "none" and len(others) > 1)
-    if (others.str.contains("^[A-Z]{2}$") & ~others.is_in(["NO", "OK"])).any():
-        gaps.discard("NA")
-    elif "NA" in distinct and not others.str.contains("^[A-Z]{2,5}$").any():
-        gaps.add("NA")
-    return sorted(gaps)
-
-
-def _are_identifiers(spellings: pl.DataFrame) -> bool:
-    """Where hardly a value repeats, aB1 and Ab1 are two things."""
-    rows = spellings["count"].sum()
-    return 2 * spellings["usual"].n_unique() > rows and (
-        rows > 20 or spellings["word"].str.contains(r"\d").all()
-    )
-
-
-def _narrowest(stored: pl.Series, values: pl.Series, column: ColumnSchema) -> pl.Series:
-    """Whole numbers as integers and whole days as dates, and a stored type as it was."""
-    same_gaps = stored.null_count() == values.null_count()
-    if column.kind == "date" and stored.dtype != pl.Datetime:
-        return values.cast(pl.Date) if (values == values.dt.truncate("1d")).all() else values
-    if column.kind != "number" or values.count() == 0:
-        return values
-    if stored.dtype != pl.String:
-        return stored if same_gaps and (stored.dtype.is_integer() or stored.dtype.is_float()) else values
-    whole = stored.cast(pl.Int64, strict=False)
-    if whole.null_count() == values.null_count() and (whole.is_null() == values.is_null()).all():
-        return whole
-    is_whole = ((values == values.floor()) & (values.abs() < 2**53)).all()
-    return values.cast(pl.Int64) if is_whole and not stored.str.contains(r"\d[.,]0{1,2}\b").any() else values
-
 
 # With no more distinct numbers than this, a column such as 1, 2, 3, "more" may well be categories.
 _FEW_VALUES = 10
+# Up to this many, whole numbers that are stored as strings are taken for codes. One-hot encoding keeps all.
+_FEW_CODES = 64
 _SAMPLE = 2000
 # "Sales to date" are no dates.
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<![^a-z]to[ _.-])(date|datum|fecha)(?![a-z]))|[a-z](?<!To)Date\b")
+_BIRTH_NAME = re.compile(r"(?i)birth|geb(urt|oren|oorte)|naissance|nacimiento|(?<![a-z])(dob|born)(?![a-z])")
 # A spreadsheet's count of days, from 2000 to 2040.
 _RECENT_DAYS = (36_526, 51_136)
 _READABLE: dict[ColumnKind, Callable[[pl.Series], pl.Series]] = {
     "number": lambda text: parse_numbers(text).values.readable,
     "date": lambda text: dates.parse_dates(text).readable,
     "time": lambda text: dates.parse_times(text).is_not_null(),
+    "duration": lambda text: dates.parse_durations(text).is_not_null(),
 }
+_UNKNOWN_DATE = (
+    r"^.{6,20}\b\d\d?[:.]\d\d[:.]\d\d\b.{0,20}$|^(19|20)\d\d-?W\d\d(-?\d)?$|^\d{1,4}[-/]\d\d?[-/]\d\d\d?\d?\b.{2,20}:"
+    rf"|(?i)^(\d\d?\W+({'|'.join(dates.MONTHS)})|({'|'.join(dates.MONTHS)})\W+\d\d?)$"
+)
+_WORDS = "|".join([*dates.MONTHS, "mon|tue|wed|thu|fri|sat|sun"])
+_CURRENCY = CURRENCY.replace(r"\p{Sc}", "[$£€¥₹]")
+# How anything that the parsers can read starts. In Python's dialect, to spare plain text their cost.
+MAY_BE_VALUE = re.compile(rf"[\W_]*(?:\d|{_CURRENCY}\W*\d|(?i:(?:{_WORDS})\D*\d|q\d\W\d{{4}}|p(t|-?\d+d)))")
+
+Inferred = tuple[dict[str, pl.Series], dict[str, ColumnSchema]]
 
 
-def infer_kind(cells: RawTable, name: str, missing: Collection[str]) -> ColumnKind:
-    """`missing` are the user's own words for a gap."""
-    column = cells.frame[name]
-    if cells.origin.typed:
-        if column.dtype == pl.String and _figures(column) is not None and column.n_unique() > 5 * _FEW_VALUES:
-            note(
-                f"{cells.origin.name} stores the numbers in column {name!r} as text, so they are categories. "
-                f"To read them as numbers, give --number {name!r}."
-            )
-        return kind_of(column.dtype)
-    figures = _figures(column)
-    if figures is None or missing:
+def infer(
+    raw: RawTable, roles: Mapping[str, ColumnKind], options: ReadOptions, keep_types: bool
+) -> tuple[pl.DataFrame, dict[str, ColumnSchema]]:
+    """The typed frame, and the schema of each column.
+
+    `roles` are the kinds that the user has fixed. Their names, and those in `options.text`, are spelled as in
+    the file. With `keep_types`, the columns of a typed format keep the types that it declares.
+    """
+    missing, kinds = options.missing_tokens, {}
+    for column in raw.frame:
+        if column.name in roles:
+            kinds[column.name] = roles[column.name]
+        elif not raw.origin.typed:
+            kinds[column.name] = infer_kind(raw, column.name, missing)
+        else:
+            # An empty column is text, so that whatever a later file holds there is accepted.
+            kinds[column.name] = kind_of(column.dtype) if keep_types or column.count() else "text"
+    values, columns = _convert(raw, {n: k for n, k in kinds.items() if k not in ("text", "label")}, options)
+    if raw.origin.typed and not keep_types:
+        free = [column for column in raw.frame if column.dtype == pl.String and column.name not in roles]
+        found = infer_stored_strings(replace(raw, frame=pl.DataFrame(free)), options)
+        values, columns = values | found[0], columns | found[1]
+
+    textual = [name for name in kinds if name not in columns]
+    markers = _markers_in_use(raw, values) if textual else set()
+    for name in textual:
+        exact = raw.origin.typed or name in options.text
+        schema = ColumnSchema(kinds[name], missing=missing)
+        values[name], columns[name] = _categories(raw, name, schema, exact, markers)
+    frame = pl.DataFrame([_narrowest(raw.frame[name], values[name], columns[name]) for name in kinds])
+    return frame, {name: columns[name] for name in kinds}
+
+
+def infer_stored_strings(raw: RawTable, options: ReadOptions) -> Inferred:
+    """The values and schemas of those string columns of a frame or a typed file that hold numbers or dates.
+
+    The rules are a text file's, except that these strings may have been meant as text: a column that a text
+    file would be refused for stays text, with a note.
+    """
+    kinds: dict[str, ColumnKind] = {}
+    for column in raw.frame:
+        try:
+            if (kind := _kind_of_strings(raw, column, options.missing_tokens)) != "text":
+                kinds[column.name] = kind
+        except CellError as error:
+            note(f"{error.finding} As it is, each of its values is taken as a category.")
+    while True:
+        try:
+            with notes.collected() as messages:
+                inferred = _convert(raw, kinds, options)
+            break
+        except CellError as error:
+            note(f"{error} As it is, each of its values is taken as a category.")
+            del kinds[error.column]
+    for message in messages:
+        note(message)
+    return inferred
+
+
+def infer_kind(raw: RawTable, name: str, missing: Collection[str]) -> ColumnKind:
+    """What a column of text holds. `missing` are the user's own markers of a missing value."""
+    column = raw.frame[name]
+    numbers = _as_floats(column)
+    if numbers is None or missing:
         column = strings.trimmed(strings.as_text(column), {*missing, *strings.ALL_MISSING})
-        figures = _figures(column)
+        numbers = _as_floats(column)
     if column.count() == 0:
-        # Text, so that whatever a later file holds here is accepted.
         return "text"
-    if figures is None:
-        return _kind_of_text(cells, name, column)
-    if column.dtype == pl.String and _are_codes(cells, name, column):
+    if numbers is None:
+        return _kind_of_text(raw, name, column)
+    if column.dtype == pl.String and _are_codes(raw, name, column):
         return "text"
-    return "date" if _are_days(cells, name, figures) else "number"
+    return "date" if _are_days(raw, name, numbers) else "number"
 
 
-def _figures(column: pl.Series) -> pl.Series | None:
-    figures = column.cast(pl.Float64, strict=False)
-    return figures if figures.null_count() == column.null_count() else None
+def _kind_of_strings(raw: RawTable, column: pl.Series, missing: Collection[str]) -> ColumnKind:
+    """No reader leaves plain numbers as strings, so these may be codes that were made strings on purpose."""
+    name, filled = column.name, column.is_not_null()
+    if not column.str.contains(r"\d").any() or column.str.contains(r"^\d{16,}$").any():
+        return "text"
+    kind = infer_kind(raw, name, missing)
+    if kind != "number" or _as_floats(column) is None:
+        return kind
+    if column.drop_nulls().n_unique() <= _FEW_CODES and column.str.contains(r"^\d+$").all():
+        remark = "and other whole numbers as strings, which were taken for categories."
+        note(raw.message(name, filled, remark, f"To read them as numbers, give {option('number', [name])}."))
+        return "text"
+    remark = "and other numbers as strings, which were read as numbers."
+    note(raw.message(name, filled, remark, f"If they are codes, give {option('text', [name])}."))
+    return kind
 
 
-def _are_codes(cells: RawTable, name: str, numerals: pl.Series) -> bool:
+def _convert(raw: RawTable, kinds: Mapping[str, ColumnKind], options: ReadOptions) -> Inferred:
+    columns = {name: ColumnSchema(kind, missing=options.missing_tokens) for name, kind in kinds.items()}
+    for name, kind in kinds.items():
+        if kind == "date":
+            columns[name] = replace(columns[name], century=century_of(raw.origin.label(name)))
+    converter = Converter(columns, options)
+    values = converter.convert(raw).to_dict()
+    for name, kind in kinds.items():
+        if kind == "number":
+            converter.context.record(name, **magnitudes(values[name].to_numpy()))
+    return values, converter.context.seen
+
+
+def century_of(name: str) -> str | None:
+    """A date column's `century` before any of its cells is seen."""
+    return "past" if _BIRTH_NAME.search(name) else None
+
+
+def _as_floats(column: pl.Series) -> pl.Series | None:
+    numbers = column.cast(pl.Float64, strict=False)
+    return numbers if numbers.null_count() == column.null_count() else None
+
+
+def _are_codes(raw: RawTable, name: str, numerals: pl.Series) -> bool:
     is_code = numerals.str.contains(r"^(?:0\d+|\+\d{9,}|\d{20,})$")
+    if (is_long := numerals.str.contains(r"^\d{19}$")).any():
+        is_code |= is_long & numerals.cast(pl.Int64, strict=False).is_null()
     if not is_code.any() or numerals.str.contains(".", literal=True).any():
         return False
     # One 05 among 7, 12 and 130 is a slip. Among postcodes, which have one length, it is not.
     if 20 * is_code.sum() < numerals.count() and numerals.str.len_bytes().drop_nulls().n_unique() > 1:
         return False
-    note(
-        f"{cells.quote(name, is_code)}, which looks like a code, so the column was read as text. "
-        f"To read it as numbers, give --number {name!r}."
-    )
+    _note_codes(raw, name, is_code, f"To read it as numbers, give {option('number', [name])}.")
     return True
 
 
-def _are_days(cells: RawTable, name: str, figures: pl.Series) -> bool:
-    if _DATE_NAME.search(name):
-        return dates.from_numbers(figures).count() == figures.count()
+def _note_codes(raw: RawTable, name: str, where: pl.Series, advice: str = "") -> None:
+    if not raw.origin.typed:
+        note(raw.message(name, where, "which looks like a code, so the column was read as text.", advice))
+
+
+def _are_days(raw: RawTable, name: str, numbers: pl.Series) -> bool:
+    if _DATE_NAME.search(raw.origin.label(name)):
+        return dates.from_numbers(numbers).count() == numbers.count()
     low, high = _RECENT_DAYS
-    ends = cast("tuple[float, float]", (figures.min(), figures.max()))
-    if figures.count() > _FEW_VALUES and low <= ends[0] < ends[1] <= high:
-        note(
-            f"{cells.quote(name, figures.is_not_null())}, and was read as numbers. If these are a "
-            "spreadsheet's dates, format them as dates, or put the word 'date' in the column's name."
+    ends = cast("tuple[float, float]", (numbers.min(), numbers.max()))
+    if numbers.count() > _FEW_VALUES and low <= ends[0] < ends[1] <= high:
+        remark = (
+            "and was read as numbers. If these are a spreadsheet's dates, format them as dates, or put the "
+            "word 'date' in the column's name."
         )
+        note(raw.message(name, numbers.is_not_null(), remark))
     return False
 
 
-def _kind_of_text(cells: RawTable, name: str, text: pl.Series) -> ColumnKind:
-    distinct = text.drop_nulls().unique()
-    booleans = distinct.filter(distinct.str.contains("(?i)^(true|false)$"))
-    if len(booleans):
-        return "boolean" if _is_all(cells, name, text, text.is_in(booleans.implode()), "boolean") else "text"
+def _kind_of_text(raw: RawTable, name: str, text: pl.Series) -> ColumnKind:
+    if (is_boolean := text.str.contains("(?i)^(true|false)$")).any():
+        return "boolean" if _is_all(raw, name, text, is_boolean.fill_null(False), "boolean") else "text"
     with_digits = text.filter(text.str.contains(r"\d").fill_null(False))
     sample = with_digits.gather_every(1 + len(with_digits) // _SAMPLE)
     if sample.is_empty():
         return "text"
+    if _are_durations(sample) and _are_durations(text):
+        return "duration"
     for kind, readable in _READABLE.items():
-        if 2 * readable(sample).sum() >= len(sample):
-            return kind if _is_all(cells, name, text, readable(text), kind) else "text"
-    like_dates = text.str.contains(r"^.{6,20}\b\d\d?[:.]\d\d[:.]\d\d\b.{0,20}$")
+        # A few values such as 70:30 are ratios.
+        if (kind != "duration" or sample.n_unique() > _FEW_VALUES) and 2 * readable(sample).sum() >= len(
+            sample
+        ):
+            return kind if _is_all(raw, name, text, readable(text), kind) else "text"
+    like_dates = text.str.contains(_UNKNOWN_DATE)
+    if 2 * dates.parse_months(sample).count() >= len(sample) and not _are_seasons(sample):
+        like_dates = dates.parse_months(text).is_not_null() | dates.parse_dates(text).readable
+        if like_dates.sum() == text.count():
+            return "date"
     if 2 * like_dates.sum() > text.count():
-        note(
-            f"{cells.quote(name, like_dates)}, which is no spelling of a date that rarekin knows, so its "
-            "values are categories. Write dates like 2024-01-31 17:30."
+        remark = (
+            "which is no spelling of a date that rarekin knows, or stands among other text, so its values "
+            "are categories. Write dates like 2024-01-31 17:30."
         )
+        note(raw.message(name, like_dates, remark))
     return "text"
 
 
-def _is_all(cells: RawTable, name: str, text: pl.Series, readable: pl.Series, kind: str) -> bool:
+def _are_durations(text: pl.Series) -> bool:
+    """Whether all cells are durations, and some can't be times of day or numbers with a unit."""
+    if not text.str.contains(r"(?i)^-?p|:").any() or dates.parse_durations(text).count() < text.count():
+        return False
+    may_be_ratios = text.str.contains(r"^\d+:\d\d$").all() and text.n_unique() <= _FEW_VALUES
+    return not may_be_ratios and dates.parse_times(text).count() < text.count()
+
+
+def _are_seasons(text: pl.Series) -> bool:
+    """2010-11 and 2011-12 are seasons or financial years, not months."""
+    first, second = (part.cast(pl.Int64, strict=False) for part in (text.str.head(4), text.str.slice(5)))
+    return ((first + 1) % 100 == second).fill_null(False).all()
+
+
+def _is_all(raw: RawTable, name: str, text: pl.Series, readable: pl.Series, kind: str) -> bool:
     """Whether every cell is of the kind. A few strays are refused, and many make it text, with a note."""
     is_stray = text.is_not_null() & ~readable
     strays, others = text.filter(is_stray), text.filter(readable)
     if strays.is_empty():
         return True
+    if kind == "number" and strays.n_unique() > 1 and strays.str.contains(r"^[A-Z]+-?\d[\w.]*$").all():
+        _note_codes(raw, name, is_stray)  # Such as V57 among the diagnoses 250 and 428.
+        return False
     are_slips = len(strays) == 1 < len(others) or (
         others.n_unique() > _FEW_VALUES and (strays.n_unique() <= 3 or 10 * len(strays) < len(others))
     )
     if are_slips:
-        cells.refuse(
+        raw.refuse(
             name,
             is_stray,
-            f"but {len(others):,} of its {text.count():,} values are {kind}s. Correct it; or give "
-            f"--missing {shown(strays[0])} if it stands for a gap; or --text {name!r} for categories.",
+            f"but {len(others):,} of its {text.count():,} values are {kind}s.",
+            f"Correct it; or give {option('missing', [strays[0][:60]])} if it stands for a gap; or "
+            f"{option('text', [name])} for categories.",
         )
     if len(others) >= len(strays):
-        note(f"{cells.quote(name, is_stray)} and other text beside {kind}s, so its values are categories.")
+        note(raw.message(name, is_stray, f"and other text beside {kind}s, so it is read as categories."))
     return False
+
+
+def _markers_in_use(raw: RawTable, converted: Mapping[str, pl.Series]) -> set[str]:
+    """The markers of a missing value among this file's numbers and dates."""
+    found: set[str] = set()
+    for name, values in converted.items():
+        if values.null_count() > raw.frame[name].null_count() and raw.frame[name].dtype == pl.String:
+            found.update(strings.trimmed(raw.frame[name].filter(values.is_null())).drop_nulls().unique())
+    return found
+
+
+def _categories(
+    raw: RawTable, name: str, column: ColumnSchema, exact: bool, markers: set[str]
+) -> tuple[pl.Series, ColumnSchema]:
+    text = strings.as_text(raw.frame[name])
+    advice = f"To keep the column as written, give {option('text', [name])}."
+    if column.missing or not raw.origin.typed:
+        text = strings.trimmed(text, column.missing if exact else {*column.missing, *strings.MISSING})
+    if not exact:
+        text = text.str.normalize("NFC")
+    if not exact and (found := _ambiguous_markers(text, column.kind, markers)):
+        is_missing = text.is_in(found).fill_null(False)
+        note(raw.message(name, is_missing, "which was read as a gap.", advice))
+        text = text.set(is_missing, None)
+        column = replace(column, missing=tuple(sorted({*column.missing, *map(str.lower, found)})))
+    spellings = strings.spellings(text)
+    odd = spellings.filter(pl.col("value") != pl.col("usual"))
+    if len(odd) and not exact and (column.kind == "label" or not _are_identifiers(spellings)):
+        more = f", and {len(odd) - 1:,} more were respelled" if len(odd) > 1 else ""
+        remark = f"which was read as {shown(odd['usual'][0])}{more}."
+        note(raw.message(name, text == odd["value"][0], remark, advice))
+        text = text.replace(odd["value"], odd["usual"])
+        spellings = strings.spellings(text)
+    return text, replace(column, categories=tuple(spellings["value"].head(MAX_CATEGORIES)))
+
+
+def _ambiguous_markers(text: pl.Series, kind: ColumnKind, markers: set[str]) -> list[str]:
+    """Those of the values such as NA and None that mean "missing" in this column."""
+    distinct = text.drop_nulls().unique()
+    is_ambiguous = distinct.str.to_lowercase().is_in(sorted(strings.AMBIGUOUS_MISSING))
+    others = distinct.filter(~is_ambiguous)
+    found = set(distinct.filter(is_ambiguous)) & markers
+    if kind == "label":
+        return sorted(marker for marker in found if marker.lower() != "none" and len(others) > 1)
+    if (others.str.contains("^[A-Z]{2}$") & ~others.is_in(["NO", "OK"])).any():
+        found.discard("NA")
+    elif "NA" in distinct and not others.str.contains("^[A-Z]{2,5}$").any():
+        found.add("NA")
+    return sorted(found)
+
+
+def _are_identifiers(spellings: pl.DataFrame) -> bool:
+    """Where hardly a value repeats, aB1 and Ab1 are two things."""
+    rows = spellings["count"].sum()
+    return 2 * spellings["usual"].n_unique() > rows and (
+        rows > 20 or spellings["value"].str.contains(r"\d").all()
+    )
+
+
+def _narrowest(stored: pl.Series, values: pl.Series, column: ColumnSchema) -> pl.Series:
+    """Whole numbers as integers and whole days as dates, and a stored type as it was."""
+    if column.kind == "date" and stored.dtype != pl.Datetime:
+        return values.cast(pl.Date) if (values == values.dt.truncate("1d")).all() else values
+    if column.kind != "number" or values.count() == 0:
+        return values
+    if stored.dtype != pl.String:
+        same_nulls = stored.null_count() == values.null_count()
+        return stored if same_nulls and (stored.dtype.is_integer() or stored.dtype.is_float()) else values
+    whole = stored.cast(pl.Int64, strict=False)
+    if whole.null_count() == values.null_count() and (whole.is_null() == values.is_null()).all():
+        return whole
+    is_whole = ((values == values.floor()) & (values.abs() < 2**53)).all()
+    return values.cast(pl.Int64) if is_whole and not stored.str.contains(r"\d[.,]0{1,2}\b").any() else values

@@ -1,11 +1,13 @@
-"""Settles how to read what two conventions read differently: 1,234 and 01/02/2024."""
+"""Resolves cells that two styles read differently: 1,234 and 01/02/2024."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
-from rarekin.notes import note
+from rarekin.notes import note, option
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import strings
 from rarekin.tables.parsing.raw import RawTable
@@ -13,7 +15,7 @@ from rarekin.tables.schema import ColumnSchema
 
 
 class Candidates:
-    """A column under each of two conventions, with null where one can't read a cell."""
+    """A column's values under each of two styles, with null where a style can't read a cell."""
 
     def __init__(self, readings: Mapping[str, pl.Series]) -> None:
         self.readings = readings
@@ -33,90 +35,108 @@ class Candidates:
 
     @cached_property
     def shown(self) -> set[str]:
-        """The conventions that some cell can only be read by."""
-        return {name for name in self.readings if self._other(name).count() < self.readable.sum()}
+        """The styles that some cell can only be read by."""
+        return {style for style in self.readings if self._other(style).count() < self.readable.sum()}
 
-    def only_by(self, convention: str) -> pl.Series:
-        return self.readable & self._other(convention).is_null()
+    def only_by(self, style: str) -> pl.Series:
+        return self.readable & self._other(style).is_null()
 
-    def by(self, convention: str | None) -> pl.Series:
-        if convention is None or convention not in self.readings:
-            convention = next(iter(self.readings))
-        return self.readings[convention].fill_null(self._other(convention))
+    def by(self, style: str | None) -> pl.Series:
+        if style is None or style not in self.readings:
+            style = next(iter(self.readings))
+        return self.readings[style].fill_null(self._other(style))
 
     def filled_with(self, certain: pl.Series) -> "Candidates":
-        return Candidates({name: values.fill_null(certain) for name, values in self.readings.items()})
+        return Candidates({style: values.fill_null(certain) for style, values in self.readings.items()})
 
-    def _other(self, convention: str) -> pl.Series:
-        return next(values for name, values in self.readings.items() if name != convention)
+    def _other(self, style: str) -> pl.Series:
+        return next(values for name, values in self.readings.items() if name != style)
 
 
 class StyleResolver:
-    """One choice, made for each column of one file and held from batch to batch."""
+    """Chooses between two styles for each column of one source, and holds the choice from batch to batch."""
 
-    def __init__(self, given: str | None, advice: str) -> None:
+    def __init__(self, context: "ParseContext", given: str | None, styles: set[str], advice: str) -> None:
         self._given, self.advice = given, advice
+        # Where the training table mixed styles, one column says nothing about another.
+        self._is_mixed = styles <= {column.style for column in context.columns.values()}
         self._shown: dict[str, set[str]] = {}
-        self._in_file: set[str] = set()
+        self._in_source: set[str] = set()
         self._relied_on: dict[str, str] = {}
 
     def observe(self, columns: Mapping[str, Candidates]) -> None:
         for name, column in columns.items():
             self._shown.setdefault(name, set()).update(column.shown)
-        self._in_file = set().union(*self._shown.values())
+        self._in_source = set() if self._is_mixed else set().union(*self._shown.values())
 
     def is_shown(self, name: str) -> bool:
         """Whether the user or the column's own cells have settled it."""
         return bool(self._given or self._shown[name])
 
-    def evident(self, name: str, trust_others: bool = True) -> str | None:
+    def evident(self, name: str) -> str | None:
         """What the user said, or else the column shows, or else all the other columns do."""
-        shown = self._shown.get(name) or (self._in_file if trust_others else set())
+        shown = self._shown.get(name) or self._in_source
         return self._given or self._relied_on.get(name) or (next(iter(shown)) if len(shown) == 1 else None)
 
-    def read(self, cells: RawTable, name: str, column: Candidates, choice: str | None) -> pl.Series:
-        """The column's values by `choice`. It is refused if a ambiguous cell would be a guess."""
+    def read(self, raw: RawTable, name: str, column: Candidates, style: str | None) -> pl.Series:
+        """The column's values by `style`. It is refused if an ambiguous cell would be a guess."""
         if not self._given and (name in self._relied_on or column.is_ambiguous):
-            for contrary in sorted(column.shown - {choice}) if choice or len(column.shown) > 1 else ():
-                complaint = (
-                    "which is written another way than other cells there, so some can be read two ways."
-                )
-                cells.refuse(name, column.only_by(contrary), f"{complaint} {self.advice}")
-            if choice is None or self._shown[name] - {choice}:
-                cells.refuse(name, column.ambiguous, f"which can be read two ways. {self.advice}")
+            for contrary in sorted(column.shown - {style}) if style or len(column.shown) > 1 else ():
+                remark = "which is written another way than other cells there, so some can be read two ways."
+                raw.refuse(name, column.only_by(contrary), remark, self.advice)
+            if style is None or self._shown[name] - {style}:
+                raw.refuse(name, column.ambiguous, "which can be read two ways.", self.advice)
             elif name not in self._relied_on:
-                self._relied_on[name] = choice
-        return column.by(choice)
-
-
-REMEDY = "Correct it, or give it with --missing if it stands for a gap."
+                self._relied_on[name] = style
+        return column.by(style)
 
 
 class ParseContext:
-    """`columns` go by the file's own names.
+    """What the readers of one source share.
 
-    `habit` says that the file has the separator of the one that they were learned from, so that their styles
-    hold unless it shows others.
+    Parameters
+    ----------
+    columns : mapping of str to ColumnSchema
+        By the source's own names.
+    options : ReadOptions
+    same_source : bool
+        Whether the source has the training table's separator, so that the learned styles hold unless it
+        shows others.
+
+    Attributes
+    ----------
+    seen : dict of str to ColumnSchema
+        `columns`, with the styles, units and zones that were met.
     """
 
-    def __init__(self, columns: Mapping[str, ColumnSchema], options: ReadOptions, habit: bool) -> None:
-        self.columns, self.options, self.habit = columns, options, habit
+    def __init__(self, columns: Mapping[str, ColumnSchema], options: ReadOptions, same_source: bool) -> None:
+        self.columns, self.options, self.same_source = columns, options, same_source
+        self.seen = dict(columns)
         self._noted: set[tuple[str, str]] = set()
 
+    def record(self, name: str, **found: Any) -> None:
+        if any(getattr(self.seen[name], field) != value for field, value in found.items()):
+            self.seen[name] = replace(self.seen[name], **found)
+
     def missing_tokens(self, name: str) -> set[str]:
-        """The words for a gap that are this column's own, or the user's."""
+        """The column's own markers of a missing value, and the user's."""
         return {*self.columns[name].missing, *self.options.missing_tokens}
 
-    def text(self, cells: RawTable, name: str) -> pl.Series:
-        return strings.trimmed(
-            strings.as_text(cells.frame[name]), self.missing_tokens(name) | strings.ALL_MISSING
-        )
+    def text(self, raw: RawTable, name: str) -> pl.Series:
+        """Trimmed, with null for every marker of a missing value."""
+        missing = self.missing_tokens(name) | strings.ALL_MISSING
+        return strings.trimmed(strings.as_text(raw.frame[name]), missing)
 
-    def has_both(self, styles: set[str]) -> bool:
-        """Where the first file mixed styles, one column says nothing about another."""
-        return styles <= {column.style for column in self.columns.values()}
-
-    def note_once(self, cells: RawTable, name: str, where: pl.Series, remark: str) -> None:
+    def note_once(self, raw: RawTable, name: str, where: pl.Series, remark: str, advice: str = "") -> None:
         if (name, remark) not in self._noted and where.any():
             self._noted.add((name, remark))
-            note(f"{cells.quote(name, where)}, {remark}")
+            note(raw.message(name, where, remark, advice))
+
+
+def refuse_unreadable(raw: RawTable, name: str, where: pl.Series, remark: str) -> None:
+    """Refuse cells that are no values of the column's kind, and may be markers of a missing one."""
+    if raw.origin.labels is not None:
+        raw.refuse(name, where, f"{remark} Correct the value, or leave it missing.")
+    raw.refuse(
+        name, where, remark, f"Correct it, or give it with {option('missing')} if it stands for a gap."
+    )

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from rarekin.arrays import Array
+from rarekin.notes import option
 from rarekin.tables.options import DECIMALS
 from rarekin.tables.parsing import dates, strings
-from rarekin.tables.parsing.locale import REMEDY, Candidates, ParseContext, StyleResolver
+from rarekin.tables.parsing.locale import Candidates, ParseContext, StyleResolver, refuse_unreadable
 from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.schema import ColumnSchema, kind_of
 
@@ -38,15 +39,10 @@ _WITH_COMMA = rf"^(?:\d*,?\d*{_EXPONENT}|[1-9]\d{{0,2}}(?:\.\d{{3}})+(?:,\d*)?)$
 
 
 class Numbers(NamedTuple):
-    """The figures as written, by "point" and by "comma" for the decimal mark, and any sign beside each."""
+    """The numbers as written, by "point" and by "comma" for the decimal mark, and any unit beside each."""
 
     values: Candidates
     units: pl.Series | None
-
-
-class Sizes(NamedTuple):
-    median: float
-    largest: float
 
 
 class _PlainCandidates(Candidates):
@@ -62,12 +58,12 @@ class _PlainCandidates(Candidates):
         other = grouped.zip_with(self._text.str.contains(".", literal=True), self._figures)
         return {mark: self._figures if mark == self._mark else other for mark in DECIMALS}
 
-    def by(self, convention: str | None) -> pl.Series:
-        return super().by(convention) if self.is_ambiguous and convention != self._mark else self._figures
+    def by(self, style: str | None) -> pl.Series:
+        return super().by(style) if self.is_ambiguous and style != self._mark else self._figures
 
 
 def plain_numbers(texts: pl.DataFrame) -> dict[str, Numbers]:
-    """The quick way, for all those columns in which every cell is a number as a program writes it."""
+    """The fast path, for all those columns in which every cell is a number as a program writes it."""
     found: dict[str, Numbers] = {}
     for mark in DECIMALS:
         if mark == "comma":
@@ -86,7 +82,7 @@ def plain_numbers(texts: pl.DataFrame) -> dict[str, Numbers]:
 
 
 def parse_numbers(text: pl.Series) -> Numbers:
-    """`text` is trimmed, with null for gaps."""
+    """`text` is trimmed, with null for missing values."""
     if plain := plain_numbers(text.to_frame("text")):
         return plain["text"]
     cell = (
@@ -104,18 +100,21 @@ def parse_numbers(text: pl.Series) -> Numbers:
     by_comma = pl.when(digits.str.contains(_WITH_COMMA)).then(digits.str.replace_many([".", ","], ["", "."]))
     infinite = pl.when(pl.col("text").str.contains(r"(?i)^[+-]?inf(inity)?$")).then("text")
     parsed = (
-        text.to_frame("text")
+        text.unique()
+        .to_frame("text")
         .with_columns(cell.str.extract_groups(_PARTS).alias("parts"))
         .unnest("parts")
         .with_columns(
             digits=pl.when(spaced).then(digits.str.replace_all("[ ']", "")).otherwise(digits), sign=sign
         )
         .select(
+            "text",
             point=pl.coalesce(pl.col("sign") + by_point, infinite).cast(pl.Float64, strict=False),
             comma=pl.coalesce(pl.col("sign") + by_comma, infinite).cast(pl.Float64, strict=False),
             unit=pl.concat_str("before", "after", ignore_nulls=True).replace("", None),
         )
     )
+    parsed = text.to_frame("text").join(parsed, on="text", how="left", maintain_order="left")
     units = parsed["unit"] if parsed["unit"].count() else None
     return Numbers(Candidates({"point": parsed["point"], "comma": parsed["comma"]}), units)
 
@@ -125,14 +124,14 @@ def hundredths(values: pl.Series) -> pl.Series:
     return (values.cast(pl.String) + "e-2").cast(pl.Float64, strict=False).fill_null(values / 100)
 
 
-def sizes(values: pl.Series) -> Sizes | None:
-    """Of the values other than 0, if there are any."""
-    found = np.abs(values.to_numpy(), dtype=np.float64)
+def magnitudes(values: Array) -> dict[str, Any]:
+    """A schema's `size` and `largest`: of the absolute values other than 0. Empty if there are none."""
+    found = np.abs(values, dtype=np.float64)
     found = found[(found > 0) & (found < np.inf)]
     if not len(found):
-        return None
+        return {}
     middle = (len(found) - 1) // 2
-    return Sizes(float(np.partition(found, middle)[middle]), float(found.max()))
+    return {"size": float(np.partition(found, middle)[middle]), "largest": float(found.max())}
 
 
 def unit_key(unit: str) -> str:
@@ -141,127 +140,133 @@ def unit_key(unit: str) -> str:
     return unit.removesuffix("s") if len(unit) > 2 else unit
 
 
-_DATES_FOR_NUMBERS = (
-    "which is a date, but the training rows had numbers there. If those were a spreadsheet's dates, format "
-    "them as dates and fit again. If not, correct this cell."
-)
-
-
 class NumberReader:
-    def __init__(self, written: ParseContext) -> None:
-        self._context = written
-        self._marks = StyleResolver(written.options.decimal, "Give --decimal point or --decimal comma.")
-        self._trust_others = not written.has_both({*DECIMALS})
-        self._in_hundredths: dict[tuple[str, bool], bool] = {}
-        self.seen: dict[str, ColumnSchema] = {}
+    """Reads the number columns of a source, resolving each one's decimal mark and unit."""
 
-    def read(self, cells: RawTable, names: Sequence[str]) -> Iterator[pl.Series]:
-        """Each column as Float64. `seen` gains the marks and units that were met."""
-        stored = {name: cells.frame[name] for name in names}
+    def __init__(self, context: ParseContext) -> None:
+        self._context = context
+        advice = f"Give {option('decimal', 'point')} or {option('decimal', 'comma')}."
+        self._marks = StyleResolver(context, context.options.decimal, {*DECIMALS}, advice)
+        self._in_hundredths: dict[tuple[str, bool], bool] = {}
+
+    def read(self, raw: RawTable, names: Sequence[str]) -> Iterator[pl.Series]:
+        """Each column as Float64."""
+        stored = {name: raw.frame[name] for name in names}
         texts = [
             strings.as_text(column)
             for column in stored.values()
             if kind_of(column.dtype) not in ("number", "boolean")
         ]
         plain = plain_numbers(pl.DataFrame(texts))
-        parsed = {text.name: plain.get(text.name) or self._parse(cells, text.name) for text in texts}
+        parsed = {text.name: plain.get(text.name) or self._parse(raw, text.name) for text in texts}
         self._marks.observe({name: numbers.values for name, numbers in parsed.items()})
         for name, column in stored.items():
             if name in parsed:
-                yield self._settled(cells, name, parsed.pop(name))
+                yield self._resolved(raw, name, parsed.pop(name))
             else:
-                values = self._without_marked_gaps(name, column.cast(pl.Float64).fill_nan(None))
-                yield self._on_learned_scale(cells, name, values, is_percent=False)
+                values = self._without_missing_tokens(name, column.cast(pl.Float64).fill_nan(None))
+                yield self._on_learned_scale(raw, name, values, is_percent=False)
 
-    def _parse(self, cells: RawTable, name: str) -> Numbers:
-        text = self._context.text(cells, name)
+    def _parse(self, raw: RawTable, name: str) -> Numbers:
+        text = self._context.text(raw, name)
         numbers = parse_numbers(text)
         if (strays := text.is_not_null() & ~numbers.values.readable).any():
-            are_dates = dates.parse_dates(text.filter(strays)).readable.all()
-            if are_dates and self._context.columns[name].size is not None:
-                cells.refuse(name, strays, _DATES_FOR_NUMBERS)
-            cells.refuse(name, strays, f"which is not a number. {REMEDY}")
+            # A flag of 0 and 1 comes back from a spreadsheet as FALSE and TRUE.
+            if self._context.columns[name].largest == 1 and text.str.contains("(?i)^(true|false)$").all():
+                return parse_numbers(strings.as_booleans(text).cast(pl.Int8).cast(pl.String))
+            if self._context.columns[name].size and dates.parse_dates(text.filter(strays)).readable.all():
+                remark = (
+                    "which is a date, but the training rows had numbers there. If those were a spreadsheet's "
+                    "dates, format them as dates and fit again. If not, correct this cell."
+                )
+                raw.refuse(name, strays, remark)
+            refuse_unreadable(raw, name, strays, "which is not a number.")
         return numbers
 
-    def _settled(self, cells: RawTable, name: str, numbers: Numbers) -> pl.Series:
-        ways = numbers.values
-        mark = self._marks.evident(name, self._trust_others) or self._likely_mark(cells, name, ways)
-        values = self._without_marked_gaps(name, self._marks.read(cells, name, ways, mark))
-        if len(ways.shown) > 1:
+    def _resolved(self, raw: RawTable, name: str, numbers: Numbers) -> pl.Series:
+        candidates, context = numbers.values, self._context
+        mark = self._marks.evident(name) or self._likely_mark(raw, name, candidates)
+        values = self._without_missing_tokens(name, self._marks.read(raw, name, candidates, mark))
+        if len(candidates.shown) > 1:
             remark = "with a decimal comma, though others have a point."
-            self._context.note_once(cells, name, ways.only_by("comma"), remark)
-        elif mark == "comma" and cells.origin.separator == "," and not self._marks.is_shown(name):
+            context.note_once(raw, name, candidates.only_by("comma"), remark)
+        elif mark == "comma" and raw.origin.separator == "," and not self._marks.is_shown(name):
             # Between commas a decimal comma is rare, and another column's "1,2" may be a list.
-            remark = f"and was read with a decimal comma, as other cells have one. {self._marks.advice}"
-            self._context.note_once(cells, name, ways.ambiguous, remark)
-        unit = self._unit(cells, name, numbers.units, values)
-        known = self.seen.get(name, self._context.columns[name])
-        self.seen[name] = replace(known, style=mark, unit=unit or known.unit)
-        return self._on_learned_scale(cells, name, values, is_percent=unit == "%")
+            remark = "and was read with a decimal comma, as other cells have one."
+            context.note_once(raw, name, candidates.ambiguous, remark, self._marks.advice)
+        unit = self._unit(raw, name, numbers.units, values)
+        context.record(name, style=mark, unit=unit or context.seen[name].unit)
+        return self._on_learned_scale(raw, name, values, is_percent=unit == "%")
 
-    def _without_marked_gaps(self, name: str, values: pl.Series) -> pl.Series:
-        """--missing -999 covers -999.0 too."""
-        if not (gaps := self._context.missing_tokens(name)):
+    def _without_missing_tokens(self, name: str, values: pl.Series) -> pl.Series:
+        """The token -999 covers -999.0 too."""
+        if not (tokens := self._context.missing_tokens(name)):
             return values
-        marks = pl.Series(sorted(gaps)).cast(pl.Float64, strict=False).drop_nulls()
-        return values.set(values.is_in(marks.implode()).fill_null(False), None)
+        markers = pl.Series(sorted(tokens)).cast(pl.Float64, strict=False).drop_nulls()
+        return values.set(values.is_in(markers.implode()).fill_null(False), None)
 
-    def _likely_mark(self, cells: RawTable, name: str, ways: Candidates) -> str | None:
-        """The decimal mark of a column, in a file that doesn't show it."""
-        column, separator = self._context.columns[name], cells.origin.separator
-        if self._context.habit and column.style:
+    def _likely_mark(self, raw: RawTable, name: str, candidates: Candidates) -> str | None:
+        """The decimal mark of a column, in a source that doesn't show it."""
+        column, separator = self._context.columns[name], raw.origin.separator
+        if self._context.same_source and column.style:
             return column.style
-        if not ways.is_ambiguous:
+        if not candidates.is_ambiguous:
             return None
-        has_commas = strings.as_text(cells.frame[name]).filter(ways.ambiguous).str.contains(",").any()
+        has_commas = strings.as_text(raw.frame[name]).filter(candidates.ambiguous).str.contains(",").any()
         if separator == "," or (separator != ";" and not has_commas):
             return "point"
-        if column.size is None:
+        if column.size is None and not raw.origin.typed:
             return None
-        mark = min(DECIMALS, key=lambda mark: _remoteness(ways.by(mark), column))
-        remark = f"and was read with a decimal {mark}, which suits the training rows. {self._marks.advice}"
-        self._context.note_once(cells, name, ways.ambiguous, remark)
+        # With no training values either, the point wins the tie.
+        mark = min(DECIMALS, key=lambda mark: _log_distance(candidates.by(mark), column))
+        remark = f"and was read with a decimal {mark}{', which suits the training rows' * bool(column.size)}."
+        self._context.note_once(raw, name, candidates.ambiguous, remark, self._marks.advice)
         return mark
 
-    def _unit(self, cells: RawTable, name: str, units: pl.Series | None, values: pl.Series) -> str | None:
-        """The one sign or unit that the column's numbers carry."""
+    def _unit(self, raw: RawTable, name: str, units: pl.Series | None, values: pl.Series) -> str | None:
+        """The one currency or unit that the column's numbers carry."""
         if units is None or (units := units.set(values.is_null(), None)).count() == 0:
             return None
         unit: str = units.drop_nulls().mode().sort()[0]
-        column = self.seen.get(name, self._context.columns[name])
+        column = self._context.seen[name]
         if column.unit and unit_key(column.unit) != unit_key(unit):
-            cells.refuse(name, units == unit, f"but was in {column.unit} before. Write it in one unit.")
+            raw.refuse(name, units == unit, f"but was in {column.unit} before. Write it in one unit.")
         keys = {found: unit_key(found) for found in units.drop_nulls().unique()}
         odd = units.replace(keys) != unit_key(unit)
         if not units.str.contains(f"^{CURRENCY}$").all():
             odd = odd.fill_null(values != 0)
             if unit != "%" and column.size and not column.unit:
                 remark = "though the training rows had no unit. Check that they were in this one."
-                self._context.note_once(cells, name, units == unit, remark)
+                self._context.note_once(raw, name, units == unit, remark)
         if odd.any():
             bare = units.is_null() & odd.fill_null(False)
             if 2 * bare.sum() > values.count():
-                cells.refuse(name, units.is_not_null(), f"but its other numbers have no such sign. {REMEDY}")
-            cells.refuse(name, odd, f"but its other numbers are in {unit}. Write them all in one unit.")
+                refuse_unreadable(raw, name, units.is_not_null(), "but its other numbers have no such sign.")
+            raw.refuse(name, odd, f"but its other numbers are in {unit}. Write them all in one unit.")
         return unit
 
-    def _on_learned_scale(self, cells: RawTable, name: str, values: pl.Series, is_percent: bool) -> pl.Series:
-        """12% is 0.12. But if only one of two files has the sign, the other may say 0.12 or 12."""
+    def _on_learned_scale(self, raw: RawTable, name: str, values: pl.Series, is_percent: bool) -> pl.Series:
+        """12% is 0.12. But if only one of two tables has the sign, the other may say 0.12 or 12."""
         column = self._context.columns[name]
-        if column.largest is None or is_percent == (column.unit == "%") or not (found := sizes(values)):
+        if (
+            column.largest is None
+            or is_percent == (column.unit == "%")
+            or not (found := magnitudes(values.to_numpy()))
+        ):
             return hundredths(values) if is_percent else values
         if (name, is_percent) not in self._in_hundredths:
             # Bare numbers that lie among the training values stand as they are, however few rows there are.
-            is_open = is_percent or found.largest > 1.5 * column.largest
-            divide = is_open and _remoteness(values / 100, column) < _remoteness(values, column)
+            is_open = is_percent or found["largest"] > 1.5 * column.largest
+            divide = is_open and _log_distance(values / 100, column) < _log_distance(values, column)
             self._in_hundredths[name, is_percent] = divide
             if divide or is_percent:
                 how = "hundredths" if divide else "if it had no per cent sign"
                 remark = f"and was read as {how}, which suits the training rows."
-                self._context.note_once(cells, name, values != 0, remark)
+                self._context.note_once(raw, name, values != 0, remark)
         return hundredths(values) if self._in_hundredths[name, is_percent] else values
 
 
-def _remoteness(values: pl.Series, column: ColumnSchema) -> float:
-    found = sizes(values)
-    return abs(math.log(found.median) - math.log(column.size)) if found and column.size else math.inf
+def _log_distance(values: pl.Series, column: ColumnSchema) -> float:
+    """Between the median magnitudes of `values` and of the training values."""
+    found = magnitudes(values.to_numpy())
+    return abs(math.log(found["size"]) - math.log(column.size)) if found and column.size else math.inf

@@ -1,4 +1,4 @@
-"""A run of rows as the file holds them, and where in the file each one stands."""
+"""A batch of rows as its source holds them, and the messages that point at one of its cells."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -8,30 +8,42 @@ import polars as pl
 from rarekin.errors import RarekinError
 
 
+class CellError(RarekinError):
+    """A cell that can't be read. `finding` is the message without its advice."""
+
+    column: str
+    finding: str
+
+
 @dataclass(frozen=True)
 class Origin:
-    """What is known of a file apart from its cells."""
+    """What is known of a source apart from its cells."""
 
     name: str
     unit: str = "line"
     separator: str | None = None
-    # Whether the format declares its columns' types, so that text is text whatever it looks like.
+    # Whether the format declares its columns' types.
     typed: bool = False
     targets: tuple[str, ...] = ()
     unused: tuple[str, ...] = ()
     unnamed: frozenset[str] = frozenset()
     repeated_names: tuple[str, ...] = ()
+    # Only for a frame in memory, whose columns go by their indices: the caller's name for each.
+    labels: Mapping[str, str] | None = None
 
     def at(self, line: int) -> str:
         return f"{self.name}, {self.unit} {line}"
+
+    def label(self, column: str) -> str:
+        return column if self.labels is None else self.labels[column]
 
 
 @dataclass(frozen=True)
 class RawTable:
     frame: pl.DataFrame
-    lines: pl.Series
+    lines: pl.Series  # Each row's number in the source.
     origin: Origin
-    share: float = 1.0
+    share: float = 1.0  # Of the source.
 
     def renamed(self, new: Mapping[str, str]) -> "RawTable":
         def renamed(old: Iterable[str]) -> tuple[str, ...]:
@@ -53,15 +65,21 @@ class RawTable:
             pl.col(pl.String).str.len_bytes(), pl.col(pl.Categorical, pl.Enum).cat.len_bytes()
         )
 
-    def quote(self, column: str, where: pl.Series) -> str:
-        """The start of a message about the first cell at which `where` is true."""
+    def message(self, column: str, where: pl.Series, remark: str, advice: str = "") -> str:
+        """About the first cell at which `where` is true. `advice` names options, which only files have."""
         row = where.arg_true()[0]
-        value = shown(self.frame[column][row])
-        return f"{self.origin.at(self.lines[row])}: column {column!r} holds {value}"
+        value, line, origin = self.frame[column][row], self.lines[row], self.origin
+        if origin.labels is None:
+            return f"{origin.at(line)}: column {column!r} holds {shown(value)}, {remark} {advice}".rstrip()
+        advice = advice and "To settle it, convert the column to numbers, dates or a categorical dtype."
+        cell = f"{shown(value) if isinstance(value, str) else value} in row {line} (counted from 0)"
+        return f"Column {origin.label(column)!r} holds {cell}, {remark} {advice}".rstrip()
 
-    def refuse(self, column: str, where: pl.Series, complaint: str) -> None:
+    def refuse(self, column: str, where: pl.Series, remark: str, advice: str = "") -> None:
         if where.any():
-            raise RarekinError(f"{self.quote(column, where)}, {complaint}")
+            error = CellError(self.message(column, where, remark, advice))
+            error.column, error.finding = column, self.message(column, where, remark)
+            raise error
 
 
 def shown(value: object) -> str:

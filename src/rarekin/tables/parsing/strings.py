@@ -1,92 +1,153 @@
-"""Text cells: which of them mean "missing", and which are one category spelled two ways."""
+"""Text cells: which of them mean "missing", and which are spellings of one category."""
 
-from collections.abc import Collection, Sequence
+import re
+import unicodedata
+import uuid
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 
+import numpy as np
 import polars as pl
 
-# A gap in any column.
+# Missing in any column.
 MISSING = frozenset(
     {"n/a", "n.a.", "n.a", "nan", "nat", "null", "(null)", "<null>", "<na>", "\\n", "?", "(blank)", "#na"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
 )
-# A gap among numbers and dates. Among words it may be a value: NA is a region, None a diagnosis.
+# Missing among numbers and dates. Among text it may be a value: NA is a region, None a diagnosis.
 AMBIGUOUS_MISSING = frozenset(
     {"na", "none", "nil", "missing", "unknown", "not available", "n/d", "n.d.", "k.a."}
     | {".", "..", "-", "--", "---", "\u2013", "\u2014"}
 )
 ALL_MISSING = MISSING | AMBIGUOUS_MISSING
 
-_BOOLEANS = {
+BOOLEANS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0", "wahr", "vrai"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0", "falsch", "faux"], False),
 }
-# Text that was pasted from a page carries marks that take no room.
+# Text that was pasted from a web page carries zero-width characters.
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\u202a\u202c\u202d"
+_LOOKALIKES = str.maketrans({"ß": "ss", "\u2018": "'", "\u2019": "'", "\u2013": "-", "\u200b": ""})
+_WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
+_NUMERAL = re.compile(r"\+?(-?)(?=\.?\d)(\d*)(?:\.(\d*))?")
+_ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[t ](\d\d:\d\d:\d\d)(?:\.0+)?)?")
 
 
-def trimmed(text: pl.Series, gaps: Collection[str] = ()) -> pl.Series:
-    """Without the spaces around each cell, and with null for empty cells and for `gaps`, in any case."""
+def trimmed(text: pl.Series, missing: Collection[str] = ()) -> pl.Series:
+    """Without the spaces around each cell, and with null for empty cells and for `missing`, in any case."""
     cell = pl.col("cell").str.strip_chars(_BLANKS)
-    is_gap = (cell == "") | cell.str.to_lowercase().is_in(sorted(gaps)) if gaps else cell == ""
-    return text.to_frame("cell").select(pl.when(~is_gap).then(cell).alias(text.name)).to_series()
+    is_missing = (cell == "") | cell.str.to_lowercase().is_in(sorted(missing)) if missing else cell == ""
+    return text.to_frame("cell").select(pl.when(~is_missing).then(cell).alias(text.name)).to_series()
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Any column as text. A code is 7 whether or not a gap beside it made it 7.0."""
+    """Any column as strings. A code is 7 whether or not a missing value beside it made it 7.0."""
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary, pl.Object):
-        return pl.Series(
-            column.name, [cell if cell is None else str(cell) for cell in column.to_list()], pl.String
-        )
+        cells = [cell if cell is None else as_string(cell) for cell in column.to_list()]
+        return pl.Series(column.name, cells, pl.String)
     return column.cast(pl.String)
 
 
+def as_string(cell: object) -> str:
+    """`as_text` for one Python value. Bytes give their text if they hold any, else a UUID or hex digits."""
+    if isinstance(cell, float | np.floating) and float(cell).is_integer():
+        return str(int(cell))
+    if not isinstance(cell, bytes):
+        return str(cell)
+    text = cell.decode(errors="surrogateescape")
+    if "".join(text.split()).isprintable():
+        return text
+    return str(found) if len(cell) == 16 and (found := uuid.UUID(bytes=cell)).version else cell.hex()
+
+
 def as_booleans(text: pl.Series) -> pl.Series:
-    return trimmed(text).str.to_lowercase().replace_strict(_BOOLEANS, default=None, return_dtype=pl.Boolean)
+    return text.str.to_lowercase().replace_strict(BOOLEANS, default=None, return_dtype=pl.Boolean)
 
 
-def keys(text: pl.Series) -> pl.Series:
-    """The same for all spellings of one category."""
-    return (
-        text.str.normalize("NFKC")
-        .str.to_lowercase()
-        .str.replace_many(["ß", "\u2018", "\u2019", "\u2013", "\u200b"], ["ss", "'", "'", "-", ""])
-        .str.replace_all(r"\s+", " ")
-        .str.strip_chars()
-        .str.replace(r"^(-?\d+)[.,]0{1,2}$|^(.*\p{L})\.$", "$1$2")
-    )
+def category_key(value: str) -> str:
+    """The same for spellings that differ in case, spacing, Unicode form, or a final full stop or .0."""
+    if not value.isascii():
+        value = unicodedata.normalize("NFKC", value).lower().translate(_LOOKALIKES)
+    key = " ".join(value.lower().split())
+    if key.endswith(".") and key[-2:-1].isalpha():
+        return key[:-1]
+    return whole[1] if key.endswith("0") and (whole := _WHOLE.fullmatch(key)) else key
 
 
 def spellings(text: pl.Series) -> pl.DataFrame:
-    """Each distinct `word`, the commonest first, with its `count` and its category's `usual` spelling."""
-    counts = text.drop_nulls().alias("word").value_counts().sort("count", "word", descending=True)
-    counts = counts.with_columns(key=keys(counts["word"]))
-    return counts.select("word", "count", usual=pl.col("word").first().over("key"))
+    """Each distinct `value`, the commonest first, with its `count` and its category's `usual` spelling."""
+    counts = text.drop_nulls().alias("value").value_counts().sort("count", "value", descending=True)
+    keys = pl.Series([category_key(value) for value in counts["value"].to_list()], dtype=pl.String)
+    return counts.with_columns(key=keys).select("value", "count", usual=pl.col("value").first().over("key"))
 
 
-def respelled(text: pl.Series, categories: Sequence[str], gaps: Collection[str]) -> pl.Series:
-    """Each cell as `categories` spell it. One that is none of them is trimmed, or null if among `gaps`."""
-    known = pl.Series(categories, dtype=pl.String)
-    new = text.drop_nulls().unique()
-    new = new.filter(~new.is_in(known.implode()))
-    if new.is_empty():
-        return text
-    bare = trimmed(new, gaps)
-    found = new.str.strip_chars()
-    found = found.set(~found.is_in(known.implode()), None)
-    # A spreadsheet turns yes and no, or 1 and 0, into TRUE and FALSE.
-    is_yes_or_no = 0 < as_booleans(known).count() == len(known)
-    for key in (keys, as_booleans if is_yes_or_no else _without_leading_zeros):
-        known_keys = key(known)
-        is_alone = known_keys.is_unique()
-        matches = key(new).replace_strict(
-            known_keys.filter(is_alone), known.filter(is_alone), default=None, return_dtype=pl.String
-        )
-        found = found.fill_null(matches)
-    return text.replace(new, found.fill_null(bare))
+class Vocabulary:
+    """A column's training categories, and their other spellings. In plain Python, to be quick for one row."""
+
+    def __init__(self, categories: Sequence[str]) -> None:
+        self.known = frozenset(categories)
+
+    def respell(self, value: str, missing: Collection[str] = ()) -> str | None:
+        """The category that `value` spells; else None if it is blank or among `missing`; else `value`."""
+        if value in self.known:
+            return value
+        bare = value.strip(_BLANKS)
+        if bare in self.known:
+            return bare
+        if self.known:
+            key = category_key(bare)
+            for loosen, categories in self._indexes:
+                if (found := categories.get(loosen(key))) is not None:
+                    return found
+        if not bare or bare.lower() in missing:
+            return None
+        return bare.zfill(self._width) if self._width and bare.isdigit() else value
+
+    def respell_all(self, text: pl.Series, missing: Collection[str]) -> pl.Series:
+        """`respell` for a column of a file, whose new values are trimmed as its training values were."""
+        new = [value for value in text.drop_nulls().unique().to_list() if value not in self.known]
+        found = [self.respell(value, missing) for value in new]
+        found = [value if value is None or value in self.known else value.strip(_BLANKS) for value in found]
+        return text.replace(pl.Series(new), pl.Series(found, dtype=pl.String)) if new else text
+
+    @cached_property
+    def has_numerals(self) -> bool:
+        return any(map(_NUMERAL.fullmatch, self.known))
+
+    @cached_property
+    def _indexes(self) -> list[tuple[Callable[[str], object], dict[object, str | None]]]:
+        """Categories by key, the strictest first. A key that two categories share finds neither."""
+        keys = {category: category_key(category) for category in self.known}
+        # Spreadsheets and pandas turn yes and no, or 1 and 0, into booleans.
+        is_boolean = all(key in BOOLEANS or key in ALL_MISSING or not key for key in keys.values())
+        indexes = []
+        loosenings: list[Callable[[str], object]] = [str, _boolean_key if is_boolean else _value_key]
+        for loosen in loosenings:
+            index: dict[object, str | None] = {}
+            for category, key in keys.items():
+                loose = loosen(key)
+                index[loose] = None if loose in index else category
+            indexes.append((loosen, index))
+        return indexes
+
+    @cached_property
+    def _width(self) -> int:
+        """Of zero-padded codes, so that a new one is padded like the known ones. Otherwise 0."""
+        is_padded = all(map(str.isdigit, self.known)) and any(code[0] == "0" for code in self.known)
+        widths = set(map(len, self.known))
+        return widths.pop() if is_padded and len(widths) == 1 else 0
 
 
-def _without_leading_zeros(text: pl.Series) -> pl.Series:
-    """A spreadsheet turns the code 007 into 7."""
-    return keys(text).str.replace(r"^0+(\d+)$", "$1")
+def _boolean_key(key: str) -> object:
+    return BOOLEANS.get(key, key)
+
+
+def _value_key(key: str) -> object:
+    """The same before and after a program has parsed a code as a number or a date: 007 and 7."""
+    if found := _NUMERAL.fullmatch(key):
+        return found[1], found[2].lstrip("0"), (found[3] or "").rstrip("0")
+    if found := _ISO_DATE.fullmatch(key):
+        return found[1], found[2] or "00:00:00"
+    return key
