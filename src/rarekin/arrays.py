@@ -16,6 +16,7 @@ Integers: TypeAlias = NDArray[np.int64]
 Booleans: TypeAlias = NDArray[np.bool_]
 
 Label: TypeAlias = str | int | float | bool | np.generic
+RandomStateLike: TypeAlias = int | np.random.RandomState | None
 # A pandas, polars or Arrow table, or an array of shape (n_samples, n_features).
 TableLike: TypeAlias = "IntoDataFrame | ArrayLike"
 
@@ -51,9 +52,10 @@ def as_repeats(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     if are_counts(weights):
         return weights
     if ((weights == 0) | (weights == weights.max())).all():
-        return np.where(weights > 0, 1.0, 0.0)
+        weights /= weights.max()
+        return weights
     # A power of two rounds nothing, and keeps the sum from overflowing.
-    weights = np.ldexp(weights, -np.frexp(weights.max())[1])
+    np.ldexp(weights, -np.frexp(weights.max())[1], out=weights)
     # Sorted, so that the rounding of the mean can't depend on the order of the rows.
     weights /= np.sort(weights[weights > 0]).mean()
     return weights

@@ -147,7 +147,7 @@ def test_rows_tied_across_shards_share_the_last_place():
 def test_a_state_stays_small_however_many_rows_tie():
     single = rarekin.KNeighborsClassifier().fit(np.zeros((5000, 1)), np.arange(5000) % 2)
     votes = NearestVotes(5, "uniform", single._index.metric, 2)
-    state = votes.merge([votes.scan(Shard(0, single._index, single._ballots), np.ones((1, 1)))] * 3)
+    state = votes.merge([votes.scan(Shard(0, single._index, single._accumulator), np.ones((1, 1)))] * 3)
     assert state.held.tolist() == [[[7500, 7500, 15000]]]
 
 

@@ -5,7 +5,7 @@ from scipy import integrate, special, stats
 from scipy.spatial.distance import cdist
 
 from rarekin import KernelDensity, RarekinError, load, save
-from rarekin.estimators.kernels import KERNELS
+from rarekin.estimators.kde_kernels import KERNELS
 from tests.engine.oracles import log_kernel
 
 

@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris, make_blobs
 
 from rarekin import DNNClassifier, RarekinError, datasets, load, read_table, save
-from rarekin.estimators.kernels import KERNELS
+from rarekin.estimators.kde_kernels import KERNELS
 from tests.engine.oracles import log_kernel
 
 

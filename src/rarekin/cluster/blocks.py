@@ -10,8 +10,8 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
+from rarekin.arrays import Array
 from rarekin.errors import RarekinError
-from rarekin.estimators.voting import Array
 
 
 class Block(NamedTuple):

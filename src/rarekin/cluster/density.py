@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from rarekin.arrays import Array
 from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.cluster.sharded import Output, ShardedEstimator
 from rarekin.estimators.density import KernelDensity, bandwidth_by_rule
 from rarekin.estimators.distances import Distance, read_distance
-from rarekin.estimators.kernels import Kernels, log_volume
-from rarekin.estimators.voting import Array
+from rarekin.estimators.kde_kernels import KernelMixture, log_volume
 
 
 class LogSums:
@@ -101,7 +101,7 @@ class ShardedKernelDensity(ShardedEstimator):
 
 def _indexed(kernel: str, width: float, distance: Distance, rtol: float, part: Part) -> Any:
     counted = slice(None) if part.weights.all() else part.weights > 0
-    index = Kernels(part.rows[counted], part.weights[counted], kernel, width, distance).index(
+    index = KernelMixture(part.rows[counted], part.weights[counted], kernel, width, distance).index(
         None, rtol, None
     )
     # The index builds itself for its first query. That is better done now, and by one thread.

@@ -9,29 +9,29 @@ from typing import Any, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from rarekin.arrays import Array
 from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.cluster.sharded import Output, ShardedEstimator
 from rarekin.engine.metrics import Metric
 from rarekin.engine.neighbors import NeighborIndex, merge_nearest
 from rarekin.errors import RarekinError
-from rarekin.estimators.distances import Distance, read_distance
-from rarekin.estimators.neighbors.pairwise import PairwiseIndex
-from rarekin.estimators.parameters import require_count
-from rarekin.estimators.voting import Array, Index
+from rarekin.estimators.distances import Distance, PairwiseIndex, read_distance
+from rarekin.estimators.neighborhoods import SearchIndex
+from rarekin.estimators.validation import require_count
 
 
 @dataclass(frozen=True)
 class Shard:
     start: int
-    index: Index
-    ballots: Any = None
+    index: SearchIndex
+    accumulator: Any = None
 
 
 def indexed(distance: Distance, part: Part) -> Shard:
-    among = None if part.weights.all() else np.flatnonzero(part.weights)
-    if metric := distance.in_the_engine:
-        return Shard(part.start, NeighborIndex(part.rows, metric, among))
-    return Shard(part.start, PairwiseIndex(part.rows, distance, among))
+    subset = None if part.weights.all() else np.flatnonzero(part.weights)
+    if metric := distance.engine_metric:
+        return Shard(part.start, NeighborIndex(part.rows, metric, subset))
+    return Shard(part.start, PairwiseIndex(part.rows, distance, subset))
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class ShardedSearch(ShardedEstimator):
         if self.metric == "precomputed":
             raise RarekinError("Precomputed distances can't be sharded. Give the rows themselves.")
         self._distance = read_distance(self.metric, self.p, self.metric_params)
-        self._metric = self._distance.in_the_engine or PairwiseIndex.metric
+        self._metric = self._distance.engine_metric or PairwiseIndex.metric
 
     def _learn(self, parts: Parts, moments: Callable[[], Moments]) -> Callable[[Part], Shard]:
         self._n_searched = parts.n_counted

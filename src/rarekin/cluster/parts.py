@@ -10,11 +10,11 @@ import dask
 import numpy as np
 from sklearn.utils import check_array
 
+from rarekin.arrays import Array
 from rarekin.cluster.blocks import beside, blocks_of
 from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
-from rarekin.estimators.inputs import FLOATS
-from rarekin.estimators.voting import Array
+from rarekin.estimators.validation import FLOATS
 
 Found = TypeVar("Found")
 

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from rarekin.arrays import Array
 from rarekin.cluster.blocks import partitions_of, require_table, whole_rows
 from rarekin.cluster.connection import checked_client
 from rarekin.cluster.parcels import Parcel, sent
 from rarekin.cluster.sharded import ShardedEstimator
 from rarekin.errors import RarekinError, did_you_mean
-from rarekin.estimators.voting import Array
 from rarekin.workflow.predictions import PREDICTION, apart
 
 # Those that give a line for each row, whatever rows come with it.

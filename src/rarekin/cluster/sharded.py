@@ -16,14 +16,15 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from rarekin import __version__
+from rarekin.arrays import Array
 from rarekin.cluster.blocks import Block, blocks_of, require_table
 from rarekin.cluster.connection import checked_client
 from rarekin.cluster.parcels import Parcel
 from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
-from rarekin.estimators.parameters import require_choice
-from rarekin.estimators.voting import PAIR_BUDGET, Array
+from rarekin.estimators.neighborhoods import PAIR_BUDGET
+from rarekin.estimators.validation import require_choice
 
 _MOST_QUERIES = 1 << 14
 _MERGED_AT_ONCE = 8

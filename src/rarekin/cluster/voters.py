@@ -12,21 +12,20 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
+from rarekin.arrays import Array
 from rarekin.cluster.nearest import Shard, ShardedSearch
 from rarekin.cluster.parts import Moments, Part, Parts
 from rarekin.cluster.sharded import Output
 from rarekin.cluster.votes import AllVotes, NearestVotes
 from rarekin.errors import RarekinError
 from rarekin.estimators.labels import check_labels
-from rarekin.estimators.neighbors.ballots import Ballots
+from rarekin.estimators.neighborhoods import WeightedIndex
+from rarekin.estimators.neighbors.aggregation import WEIGHT_NAMES, VoteAccumulator, Weights, normalize_votes
 from rarekin.estimators.neighbors.classifier import class_factors
-from rarekin.estimators.neighbors.voter import shares_of
-from rarekin.estimators.neighbors.weighting import NAMES, Weights
-from rarekin.estimators.parameters import require_choice, require_count
-from rarekin.estimators.voting import Array, Voters
+from rarekin.estimators.validation import require_choice, require_count
 from rarekin.notes import note
 
-Cast = Callable[[Voters, Array], Ballots]
+Cast = Callable[[WeightedIndex, Array], VoteAccumulator]
 
 
 class ShardedVoter(ShardedSearch):
@@ -41,8 +40,8 @@ class ShardedVoter(ShardedSearch):
         self._read_metric()
         self._fit(X, y, sample_weight)
         self.n_neighbors_ = self._k()
-        if not isinstance(self.n_neighbors, str) and self.n_neighbors > self._all:
-            message = f"n_neighbors is {self.n_neighbors}, but there are only {self._all} rows. All vote."
+        if not isinstance(self.n_neighbors, str) and self.n_neighbors > self._n_copies:
+            message = f"n_neighbors is {self.n_neighbors}, but there are only {self._n_copies} rows. All vote."
             note(message)
         return self
 
@@ -52,27 +51,27 @@ class ShardedVoter(ShardedSearch):
         else:
             require_count("n_neighbors", self.n_neighbors)
         if not callable(self.weights):
-            require_choice("weights, unless it is a function,", self.weights, *NAMES)
+            require_choice("weights, unless it is a function,", self.weights, *WEIGHT_NAMES)
 
     def _learn_targets(self, parts: Parts) -> Cast:
         raise NotImplementedError
 
     def _learn(self, parts: Parts, moments: Callable[[], Moments]) -> Callable[[Part], Shard]:
-        self._all = max(1, round(parts.weight))
+        self._n_copies = max(1, round(parts.weight))
         return partial(_with_ballots, super()._learn(parts, moments), self._learn_targets(parts))
 
     def _k(self) -> int:
         """As in scikit-learn, a number that is set after `fit` takes effect at once."""
         self._check_voting()
-        by_rule = {"all": self._all, "sqrt": round(math.sqrt(self._all))}
-        return by_rule.get(self.n_neighbors) or min(int(self.n_neighbors), self._all)
+        by_rule = {"all": self._n_copies, "sqrt": round(math.sqrt(self._n_copies))}
+        return by_rule.get(self.n_neighbors) or min(int(self.n_neighbors), self._n_copies)
 
     def _default_count(self) -> int:
         return min(self._k(), self._n_searched)
 
     def _from_sums(self, X: Any, answer: Callable[[Array], Array], empty: Array) -> Any:
         votes: AllVotes | NearestVotes
-        if self._k() == self._all and not callable(self.weights):
+        if self._k() == self._n_copies and not callable(self.weights):
             votes = AllVotes(self.weights, self._metric, self._n_columns)
         else:
             votes = NearestVotes(self._k(), self.weights, self._metric, self._n_columns)
@@ -218,7 +217,7 @@ class ShardedKNeighborsRegressor(RegressorMixin, ShardedVoter):
 
 def _with_ballots(index: Callable[[Part], Shard], cast: Cast, part: Part) -> Shard:
     shard = index(part)
-    return replace(shard, ballots=cast(Voters(shard.index, part.weights), part.targets))
+    return replace(shard, accumulator=cast(WeightedIndex(shard.index, part.weights), part.targets))
 
 
 def _answered(sums_of: Callable[[Any], Array], answer: Callable[[Array], Array], state: Any) -> Array:
@@ -230,13 +229,15 @@ def _class_sizes(part: Part) -> tuple[Array, Array]:
     return labels, np.bincount(codes, part.weights)
 
 
-def _for_classes(classes: Array, voters: Voters, labels: Array) -> Ballots:
-    return Ballots(voters, classes.searchsorted(labels)[:, None], np.ones((len(labels), 1)), len(classes))
+def _for_classes(classes: Array, weighted: WeightedIndex, labels: Array) -> VoteAccumulator:
+    return VoteAccumulator(
+        weighted, classes.searchsorted(labels)[:, None], np.ones((len(labels), 1)), len(classes)
+    )
 
 
 def _shares(factors: Array, sums: Array) -> Array:
     votes = sums * factors
-    return shares_of(votes, votes.sum(axis=1, keepdims=True))
+    return normalize_votes(votes, votes.sum(axis=1, keepdims=True))
 
 
 def _winners(classes: Array, factors: Array, sums: Array) -> Array:
@@ -247,13 +248,15 @@ def _target_shape(part: Part) -> tuple[int, ...]:
     return tuple(part.targets.shape[1:])
 
 
-def _for_means(voters: Voters, targets: Array) -> Ballots:
+def _for_means(weighted: WeightedIndex, targets: Array) -> VoteAccumulator:
     amounts = np.column_stack([targets, np.ones(len(targets))])
-    return Ballots(voters, np.broadcast_to(np.arange(len(amounts.T)), amounts.shape), amounts, len(amounts.T))
+    return VoteAccumulator(
+        weighted, np.broadcast_to(np.arange(len(amounts.T)), amounts.shape), amounts, len(amounts.T)
+    )
 
 
 def _means(normalize: bool, shape: tuple[int, ...], sums: Array) -> Array:
-    means = shares_of(sums[:, :-1], sums[:, -1:])
+    means = normalize_votes(sums[:, :-1], sums[:, -1:])
     if normalize:
         totals = means.sum(axis=1, keepdims=True)
         means /= np.where(totals == 0, 1, totals)

@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rarekin.arrays import Array
 from rarekin.cluster.nearest import Shard
 from rarekin.engine.metrics import Metric
-from rarekin.estimators.neighbors.ballots import Ballots, Poll
-from rarekin.estimators.neighbors.weighting import Weights, named_factors, vote_factors
-from rarekin.estimators.voting import Array, Nearby
+from rarekin.estimators.neighborhoods import KNearest
+from rarekin.estimators.neighbors.aggregation import (
+    QueryBatch,
+    VoteAccumulator,
+    Weights,
+    named_factors,
+    vote_factors,
+)
 
 
 class Places(NamedTuple):
@@ -35,9 +41,9 @@ class NearestVotes:
         return (self.k + 1) * (self.n_columns + 2)
 
     def scan(self, shard: Shard, queries: Array) -> Places:
-        poll = Poll(queries, None, "uniform", None)
-        nearby = shard.ballots.voters.nearby(queries, self.k, None, None, self.width)
-        batches = [self._trimmed(_places(shard.ballots, poll, near)) for near in nearby]
+        batch_ = QueryBatch(queries, None, "uniform", None)
+        k_nearest = shard.accumulator.weighted.k_nearest(queries, self.k, None, None, self.width)
+        batches = [self._trimmed(_places(shard.accumulator, batch_, near)) for near in k_nearest]
         most = max(batch.reduced.shape[1] for batch in batches)
         return Places(*map(np.concatenate, zip(*(_padded(batch, most) for batch in batches), strict=True)))
 
@@ -82,7 +88,7 @@ class AllVotes:
 
     def scan(self, shard: Shard, queries: Array) -> tuple[Array, Array]:
         nearest = self.metric.distances(shard.index.nearest(queries, 1)[0])
-        return nearest, shard.ballots.of_everyone(Poll(queries, None, self.weights, None))
+        return nearest, shard.accumulator.sum_all(QueryBatch(queries, None, self.weights, None))
 
     def merge(self, states: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
         distances, sums = map(np.array, zip(*states, strict=True))
@@ -95,13 +101,15 @@ class AllVotes:
         return state[1]
 
 
-def _places(ballots: Ballots, poll: Poll, near: Nearby) -> Places:
-    held = ballots.as_matrix(near.rows.ravel(), near.repeats.ravel()).toarray().reshape(*near.rows.shape, -1)
-    if len(near.spilling):
+def _places(accumulator: VoteAccumulator, batch_: QueryBatch, near: KNearest) -> Places:
+    held = (
+        accumulator.as_matrix(near.rows.ravel(), near.repeats.ravel()).toarray().reshape(*near.rows.shape, -1)
+    )
+    if len(near.tie_overflow):
         # More rows tie with the last than were fetched, so their sum takes the place of those that were.
-        spilling = near.reduced[near.spilling]
-        held[near.spilling] *= (spilling < spilling[:, -1:])[:, :, None]
-        held[near.spilling, -1] = ballots.shells(poll, near).sums
+        tie_overflow = near.reduced[near.tie_overflow]
+        held[near.tie_overflow] *= (tie_overflow < tie_overflow[:, -1:])[:, :, None]
+        held[near.tie_overflow, -1] = accumulator.boundary_ties(batch_, near).sums
     return Places(near.reduced, held)
 
 

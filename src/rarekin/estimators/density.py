@@ -7,20 +7,26 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import as_repeats
+from rarekin.arrays import Array, RandomStateLike, as_repeats
 from rarekin.engine.duplicates import merge_duplicates
 from rarekin.estimators.distances import read_distance
-from rarekin.estimators.inputs import is_plain_array
-from rarekin.estimators.kernels import KERNELS, Kernels, draw_offsets, log_volume, silverman_factor
-from rarekin.estimators.parameters import require_choice, require_number
-from rarekin.estimators.voting import Array
+from rarekin.estimators.kde_kernels import KERNELS, KernelMixture, draw_offsets, log_volume, silverman_factor
+from rarekin.estimators.validation import (
+    check_numbers,
+    is_plain_array,
+    require_choice,
+    require_number,
+    saved_column_labels,
+)
 from rarekin.state import SavedState
 
 
 class KernelDensity(BaseEstimator):
-    """Estimate a density as the mean of one kernel on each row.
+    """Kernel density estimation: the mean of one kernel centred on each training sample.
+
+    Log densities are within `rtol` of a float64 log-sum-exp, however far the query is from the samples.
 
     Parameters
     ----------
@@ -30,7 +36,7 @@ class KernelDensity(BaseEstimator):
     kernel : {"gaussian", "tophat", "epanechnikov", "exponential", "linear", "cosine"}, default="gaussian"
         The kernel's shape.
     metric : str, default="euclidean"
-        Other metrics take a plain, slower path, and are normalised as the Euclidean one, as in scikit-learn.
+        Other metrics are computed by brute force, and normalised as the Euclidean one, as in scikit-learn.
     rtol : float, default=1e-4
         The most by which a log density may be off. 0 computes in float64 throughout.
     algorithm, atol, breadth_first, leaf_size
@@ -49,6 +55,17 @@ class KernelDensity(BaseEstimator):
     n_features_in_, feature_names_in_
         As in scikit-learn.
 
+    See Also
+    --------
+    sklearn.neighbors.KernelDensity : The estimator whose interface this has.
+    rarekin.cluster.ShardedKernelDensity : The same over rows that stay on Dask's workers.
+    DNNClassifier : Classifies by the densities of the classes.
+
+    References
+    ----------
+    .. [1] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986. Not opened: the
+       adaptive widths have not been checked against it.
+
     Examples
     --------
     >>> KernelDensity(bandwidth="scott").fit([[1], [2], [4], [8]]).score_samples([[3]]).round(4)
@@ -66,7 +83,7 @@ class KernelDensity(BaseEstimator):
         rtol: float = 1e-4,
         breadth_first: bool = True,
         leaf_size: int = 40,
-        metric_params: dict[str, Any] | None = None,
+        metric_params: dict[str, object] | None = None,
         adaptive: bool = False,
         n_jobs: int | None = None,
     ) -> None:
@@ -82,10 +99,23 @@ class KernelDensity(BaseEstimator):
         self.adaptive = adaptive
         self.n_jobs = n_jobs
 
-    def fit(self, X: ArrayLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
-        """Keep the rows and choose the widths. A whole weight equals repeating the row."""
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Store the samples and choose the bandwidth.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n_samples,), default=None
+            An integer weight equals repeating the sample. Other weights are rescaled to a mean of 1.
+
+        Returns
+        -------
+        self : KernelDensity
+        """
         self._check_parameters()
-        rows = validate_data(self, X, dtype=np.float64, order="C")
+        rows = check_numbers(self, X, dtype=np.float64)
         distinct, weights, _ = merge_duplicates(rows, as_repeats(sample_weight, len(rows)))
         rows = rows[distinct]
         if isinstance(self.bandwidth, str):
@@ -94,21 +124,52 @@ class KernelDensity(BaseEstimator):
             self.bandwidth_ = bandwidth_by_rule(self.bandwidth, weights.sum(), squares)
         else:
             self.bandwidth_ = float(self.bandwidth)
-        self._place(rows, weights, None)
+        self._fit_index(rows, weights, None)
         return self
 
     def score_samples(self, X: ArrayLike) -> Array:
-        """The log density at each row."""
+        """Compute the log density at each query.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+
+        Returns
+        -------
+        log_density : ndarray of shape (n_queries,)
+        """
         check_is_fitted(self, "_index")
-        queries: Any = X if is_plain_array(self, X) else validate_data(self, X, dtype=np.float64, reset=False)
+        queries: Any = X if is_plain_array(self, X) else check_numbers(self, X, dtype=np.float64, reset=False)
         return np.asarray(self._index.log_sums(queries, None, self.n_jobs) - self._log_total)
 
-    def score(self, X: ArrayLike, y: Any = None) -> float:
-        """The sum of the rows' log densities."""
+    def score(self, X: ArrayLike, y: object = None) -> float:
+        """Compute the log-likelihood of the queries.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features)
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        log_likelihood : float
+            The sum of the log densities.
+        """
         return float(self.score_samples(X).sum())
 
-    def sample(self, n_samples: int = 1, random_state: Any = None) -> Array:
-        """Draw rows from the density, for any kernel."""
+    def sample(self, n_samples: int = 1, random_state: RandomStateLike = None) -> Array:
+        """Draw samples from the density, for any kernel.
+
+        Parameters
+        ----------
+        n_samples : int, default=1
+        random_state : int, RandomState or None, default=None
+
+        Returns
+        -------
+        X : ndarray of shape (n_samples, n_features)
+        """
         check_is_fitted(self, "_index")
         random, kernels = check_random_state(random_state), self._kernels
         chosen = random.choice(len(kernels.rows), n_samples, p=kernels.weights / kernels.weights.sum())
@@ -127,9 +188,9 @@ class KernelDensity(BaseEstimator):
         require_number("rtol", self.rtol, zero=True)
         require_number("atol", self.atol, zero=True)
 
-    def _place(self, rows: Array, weights: Array, factors: Array | None) -> None:
+    def _fit_index(self, rows: Array, weights: Array, factors: Array | None) -> None:
         distance, d = read_distance(self.metric, None, self.metric_params), rows.shape[1]
-        self._kernels = Kernels(rows, weights, self.kernel, self.bandwidth_, distance)
+        self._kernels = KernelMixture(rows, weights, self.kernel, self.bandwidth_, distance)
         self._factors = (
             self._kernels.width_factors(self.n_jobs) if self.adaptive and factors is None else factors
         )
@@ -138,15 +199,17 @@ class KernelDensity(BaseEstimator):
 
     def _export_state(self) -> dict[str, Any]:
         rows, weights = self._kernels.rows, self._kernels.weights
-        return {"rows": rows, "weights": weights, "bandwidth": self.bandwidth_, "factors": self._factors}
+        widths = {"bandwidth": self.bandwidth_, "factors": self._factors}
+        return {"rows": rows, "weights": weights, "column_labels": self._column_labels} | widths
 
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
+        self._column_labels = saved_column_labels(state)
         rows = state.array("rows", ("rows", self.n_features_in_))
         state.require(len(rows), "rows", "is empty")
         self.bandwidth_ = state.number("bandwidth", low=5e-324)
         factors = state.array("factors", ("rows",), low=5e-324) if self.adaptive else None
-        self._place(rows, state.array("weights", ("rows",), low=5e-324, high=1e290), factors)
+        self._fit_index(rows, state.array("weights", ("rows",), low=5e-324, high=1e290), factors)
 
 
 def bandwidth_by_rule(rule: str, n_rows: float, squares: Array) -> float:

@@ -1,18 +1,30 @@
-"""Reads scikit-learn's `metric`, `p` and `metric_params`, and measures what the engine can't."""
+"""Reads scikit-learn's `metric`, `p` and `metric_params`, and picks the index that can search by them.
+
+Sparse rows, precomputed distances and the metrics that the engine lacks get a brute-force search.
+"""
 
 import math
 import warnings
+from collections.abc import Callable, Iterator
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from rarekin import progress
+from rarekin.arrays import Array
 from rarekin.engine import metrics
+from rarekin.engine.neighbors import NeighborIndex
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError, did_you_mean
 
-_IN_THE_ENGINE = {
+# A name that scikit-learn knows, or a function of two rows.
+MetricLike: TypeAlias = str | Callable[[Array, Array], float]
+
+_BLOCK_PAIRS = 1 << 21
+_ENGINE_METRICS = {
     **dict.fromkeys(["euclidean", "l2"], metrics.EUCLIDEAN),
     **dict.fromkeys(["manhattan", "cityblock", "l1"], metrics.MANHATTAN),
     **dict.fromkeys(["chebyshev", "infinity"], metrics.CHEBYSHEV),
@@ -30,12 +42,12 @@ class Distance(NamedTuple):
     arguments: dict[str, Any]
 
     @property
-    def in_the_engine(self) -> metrics.Metric | None:
+    def engine_metric(self) -> metrics.Metric | None:
         if self.metric == "minkowski" and self.arguments["w"] is None and self.arguments["p"] >= 1:
             return metrics.minkowski(self.arguments["p"])
-        return _IN_THE_ENGINE.get(self.metric) if isinstance(self.metric, str) else None
+        return _ENGINE_METRICS.get(self.metric) if isinstance(self.metric, str) else None
 
-    def between(self, queries: Any, rows: Any) -> NDArray[np.float64]:
+    def between(self, queries: Any, rows: Any) -> Array:
         from sklearn.metrics import DistanceMetric, pairwise_distances
 
         metric, arguments = self
@@ -46,7 +58,7 @@ class Distance(NamedTuple):
             metric = DistanceMetric.get_metric(metric, **arguments)
         elif metric == "mahalanobis" and "V" in arguments:
             arguments = {"VI": np.linalg.inv(arguments["V"])}
-        queries, rows = _narrowed(queries), _narrowed(rows)
+        queries, rows = _with_int32_indices(queries), _with_int32_indices(rows)
         if hasattr(metric, "pairwise"):
             return np.asarray(metric.pairwise(queries, rows), np.float64)
         # scikit-learn zeroes the diagonal of a table against itself, so results would depend on the batch.
@@ -54,7 +66,7 @@ class Distance(NamedTuple):
         return np.asarray(pairwise_distances(queries, rows, metric=metric, **arguments), np.float64)
 
 
-def _narrowed(rows: Any) -> Any:
+def _with_int32_indices(rows: Any) -> Any:
     """scikit-learn's compiled distances take only 32-bit indices."""
     if not sparse.issparse(rows) or rows.indices.dtype == np.int32:
         return rows
@@ -78,7 +90,7 @@ def read_distance(metric: Any, p: Any, metric_params: Any) -> Distance:
     if not isinstance(metric, str):
         if not (callable(metric) or hasattr(metric, "pairwise")):
             raise RarekinError(f"metric must be a name or a function of two rows; got {metric!r}.")
-    elif metric not in _IN_THE_ENGINE:
+    elif metric not in _ENGINE_METRICS:
         _require_known(metric, arguments)
     return Distance(metric, arguments)
 
@@ -91,3 +103,95 @@ def _require_known(metric: str, arguments: dict[str, Any]) -> None:
         raise RarekinError(f"Metric {metric!r} not valid." + did_you_mean(metric, known))
     if metric in _NEEDS and not arguments.keys() & _NEEDS[metric]:
         raise RarekinError(f"The metric {metric!r} needs {_NEEDS[metric][0]!r} in metric_params.")
+
+
+def make_index(
+    rows: Any, distance: Distance, subset: Array | None, n_jobs: int | None = None
+) -> "NeighborIndex | PairwiseIndex":
+    if (metric := distance.engine_metric) and not sparse.issparse(rows):
+        return NeighborIndex(rows, metric, subset, n_jobs)
+    if distance.metric != "precomputed":
+        rows = rows.astype(np.float64) if sparse.issparse(rows) and rows.dtype != bool else rows
+        try:
+            distance.between(rows[:1], rows[:1])
+        except TypeError as error:
+            raise RarekinError(f"Metric {distance.metric!r} not valid for these rows: {error}") from error
+    elif rows.shape[0] != rows.shape[1]:
+        raise RarekinError(f"Precomputed matrix must be square; this one has shape {rows.shape}.")
+    return PairwiseIndex(rows, distance, subset)
+
+
+class PairwiseIndex:
+    """Answers as the engine's index does. Rows that a sparse graph doesn't list are infinitely far."""
+
+    # Like Manhattan distances, these have no root to take.
+    metric = metrics.MANHATTAN
+
+    def __init__(self, rows: Any, distance: Distance, subset: Array | None) -> None:
+        self.rows, self._distance = rows, distance
+        self._subset = np.arange(rows.shape[0]) if subset is None else subset
+        self.n_rows = len(self._subset)
+        self._searched = rows if subset is None or distance.metric == "precomputed" else rows[subset]
+
+    def nearest(self, queries: Any, k: int, n_jobs: int | None = None) -> tuple[Array, Array]:
+        nearest, rows = np.empty((queries.shape[0], k)), np.empty((queries.shape[0], k), np.int64)
+        for block, distances, listed in self._blocks(queries, k):
+            query, column = np.nonzero(distances <= np.partition(distances, k - 1)[:, k - 1, None])
+            order = np.lexsort((distances[query, column], query))
+            columns = column[order[query.searchsorted(np.arange(len(distances)))[:, None] + np.arange(k)]]
+            nearest[block], rows[block] = (
+                np.take_along_axis(part, columns, 1) for part in (distances, listed)
+            )
+        return nearest, rows
+
+    def within(self, queries: Any, radii: ArrayLike, n_jobs: int | None = None) -> tuple[Array, Array, Array]:
+        parts: list[tuple[Array, Array, Array]] = []
+
+        def callback(chosen: Array, query: Array, row: Array, distance: Array) -> None:
+            order = np.lexsort((distance, query))
+            parts.append((np.bincount(query, minlength=len(chosen)), row[order], distance[order]))
+
+        self.for_each_in_radius(queries, radii, callback)
+        counts, rows, distances = map(np.concatenate, zip(*parts, strict=True))
+        return np.concatenate([[0], counts.cumsum()]), rows, distances
+
+    def for_each_in_radius(
+        self, queries: Any, radii: ArrayLike, callback: Callable[..., None], n_jobs: int | None = None
+    ) -> None:
+        radii = np.broadcast_to(np.minimum(radii, np.finfo(np.float64).max), queries.shape[0])
+        for block, distances, listed in self._blocks(queries, 1):
+            pairs = np.nonzero(distances <= radii[block, None])
+            callback(np.arange(block.start, block.stop), pairs[0], listed[pairs], distances[pairs])
+
+    def representatives_of(self, rows: Array) -> Array:
+        return rows
+
+    def sum_duplicates(self, values: Any) -> Any:
+        return values
+
+    def _blocks(self, queries: Any, least_width: int) -> Iterator[tuple[slice, Array, Array]]:
+        """Batches of queries, with their distances and the rows that those are to, in ascending order."""
+        is_precomputed = self._distance.metric == "precomputed"
+        is_graph = is_precomputed and sparse.issparse(queries)
+        width = max(np.diff(queries.indptr).max(), least_width) if is_graph else self.n_rows
+        with progress.task("Searching", queries.shape[0]) as advance:
+            for block in gen_batches(queries.shape[0], max(1, _BLOCK_PAIRS // width)):
+                if is_graph:
+                    yield block, *self._listed(queries[block], width)
+                else:
+                    distances = (
+                        queries[block][:, self._subset].astype(np.float64)
+                        if is_precomputed
+                        else self._distance.between(queries[block], self._searched)
+                    )
+                    distances[np.isnan(distances)] = math.inf
+                    yield block, distances, np.broadcast_to(self._subset, distances.shape)
+                advance(block.stop - block.start)
+
+    def _listed(self, graph: Any, width: int) -> tuple[Array, Array]:
+        graph = graph.sorted_indices()
+        filled = np.arange(width) < np.diff(graph.indptr)[:, None]
+        distances, rows = np.full(filled.shape, math.inf), np.full(filled.shape, self._subset[0])
+        rows[filled] = graph.indices
+        distances[filled] = np.where(np.isin(graph.indices, self._subset), graph.data, math.inf)
+        return distances, rows

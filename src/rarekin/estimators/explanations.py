@@ -1,39 +1,63 @@
-"""The tidy frame that every classifier's `explain` returns."""
+"""The tidy frame that every classifier's `explain` returns.
 
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+It is computed in NumPy, since polars' queries hang in a forked process.
+"""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rarekin.errors import RarekinError
+from rarekin.arrays import Array, Floats, Integers
+from rarekin.estimators.validation import require_count
 
 if TYPE_CHECKING:
     import polars as pl
 
+# Pairs of a query and a training row, and the row's weight in that query's answer.
+WeightedPairs = tuple[Integers, Integers, Floats]
 
-def heaviest_rows(
-    query: NDArray[np.int64],
-    row: NDArray[np.int64],
-    weight: NDArray[np.float64],
-    codes: NDArray[np.int64],
-    classes: NDArray[Any],
-    n: int | None,
-    in_order: bool = False,
+
+def top_pairs(pairs: WeightedPairs, codes: Integers, n: int | None) -> WeightedPairs:
+    """Each query's `n` heaviest rows of each class, heaviest first. Equal weights stay in their order."""
+    if n is not None:
+        require_count("n, unless it is None,", n)
+    query, row, weight = pairs
+    order = np.lexsort((-weight, query))
+    order = order[weight[order] > 0]
+    if n is not None and len(order):
+        cells = codes[row[order]] * (query.max() + 1) + query[order]
+        by_cell = cells.argsort(kind="stable")
+        ranks = np.arange(len(order)) - cells[by_cell].searchsorted(cells[by_cell])
+        order = order[np.sort(by_cell[ranks < n])]
+    return query[order], row[order], weight[order]
+
+
+def explanation(
+    batches: Iterable[WeightedPairs], codes: Integers, classes: Array | None, n: int | None
 ) -> "pl.DataFrame":
-    """Keep each query's `n` heaviest rows of each class (None keeps all), heaviest first.
+    """The `top_pairs` of batches that each hold whole queries, in order. Only one is held whole at a time.
 
-    `query`, `row` and `weight` list the pairs. `codes` gives every training row's place in `classes`. Equal
-    weights go by row number, or stay as they are listed if that is `in_order`.
+    `codes` has every training row's index in `classes`. Without classes, there is no `label` column.
     """
     import polars as pl
 
-    if n is not None and (not isinstance(n, Integral) or n < 1):
-        raise RarekinError(f"n must be a whole number from 1 up, or None for every row; got {n!r}.")
-    pairs = pl.DataFrame({"query": query, "row": row, "label": codes[row], "weight": weight})
-    pairs = pairs.filter(pl.col("weight") > 0)
-    keys = ["query", -pl.col("weight"), *([] if in_order else ["row"])]
-    pairs = pairs.sort(keys, maintain_order=in_order)
-    if n is not None:
-        pairs = pairs.filter(pl.int_range(pl.len()).over("query", "label") < n)
-    return pairs.with_columns(pl.Series("label", classes.tolist()).gather(pairs["label"]))
+    kept = [top_pairs(pairs, codes, n) for pairs in batches]
+    query, row, weight = map(np.concatenate, zip(*kept, strict=True))
+    labels = {}
+    if classes is not None:
+        labels["label"] = pl.Series(classes[codes[row]].tolist(), dtype=pl.Series(classes.tolist()).dtype)
+    return pl.DataFrame({"query": query, "row": row, **labels, "weight": weight})
+
+
+def heaviest_rows(  # ALIAS
+    query: Integers,
+    row: Integers,
+    weight: Floats,
+    codes: Integers,
+    classes: Array,
+    n: int | None,
+    in_order: bool = False,
+) -> "pl.DataFrame":
+    order = np.arange(len(row)) if in_order else row.argsort(kind="stable")
+    return explanation([(query[order], row[order], weight[order])], codes, classes, n)

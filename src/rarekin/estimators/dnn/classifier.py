@@ -9,23 +9,25 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from rarekin.arrays import Array, Floats, Label, TableLike
 from rarekin.engine.duplicates import group_sum, merge_duplicates
 from rarekin.errors import RarekinError
-from rarekin.estimators.dnn.hierarchy import (
-    Choice,
-    choices_of,
+from rarekin.estimators.dnn.rule import (
+    DNNParams,
+    DNNRule,
+    FittedDensities,
+    HierarchyNode,
+    RowsByClass,
+    make_node,
     merge_order,
+    merged_sides,
     nested_labels,
-    rarer_sides,
-    rows_in_merges,
+    rarer_side,
 )
-from rarekin.estimators.dnn.rule import Learned, Rule, Sample, Settings
-from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.inputs import table_labels
-from rarekin.estimators.kernels import KERNELS
+from rarekin.estimators.explanations import WeightedPairs, explanation
+from rarekin.estimators.kde_kernels import KERNELS
 from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
-from rarekin.estimators.parameters import require_choice, require_number
-from rarekin.estimators.voting import Array
+from rarekin.estimators.validation import check_targets, require_choice, require_number
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 
@@ -50,7 +52,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
 
     Each row is mapped to its class densities and its distance from the query. The neighbourhood grows in
     that space until a negative row follows a positive one, and the rows in it vote. `fit` is quadratic in the
-    rows. Tables may hold text, dates and gaps.
+    rows. Tables may hold text, dates and missing values.
 
     Parameters
     ----------
@@ -86,6 +88,17 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
     classes_, n_features_in_, feature_names_in_
         As in scikit-learn.
 
+    See Also
+    --------
+    RareClassifier : Learns which columns matter, and gives calibrated probabilities.
+    KernelDensity : The density of one class.
+    rarekin.rivals : The methods that this one is compared with.
+
+    References
+    ----------
+    .. [1] Wang Caiwen and Yang Youlong, Xidian University, 2020. Only the paper's prose was opened, not its
+       formulas or tables. The manual's page on methods marks the steps that fill those in.
+
     Examples
     --------
     >>> model = DNNClassifier().fit([[0], [1], [2], [3], [9]], ["ok", "ok", "ok", "ok", "fault"])
@@ -102,7 +115,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         scale: str | None = "minmax",
         density_scale: str = "linear",
         merge_classes: bool = False,
-        pos_label: Any = None,
+        pos_label: Label | None = None,
         rtol: float = 1e-4,
         n_jobs: int | None = None,
     ) -> None:
@@ -116,74 +129,123 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         self.rtol = rtol
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Find every row's class densities. A whole weight equals repeating the row."""
-        settings = self._settings()
-        self.classes_, codes, self._repeats = table_labels(self, X, y, sample_weight)
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Compute every training sample's class densities.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            An integer weight equals repeating the sample. Other weights are rescaled to a mean of 1.
+
+        Returns
+        -------
+        self : DNNClassifier
+        """
+        params = self._params()
+        self.classes_, codes, self._repeats = check_targets(self, X, y, sample_weight)
         self.encoder_ = TableEncoder(scale=None).set_output(transform="default")
-        encoded = self.encoder_.fit(X, sample_weight=self._repeats).transform(X)
+        encoded = self.encoder_.fit_transform(X, sample_weight=self._repeats)
         require_two_classes(self.classes_, np.bincount(codes, self._repeats))
 
-        # Copies become one row, and rows take an order set by their values, so row order can't round a sum.
-        counted = np.flatnonzero(self._repeats)
-        leaders, _, inverse = merge_duplicates(encoded, self._repeats, [codes])
-        by_class = np.argsort(codes[leaders], kind="stable")
-        leaders, self._places = leaders[by_class], np.where(inverse < 0, -1, np.argsort(by_class)[inverse])
-        present, weighed = np.unique(codes[counted], return_inverse=True)
-        positive = choose_positive(self.classes_[present], weighed, self._repeats[counted], self.pos_label)
-        self._fit_flat(encoded[leaders], codes[leaders], settings, None, positive)
-        merges = merge_order(self._flat) if self.merge_classes and len(self._present) > 2 else _NO_MERGES
-        self._fit_choices(
-            merges, settings, [None] * len(merges), rarer_sides(weighed, self._repeats[counted], merges)
-        )
+        # Merged, the rows have an order set by their values, so the table's order can't round a sum.
+        distinct, _, inverse = merge_duplicates(encoded, self._repeats, [codes])
+        by_class = np.argsort(codes[distinct], kind="stable")
+        distinct, self._inverse = distinct[by_class], np.where(inverse < 0, -1, by_class.argsort()[inverse])
+        data = self._set_rows(encoded[distinct], codes[distinct])
+        codes, weights = self._present.searchsorted(codes[inverse >= 0]), self._repeats[inverse >= 0]
+        positive = choose_positive(self.classes_[self._present], codes, weights, self.pos_label)
+        flat = DNNRule(data, positive, params)
+        merges = merge_order(flat) if self.merge_classes and len(self._present) > 2 else _NO_MERGES
+        nodes = [make_node(flat, sides, rarer_side(sides, codes, weights)) for sides in merged_sides(merges)]
+        self._set_rules(flat, merges, nodes)
         return self
 
-    def predict_proba(self, X: Any) -> Array:
-        """Each class's smoothed share of the neighbourhood. It is no calibrated probability."""
+    def predict_proba(self, X: TableLike) -> Floats:
+        """Compute each class's smoothed share of the neighbourhood. It is no calibrated probability.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_queries, n_features)
+
+        Returns
+        -------
+        proba : ndarray of shape (n_queries, n_classes)
+        """
         return self._probabilities(self._encoded(X))
 
-    def predict(self, X: Any) -> Array:
-        """The class with the largest share. With two classes, the positive one needs more than half."""
+    def predict(self, X: TableLike) -> Array:
+        """Predict the class with the largest share. Of two, the positive one needs more than half.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_queries, n_features)
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,)
+        """
         largest = self.predict_proba(X).argmax(axis=1)
         return np.asarray(self.classes_[largest])
 
-    def explain(self, X: Any, n: int | None = 5) -> "pl.DataFrame":
-        """The rows in each query's neighbourhood, nearest first: up to `n` of each class, or all for None.
+    def explain(self, X: TableLike, n: int | None = 5) -> "pl.DataFrame":
+        """List the training samples in each query's neighbourhood: heaviest first, then nearest first.
 
-        The columns are `query`, `row`, `label` and `weight`. A class's rows share its probability equally.
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_queries, n_features)
+        n : int or None, default=5
+            The most samples of each class for a query. None lists all.
+
+        Returns
+        -------
+        explanation : polars.DataFrame
+            With `query`, `row`, `label` and `weight`. A class's samples share its probability.
         """
-        queries, parts = self._encoded(X), []
-        probabilities, codes = self._probabilities(queries), self._codes[self._places]
-        for choice in self._choices:
-            for query, (inside, distances) in enumerate(self._neighbourhoods(choice, queries)):
-                rows = np.flatnonzero(inside[self._places] & (self._places >= 0))
-                rows = rows[np.argsort(distances[self._places[rows]], kind="stable")]
+        queries = self._encoded(X)
+        probabilities, codes = self._probabilities(queries), self._codes[self._inverse]
+
+        def pairs() -> Iterator[WeightedPairs]:
+            by_node = [self._neighborhoods(node, queries) for node in self._nodes]
+            for query, parts in enumerate(zip(*by_node, strict=True)):
+                rows = np.concatenate(parts)
                 votes, labels = self._repeats[rows], codes[rows]
                 weights = probabilities[query, labels] * votes / np.bincount(labels, votes)[labels]
-                parts.append((np.full(len(rows), query), rows, weights))
-        query_of, row_of, weight_of = map(np.concatenate, zip(*parts, strict=True))
-        return heaviest_rows(query_of, row_of, weight_of, codes, self.classes_, n, in_order=True)
+                yield np.full(len(rows), query), rows, weights
 
-    def mapping(self, x: Any) -> Mapping:
-        """The training rows and one query in the mapped space, and the positive class's neighbourhood."""
-        query, flat = self._encoded(np.asarray(x)[None] if np.ndim(x) == 1 else x), self._flat
+        return explanation(pairs(), codes, self.classes_, n)
+
+    def mapping(self, x: TableLike) -> Mapping:
+        """Place the training samples and one query in the mapped space.
+
+        Parameters
+        ----------
+        x : table of one row, or array-like of shape (n_features,)
+
+        Returns
+        -------
+        mapping : Mapping
+            A named tuple of `rows`, `query`, and the positive class's `neighbourhood`.
+        """
+        is_vector = np.ndim(x) == 1  # type: ignore[arg-type]
+        query, flat = self._encoded(np.asarray(x)[None] if is_vector else x), self._flat
         if len(query) != 1:
             raise RarekinError(f"mapping takes one row, not {len(query)}.")
         trace = next(flat.traces(query, np.array([flat.positive])))
         columns = np.argsort(np.arange(len(self._present)) != flat.positive, kind="stable")
         distances = np.linalg.norm(flat.rows - flat.scaled(query), axis=1)
-        rows = np.column_stack([flat.densities[:, columns], distances / (distances.max() or 1)])[self._places]
-        rows[self._places < 0] = np.nan
-        inside = np.flatnonzero(trace.inside[0, self._places] & (self._places >= 0))
-        nearest_first = inside[np.argsort(trace.distances[self._places[inside]], kind="stable")]
-        return Mapping(rows, np.append(trace.densities[columns], 0), nearest_first)
+        rows = np.column_stack([flat.densities[:, columns], distances / (distances.max() or 1)])
+        rows = np.where(self._inverse[:, None] < 0, np.nan, rows[self._inverse])
+        neighborhood = self._samples_inside(trace.inside[0], trace.distances)
+        return Mapping(rows, np.append(trace.densities[columns], 0), neighborhood)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _settings(self) -> Settings:
+    def _params(self) -> DNNParams:
         require_choice("kernel", self.kernel, *KERNELS)
         if self.bandwidth is not None:
             require_number("bandwidth", self.bandwidth)
@@ -192,88 +254,95 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         require_choice("density_scale", self.density_scale, "linear", "log")
         require_choice("merge_classes", self.merge_classes, True, False)
         require_number("rtol", self.rtol, zero=True)
-        return Settings(*(getattr(self, name) for name in Settings._fields))
+        return DNNParams(*(getattr(self, name) for name in DNNParams._fields))
 
-    def _fit_flat(
-        self, rows: Array, codes: Array, settings: Settings, learned: Learned | None, positive: int | None
-    ) -> None:
-        self._codes, counted = codes, self._places >= 0
+    def _set_rows(self, rows: Array, codes: Array) -> RowsByClass:
+        self._codes, counted = codes, self._inverse >= 0
         self._present, sizes = np.unique(codes, return_counts=True)
-        sample = Sample(rows, group_sum(self._repeats[counted], self._places[counted]), sizes)
-        if positive is None:
-            positive = positive_class(self.classes_[self._present], sample.class_weights, self.pos_label)
-        self._flat = Rule(sample, positive, settings, learned)
-        self.pos_label_, self.bandwidth_ = self.classes_[self._present[positive]], self._flat.bandwidth
+        return RowsByClass(rows, group_sum(self._repeats[counted], self._inverse[counted]), sizes)
 
-    def _fit_choices(
-        self, merges: Array, settings: Settings, learned: list[Any], positives: list[Any]
-    ) -> None:
-        labels, self._merges = self.classes_[self._present].tolist(), merges
+    def _set_rules(self, flat: DNNRule, merges: Array, nodes: list[HierarchyNode]) -> None:
+        self._flat, self._merges, labels = flat, merges, self.classes_[self._present].tolist()
+        self.pos_label_, self.bandwidth_ = self.classes_[self._present[flat.positive]], flat.bandwidth
         self.hierarchy_ = nested_labels(labels, merges) if len(merges) else tuple(labels)
-        flat = Choice(self._flat, [[single] for single in range(len(labels))], np.arange(len(self._codes)))
-        self._choices = choices_of(self._flat.sample, merges, settings, learned, positives) or [flat]
+        singles = [[single] for single in range(len(labels))]
+        self._nodes = nodes or [HierarchyNode(flat, singles, np.arange(len(self._codes)))]
 
     def _encoded(self, X: Any) -> Array:
-        check_is_fitted(self, "_choices")
+        check_is_fitted(self, "_nodes")
         return np.asarray(self.encoder_.transform(X))
 
     def _probabilities(self, queries: Array) -> Array:
         probabilities = np.zeros((len(queries), len(self.classes_)))
         probabilities[:, self._present] = 1
-        for choice in self._choices:
-            for side, shares in zip(choice.sides, choice.rule.probabilities(queries).T, strict=True):
+        for node in self._nodes:
+            for side, shares in zip(node.sides, node.rule.probabilities(queries).T, strict=True):
                 probabilities[:, self._present[side]] *= shares[:, None]
         return probabilities
 
-    def _neighbourhoods(self, choice: Choice, queries: Array) -> Iterator[tuple[Array, Array]]:
-        """For each query: the rows that speak for a class this choice settles, and their distances."""
-        rule, n_sides = choice.rule, len(choice.sides)
-        side_of = np.repeat(np.arange(n_sides), rule.sample.sizes)
-        settled = np.array([len(side) == 1 for side in choice.sides])[side_of]
-        positives, walk_of = (np.array([rule.positive]), 0) if n_sides == 2 else (np.arange(n_sides), side_of)
+    def _neighborhoods(self, node: HierarchyNode, queries: Array) -> Iterator[Array]:
+        """For each query, its neighbours among the classes that are leaves of this node."""
+        rule, n_sides = node.rule, len(node.sides)
+        side_of = np.repeat(np.arange(n_sides), rule.data.sizes)
+        settled = np.array([len(side) == 1 for side in node.sides])[side_of]
+        positives, positive_of = (
+            (np.array([rule.positive]), 0) if n_sides == 2 else (np.arange(n_sides), side_of)
+        )
         for trace in rule.traces(queries, positives):
             inside, distances = np.zeros(len(self._codes), bool), np.empty(len(self._codes))
-            inside[choice.rows] = trace.inside[walk_of, np.arange(len(side_of))] & settled
-            distances[choice.rows] = trace.distances
-            yield inside, distances
+            inside[node.rows] = trace.inside[positive_of, np.arange(len(side_of))] & settled
+            distances[node.rows] = trace.distances
+            yield self._samples_inside(inside, distances)
+
+    def _samples_inside(self, inside: Array, distances: Array) -> Array:
+        """The training samples behind these distinct rows, nearest first."""
+        samples = np.flatnonzero(inside[self._inverse] & (self._inverse >= 0))
+        return samples[np.argsort(distances[self._inverse[samples]], kind="stable")]
 
     def _export_state(self) -> dict[str, Any]:
-        state = {"encoder": self.encoder_, "rows": self._flat.sample.rows, "codes": self._codes}
-        state |= {"places": self._places, "repeats": self._repeats, "merges": self._merges}
-        rules = [self._flat, *(choice.rule for choice in self._choices[: len(self._merges)])]
+        state = {"encoder": self.encoder_, "rows": self._flat.data.rows, "codes": self._codes}
+        state |= {"places": self._inverse, "repeats": self._repeats, "merges": self._merges}
+        rules = [self._flat, *(node.rule for node in self._nodes[: len(self._merges)])]
         state["positives"] = np.array([rule.positive for rule in rules], np.int64)
         for number, rule in enumerate(rules):
-            state[f"log_densities_{number}"], state[f"width_factors_{number}"] = rule.learned
+            state[f"log_densities_{number}"], state[f"width_factors_{number}"] = rule.fitted
         return state
 
     def _import_state(self, state: SavedState) -> None:
-        def learned(number: int, n_rows: int, n_classes: int) -> Learned:
+        def fitted(number: int, n_rows: int, n_classes: int) -> FittedDensities:
             name = f"log_densities_{number}"
             logs = state.array(name, (n_rows, n_classes), high=1e300, finite=False)
             state.require(not np.isnan(logs).any(), name, "holds values that are not numbers")
             name = f"width_factors_{number}"
-            return Learned(logs, state.array(name, (n_rows,), low=5e-324) if self.adaptive else None)
+            return FittedDensities(logs, state.array(name, (n_rows,), low=5e-324) if self.adaptive else None)
 
-        settings, self.encoder_ = self._settings(), state.value("encoder", TableEncoder)
+        params, self.encoder_ = self._params(), state.value("encoder", TableEncoder)
         state.require(self.encoder_.n_features_in_ == self.n_features_in_, "encoder", "takes other columns")
         rows = state.array("rows", ("distinct", len(self.encoder_.sources_)))
         codes = state.indices("codes", ("distinct",), len(self.classes_))
         sizes = np.unique(codes, return_counts=True)[1]
         state.require(len(sizes) > 1 and np.diff(codes).min() >= 0, "codes", "are out of order")
-        self._places = state.array("places", ("rows",), np.int64, low=-1, high=len(rows) - 1)
+        self._inverse = state.array("places", ("rows",), np.int64, low=-1, high=len(rows) - 1)
         self._repeats = state.array("repeats", ("rows",), low=0, high=1e290)
-        agree = np.array_equal(self._places >= 0, self._repeats > 0)
-        state.require(agree and np.isin(np.arange(len(rows)), self._places).all(), "places", "miss some rows")
+        agree = np.array_equal(self._inverse >= 0, self._repeats > 0)
+        state.require(
+            agree and np.isin(np.arange(len(rows)), self._inverse).all(), "places", "miss some rows"
+        )
         merges = state.indices("merges", ("merges", 2), 2 * len(sizes) - 2)
         is_tree = sorted(merges.flat) == list(range(2 * len(sizes) - 2))
         in_order = (len(sizes) + np.arange(len(merges)) > merges.T).all()
         state.require(not len(merges) or (is_tree and in_order), "merges", "make no tree")
-        positives: list[Any] = [None] * (1 + len(merges))  # In format 1, each is the lightest class.
+        data, positives = self._set_rows(rows, codes), [None] * (1 + len(merges))
         if state.has("positives"):
-            positives = state.indices("positives", (len(positives),), len(sizes)).tolist()
-            state.require(max(positives[1:], default=0) < 2, "positives", "holds values out of range")
-        self._fit_flat(rows, codes, settings, learned(0, len(rows), len(sizes)), positives[0])
-        counts = enumerate(rows_in_merges(sizes, merges), 1)
-        self._fit_choices(
-            merges, settings, [learned(number, count, 2) for number, count in counts], positives[1:]
-        )
+            saved = state.indices("positives", (len(positives),), len(sizes))
+            state.require((saved[1:] < 2).all(), "positives", "holds values out of range")
+            positives = saved.tolist()
+        positive: int | None = positives[0]
+        if positive is None:
+            positive = positive_class(self.classes_[self._present], data.class_weights, self.pos_label)
+        flat = DNNRule(data, positive, params, fitted(0, len(rows), len(sizes)))
+        nodes = [
+            make_node(flat, sides, positives[number], fitted(number, sizes[sides[0] + sides[1]].sum(), 2))
+            for number, sides in enumerate(merged_sides(merges), 1)
+        ]
+        self._set_rules(flat, merges, nodes)

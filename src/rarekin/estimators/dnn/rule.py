@@ -1,21 +1,23 @@
-"""The rule itself, on distinct rows of numbers that come sorted by class."""
+"""The DNN rule on distinct numeric rows sorted by class, and the hierarchy of rules over merged classes."""
 
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from rarekin import notes
+from rarekin.arrays import Array
 from rarekin.engine.counts import MappedSpace
-from rarekin.estimators.kernels import Kernels, silverman_factor
-from rarekin.estimators.voting import Array
+from rarekin.estimators.kde_kernels import KernelMixture, silverman_factor
+from rarekin.estimators.labels import choose_positive, positive_class
 
-# Coordinates are cut off here, so that their squares still add up.
-_FAR = 1e150
+# Coordinates are clipped here, so that their squares still add up.
+_CLIP = 1e150
 
 
-class Settings(NamedTuple):
+class DNNParams(NamedTuple):
     kernel: str
     bandwidth: float | None
     adaptive: bool
@@ -25,29 +27,29 @@ class Settings(NamedTuple):
     n_jobs: int | None
 
 
-class Sample(NamedTuple):
+class RowsByClass(NamedTuple):
     rows: Array
     weights: Array
     # How many of the rows each class has.
     sizes: Array
 
     @property
-    def parts(self) -> list[slice]:
+    def slices(self) -> list[slice]:
         return [slice(*ends) for ends in pairwise([0, *self.sizes.cumsum().tolist()])]
 
     @property
     def class_weights(self) -> Array:
-        return np.array([self.weights[part].sum() for part in self.parts])
+        return np.array([self.weights[part].sum() for part in self.slices])
 
 
-class Learned(NamedTuple):
+class FittedDensities(NamedTuple):
     """What takes quadratic time to find."""
 
     log_densities: Array
     width_factors: Array | None
 
 
-class Trace(NamedTuple):
+class MappedQuery(NamedTuple):
     """One query in the mapped space."""
 
     densities: Array
@@ -57,80 +59,88 @@ class Trace(NamedTuple):
     inside: Array
 
 
-class Rule:
+class DNNRule:
     def __init__(
-        self, sample: Sample, positive: int, settings: Settings, learned: Learned | None = None
+        self,
+        data: RowsByClass,
+        positive: int | None,
+        params: DNNParams,
+        fitted: FittedDensities | None = None,
     ) -> None:
-        self.sample, self.positive, self._settings = sample, positive, settings
+        """Without a `positive`, as in model files of format 1, it is the lightest class."""
+        self.data, self._params = data, params
+        self.positive = positive_class(data.sizes, data.class_weights) if positive is None else positive
         self._choose_scales()
-        self.rows, self._totals = self.scaled(sample.rows), sample.class_weights
-        self.bandwidth = float(settings.bandwidth or silverman_factor(self._totals.sum(), self._n_varying))
+        self.rows, self._totals = self.scaled(data.rows), data.class_weights
+        self.bandwidth = float(params.bandwidth or silverman_factor(self._totals.sum(), self._n_varying))
         self._kernels = [
-            Kernels(self.rows[part], sample.weights[part], settings.kernel, self.bandwidth)
-            for part in sample.parts
+            KernelMixture(self.rows[part], data.weights[part], params.kernel, self.bandwidth)
+            for part in data.slices
         ]
-        factors = None if learned is None else learned.width_factors
-        if settings.adaptive and learned is None:
-            factors = np.concatenate([kernels.width_factors(settings.n_jobs) for kernels in self._kernels])
-        by_class = [None if factors is None else factors[part] for part in sample.parts]
+        factors = None if fitted is None else fitted.width_factors
+        if params.adaptive and fitted is None:
+            factors = np.concatenate([kernels.width_factors(params.n_jobs) for kernels in self._kernels])
+        by_class = [None if factors is None else factors[part] for part in data.slices]
         self._indexes = [
-            kernels.index(its_factors, settings.rtol, settings.n_jobs)
+            kernels.index(its_factors, params.rtol, params.n_jobs)
             for kernels, its_factors in zip(self._kernels, by_class, strict=True)
         ]
-        self.learned = learned or Learned(self._own_log_densities(by_class), factors)
+        self.fitted = fitted or FittedDensities(self._own_log_densities(by_class), factors)
         self._choose_density_scales()
-        self.densities = self._coordinates(self.learned.log_densities)
-        self._space = MappedSpace(self.rows, self.densities, sample.weights, sample.sizes)
+        self.densities = self._coordinates(self.fitted.log_densities)
+        self._space = MappedSpace(self.rows, self.densities, data.weights, data.sizes)
 
     def scaled(self, rows: Array) -> Array:
         with np.errstate(over="ignore"):
-            return np.ascontiguousarray(((rows[:, self._kept] - self._origin) / self._unit).clip(-_FAR, _FAR))
+            return np.ascontiguousarray(
+                ((rows[:, self._kept] - self._origin) / self._unit).clip(-_CLIP, _CLIP)
+            )
 
     def probabilities(self, queries: Array) -> Array:
         queries, two_classes = self.scaled(queries), len(self._totals) == 2
         positives = np.array([self.positive]) if two_classes else np.arange(len(self._totals))
-        walks = self._space.counts(queries, self._densities_at(queries), positives, self._settings.n_jobs)
+        counts = self._space.counts(queries, self._densities_at(queries), positives, self._params.n_jobs)
         smoothing = 1 / self._totals.sum()
-        shares: Array = (walks.positives + smoothing) / (walks.positives + walks.negatives + 2 * smoothing)
+        shares: Array = (counts.positives + smoothing) / (counts.positives + counts.negatives + 2 * smoothing)
         if not two_classes:
             shares /= shares.sum(axis=1, keepdims=True)
             return shares
         # One half goes to the negative class, and the larger probability must be the predicted one.
-        shares[(walks.positives <= walks.negatives) & (shares >= 0.5)] = np.nextafter(0.5, 0)
+        shares[(counts.positives <= counts.negatives) & (shares >= 0.5)] = np.nextafter(0.5, 0)
         return np.hstack([shares, 1 - shares] if self.positive == 0 else [1 - shares, shares])
 
-    def traces(self, queries: Array, positives: Array) -> Iterator[Trace]:
+    def traces(self, queries: Array, positives: Array) -> Iterator[MappedQuery]:
         queries = self.scaled(queries)
-        is_positive = positives[:, None] == np.repeat(np.arange(len(self._totals)), self.sample.sizes)
+        is_positive = positives[:, None] == np.repeat(np.arange(len(self._totals)), self.data.sizes)
         for query, densities in zip(queries, self._densities_at(queries), strict=True):
-            walks, used, distances = self._space.trace(query, densities, positives)
-            inside = np.where(is_positive, distances < walks.borders.T, distances <= walks.nearest.T)
-            yield Trace(used, distances, inside)
+            counts, used, distances = self._space.trace(query, densities, positives)
+            inside = np.where(is_positive, distances < counts.borders.T, distances <= counts.nearest.T)
+            yield MappedQuery(used, distances, inside)
 
     def _choose_scales(self) -> None:
-        rows, weights = self.sample.rows, self.sample.weights
-        spans = np.ptp(rows, axis=0)
-        self._n_varying = int(np.count_nonzero(spans))
-        self._kept = np.flatnonzero(spans) if self._n_varying else np.arange(1)
-        rows, spans = rows[:, self._kept], spans[self._kept]
-        self._origin, self._unit = np.zeros(len(spans)), np.ones(len(spans))
-        if self._settings.scale == "minmax":
-            self._origin, self._unit = rows.min(axis=0), spans
-        elif self._settings.scale == "standard" and self._n_varying:
+        rows, weights = self.data.rows, self.data.weights
+        ranges = np.ptp(rows, axis=0)
+        self._n_varying = int(np.count_nonzero(ranges))
+        self._kept = np.flatnonzero(ranges) if self._n_varying else np.arange(1)
+        rows, ranges = rows[:, self._kept], ranges[self._kept]
+        self._origin, self._unit = np.zeros(len(ranges)), np.ones(len(ranges))
+        if self._params.scale == "minmax":
+            self._origin, self._unit = rows.min(axis=0), ranges
+        elif self._params.scale == "standard" and self._n_varying:
             self._origin = np.average(rows, axis=0, weights=weights)
             self._unit = (
-                np.sqrt(np.average(((rows - self._origin) / spans) ** 2, axis=0, weights=weights)) * spans
+                np.sqrt(np.average(((rows - self._origin) / ranges) ** 2, axis=0, weights=weights)) * ranges
             )
         # Where nothing varies, every query equals every row.
-        self._unit[spans == 0] = math.inf
+        self._unit[ranges == 0] = math.inf
 
     def _own_log_densities(self, factors: list[Array | None]) -> Array:
         """Each class's density at each row. One copy of a row is left out of its own class's."""
         logs = np.empty((len(self.rows), len(self._totals)))
-        for column, (part, kernels) in enumerate(zip(self.sample.parts, self._kernels, strict=True)):
+        for column, (part, kernels) in enumerate(zip(self.data.slices, self._kernels, strict=True)):
             own = np.full(len(self.rows), -1)
             own[part] = np.arange(len(kernels.rows))
-            sums = self._indexes[column].log_sums(self.rows, own, self._settings.n_jobs)
+            sums = self._indexes[column].log_sums(self.rows, own, self._params.n_jobs)
             logs[:, column] = sums - math.log(self._totals[column])
             removed = np.minimum(kernels.weights, 1) * (len(kernels.rows) > 1)
             with np.errstate(divide="ignore"):
@@ -139,23 +149,77 @@ class Rule:
         return logs
 
     def _choose_density_scales(self) -> None:
-        logs = self.learned.log_densities
+        logs = self.fitted.log_densities
         finite = np.isfinite(logs)
         self._top = np.nan_to_num(logs.max(axis=0), neginf=0)
-        # A kernel that ends gives densities of 0. In logs they stand one step below the least of the others.
+        # A kernel of compact support gives densities of 0. Their logs are set to 1 below the least other.
         self._floor = np.where(finite, logs, self._top).min(axis=0) - 1
         self._range = np.ones(logs.shape[1])
-        spans = np.ptp(self._coordinates(logs), axis=0)
-        self._range[spans > 0] = spans[spans > 0]
+        ranges = np.ptp(self._coordinates(logs), axis=0)
+        self._range[ranges > 0] = ranges[ranges > 0]
 
     def _coordinates(self, logs: Array) -> Array:
         with np.errstate(over="ignore"):
-            if self._settings.density_scale == "log":
+            if self._params.density_scale == "log":
                 values = np.where(np.isfinite(logs), logs, self._floor) - self._top
             else:
                 values = np.exp(logs - self._top)
-            return np.asarray((values / self._range).clip(-_FAR, _FAR))
+            return np.asarray((values / self._range).clip(-_CLIP, _CLIP))
 
     def _densities_at(self, queries: Array) -> Array:
-        sums = [index.log_sums(queries, None, self._settings.n_jobs) for index in self._indexes]
+        sums = [index.log_sums(queries, None, self._params.n_jobs) for index in self._indexes]
         return self._coordinates(np.column_stack(sums) - np.log(self._totals))
+
+
+class HierarchyNode(NamedTuple):
+    """A rule, and the classes that each of its own classes stands for."""
+
+    rule: DNNRule
+    sides: list[list[int]]
+    # Which of all the rows the rule holds, in its order.
+    rows: Array
+
+
+def merge_order(flat: DNNRule) -> Array:
+    """Average linkage on correlation. Merge i joins classes or earlier merges, and is named classes + i."""
+    from scipy.cluster.hierarchy import linkage
+
+    covariance = np.cov(flat.densities.T, aweights=flat.data.weights, ddof=0)
+    deviations = np.sqrt(covariance.diagonal())
+    deviations[deviations == 0] = 1
+    dissimilarity = 1 - covariance / np.outer(deviations, deviations)
+    return np.asarray(
+        linkage(dissimilarity[np.triu_indices(len(dissimilarity), 1)].clip(0), "average")[:, :2], np.int64
+    )
+
+
+def merged_sides(merges: Array) -> list[list[list[int]]]:
+    """For each merge, the classes on each of its two sides."""
+    members = [[single] for single in range(len(merges) + 1)]
+    for first, second in merges:
+        members.append(members[first] + members[second])
+    return [[members[first], members[second]] for first, second in merges]
+
+
+def rarer_side(sides: list[list[int]], codes: Array, weights: Array) -> int:
+    """Which side of a merge is the positive one, from every sample's class and weight."""
+    first, second = (np.isin(codes, side) for side in sides)
+    with notes.collected():  # pos_label has no say here, so the note would mislead.
+        return choose_positive(np.arange(2), second.astype(np.int64), weights * (first | second))
+
+
+def make_node(
+    flat: DNNRule, sides: list[list[int]], positive: int | None, fitted: FittedDensities | None = None
+) -> HierarchyNode:
+    """The two-class rule of one merge, on its share of the rows."""
+    data, slices = flat.data, flat.data.slices
+    rows = np.r_[tuple(slices[single] for single in sides[0] + sides[1])]
+    part = RowsByClass(data.rows[rows], data.weights[rows], np.array([data.sizes[s].sum() for s in sides]))
+    return HierarchyNode(DNNRule(part, positive, flat._params, fitted), sides, rows)
+
+
+def nested_labels(labels: list[Any], merges: Array) -> Any:
+    nodes = list(labels)
+    for first, second in merges:
+        nodes.append((nodes[first], nodes[second]))
+    return nodes[-1]

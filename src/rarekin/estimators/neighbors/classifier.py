@@ -1,6 +1,6 @@
 """Classification by the votes of the k nearest rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -9,23 +9,34 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted
 
+from rarekin.arrays import Array, Floats, Label
+from rarekin.engine.duplicates import group_sum
 from rarekin.errors import RarekinError
-from rarekin.estimators.explanations import heaviest_rows
+from rarekin.estimators.distances import MetricLike
 from rarekin.estimators.labels import check_labels, choose_positive
-from rarekin.estimators.neighbors.ballots import Ballots
-from rarekin.estimators.neighbors.explaining import pair_votes
-from rarekin.estimators.neighbors.voter import NeighbourVoter, shares_of
-from rarekin.estimators.neighbors.weighting import Weights
-from rarekin.estimators.voting import Array, Voters
+from rarekin.estimators.neighborhoods import WeightedIndex
+from rarekin.estimators.neighbors.aggregation import (
+    VoteAccumulator,
+    Weights,
+    normalize_votes,
+)
+from rarekin.estimators.neighbors.base import KNeighborsPredictor
+from rarekin.estimators.validation import MatrixLike
 from rarekin.state import SavedState
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
-    """Classify by the votes of the k nearest rows. Rows tied for the last place share it.
+ClassWeight = Mapping[Label, float] | str | None
+
+
+class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
+    """k-nearest-neighbour classification, by an exact search.
+
+    Samples tied at the k-th distance share the remaining votes, so row order never changes a prediction.
 
     Parameters
     ----------
@@ -52,6 +63,16 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
     classes_, outputs_2d_, effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_
         As in scikit-learn.
 
+    See Also
+    --------
+    sklearn.neighbors.KNeighborsClassifier : The estimator whose interface this has.
+    KNeighborsRegressor : The same for numeric targets.
+    RareClassifier : Learns its distance, and takes tables with text and missing values.
+
+    References
+    ----------
+    .. [1] T. Cover and P. Hart, "Nearest neighbor pattern classification", 1967. Not opened.
+
     Examples
     --------
     >>> model = KNeighborsClassifier(n_neighbors=1).fit([[4], [6], [9]], ["ok", "fault", "ok"])
@@ -67,12 +88,12 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
+        metric: MetricLike = "minkowski",
+        metric_params: dict[str, object] | None = None,
         n_jobs: int | None = None,
-        class_weight: Any = None,
+        class_weight: ClassWeight | list[ClassWeight] = None,
         max_neighbors: int = 50,
-        scoring: Any = None,
+        scoring: str | Callable[..., float] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -86,8 +107,21 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         self.max_neighbors = max_neighbors
         self.scoring = scoring
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Index the rows. `y` may have a column for each output. A whole weight equals repeating the row."""
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Index the training samples.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            As in scikit-learn, `X` itself may be kept, so don't change it afterwards.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), default=None
+            An integer weight equals repeating the sample. Other weights are rescaled to a mean of 1.
+
+        Returns
+        -------
+        self : KNeighborsClassifier
+        """
         rows, labels = self._validated(X, y if sparse.issparse(y) else check_labels(y), multi_output=True)
         self.outputs_2d_ = labels.ndim == 2 and labels.shape[1] > 1
         labels = labels if self.outputs_2d_ else column_or_1d(labels, warn=True)
@@ -98,34 +132,55 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         self._fit_rows(rows, sample_weight)
         return self
 
-    def predict_proba(self, X: Any) -> Any:
-        """Each class's share of the votes; with several outputs, a list. None leaves one out."""
+    def predict_proba(self, X: MatrixLike | None) -> Floats | list[Floats]:
+        """Compute each class's share of the votes.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), or None
+            None predicts each training sample from the others.
+
+        Returns
+        -------
+        proba : ndarray of shape (n_queries, n_classes), or a list of those for several outputs
+        """
         shares = self._shares(self._sums(X))
         return shares if self.outputs_2d_ else shares[0]
 
-    def predict(self, X: Any) -> Array:
-        """The class with the most votes, and the first of `classes_` among equals. None leaves one out."""
+    def predict(self, X: MatrixLike | None) -> Array:
+        """Predict the class with the most votes, and the first of `classes_` among equals.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), or None
+            None predicts each training sample from the others.
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
+        """
         outputs = zip(self._shares(self._sums(X)), self._classes(), strict=True)
         labels: list[Array] = [classes[shares.argmax(axis=1)] for shares, classes in outputs]
         return np.column_stack(labels) if self.outputs_2d_ else labels[0]
 
-    def explain(self, X: Any, n: int | None = 5) -> "pl.DataFrame":
-        """The training rows behind each answer: up to `n` of each class, or all for None.
+    def explain(self, X: MatrixLike, n: int | None = 5) -> "pl.DataFrame":
+        """List the training samples that vote for each query, heaviest first.
 
-        The columns are `query`, `row`, `label` and `weight`. A class's weights add up to its probability.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features)
+        n : int or None, default=5
+            The most samples of each class for a query. None lists all.
+
+        Returns
+        -------
+        explanation : polars.DataFrame
+            With `query`, `row`, `label` and `weight`. All of a class's weights add up to its probability.
         """
-        import polars as pl
-
-        queries = self._queries(X)
-        if X is None or self.outputs_2d_:
-            raise RarekinError("explain needs rows to ask about, and a model with one output.")
-        frames, codes, voters, k = [], self._codes[:, 0], self._ballots.voters, self._k()
-        for pairs in voters.pairs(queries, k, self.n_jobs):
-            votes = pair_votes(voters, pairs, self.weights, k) * self._class_factors[codes[pairs.row]]
-            weights = shares_of(votes, np.bincount(pairs.query, votes)[pairs.query])
-            query = pairs.queries.start + pairs.query
-            frames.append(heaviest_rows(query, pairs.row, weights, codes, self.classes_, n, in_order=True))
-        return pl.concat(frames)
+        check_is_fitted(self)
+        if self.outputs_2d_:
+            raise RarekinError("explain needs a model with one output.")
+        return self._explain(X, n, self._codes[:, 0], self.classes_, self._class_factors)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -135,7 +190,7 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
     def _classes(self) -> list[Array]:
         return self.classes_ if self.outputs_2d_ else [self.classes_]
 
-    def _cast(self, voters: Voters) -> Ballots:
+    def _make_accumulator(self, weighted: WeightedIndex) -> VoteAccumulator:
         sizes = np.array([len(classes) for classes in self._classes()])
         firsts, given = sizes.cumsum() - sizes, self.class_weight
         self._outputs = [slice(first, first + size) for first, size in zip(firsts, sizes, strict=True)]
@@ -143,20 +198,21 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         if len(by_output) != len(sizes):
             raise RarekinError(f"class_weight has {len(by_output)} entries for {len(sizes)} outputs.")
         outputs = zip(by_output, self._classes(), self._codes.T, strict=True)
-        self._class_factors = np.concatenate([class_factors(*output, voters.repeats) for output in outputs])
+        self._class_factors = np.concatenate([class_factors(*output, weighted.repeats) for output in outputs])
         columns = self._codes + firsts
         amounts = self._class_factors[columns]
-        self._score_weights = voters.repeats if given is None else voters.repeats * amounts.prod(axis=1)
-        return Ballots(voters, columns, amounts, int(sizes.sum()))
+        self._score_weights = weighted.repeats if given is None else weighted.repeats * amounts.prod(axis=1)
+        return VoteAccumulator(weighted, columns, amounts, int(sizes.sum()))
 
     def _shares(self, sums: Array) -> list[Array]:
         # Taking a row's own copy out of a sum can leave it a rounding below zero.
         votes = np.maximum(sums, 0)
         return [
-            shares_of(votes[:, part], votes[:, part].sum(axis=1, keepdims=True)) for part in self._outputs
+            normalize_votes(votes[:, part], votes[:, part].sum(axis=1, keepdims=True))
+            for part in self._outputs
         ]
 
-    def _plain_score(self, sums: Array) -> float:
+    def _default_score(self, sums: Array) -> float:
         chosen = np.column_stack([sums[:, part].argmax(axis=1) for part in self._outputs])
         return float(self._score_weights @ (chosen == self._codes).all(axis=1) / self._score_weights.sum())
 
@@ -180,12 +236,11 @@ class KNeighborsClassifier(ClassifierMixin, NeighbourVoter):
         self._import_rows(rows, state)
 
 
-def class_factors(class_weight: Any, classes: Array, codes: Array, repeats: Array) -> Array:
+def class_factors(class_weight: ClassWeight, classes: Array, codes: Array, repeats: Array) -> Array:
     if class_weight is None:
         return np.ones(len(classes))
     if class_weight == "balanced":
-        order = np.argsort(repeats, kind="stable")
-        sizes = np.bincount(codes[order], repeats[order], len(classes))
+        sizes = group_sum(repeats, codes, len(classes))
         return np.asarray(sizes.max() / np.where(sizes > 0, sizes, np.inf))
     if not isinstance(class_weight, Mapping):
         raise RarekinError(f"class_weight must be a dictionary, 'balanced' or None; got {class_weight!r}.")

@@ -4,17 +4,22 @@ from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 
+from rarekin.arrays import Array
 from rarekin.errors import RarekinError
-from rarekin.estimators.neighbors.searching import Mode, NeighbourSearch
-from rarekin.estimators.parameters import require_choice, require_count
-from rarekin.estimators.voting import Array
+from rarekin.estimators.distances import MetricLike
+from rarekin.estimators.neighbors.base import Mode, NeighborsBase, SparseGraph
+from rarekin.estimators.validation import MatrixLike, require_choice, require_count
 from rarekin.state import SavedState
 
 
-class NearestNeighbors(NeighbourSearch):
-    """Find the exact nearest rows, or all rows within a radius.
+class NearestNeighbors(NeighborsBase):
+    """Exact neighbour search: the k nearest training samples, or all within a radius.
+
+    The samples are kept in a tree of bounding boxes. A low-precision SIMD scan shortlists candidates under a
+    proven error bound, and those are measured in float64, so the results equal a direct search's.
 
     Parameters
     ----------
@@ -26,7 +31,7 @@ class NearestNeighbors(NeighbourSearch):
         Accepted for scikit-learn's sake. They change nothing.
     metric : str or callable, default="minkowski"
         Euclidean, Manhattan, Chebyshev, Minkowski and cosine distances between dense rows use the engine.
-        scikit-learn's other metrics, "precomputed", functions and sparse rows take a plain, slower path.
+        scikit-learn's other metrics, "precomputed", functions and sparse rows are searched by brute force.
     p : float, default=2
         The power of the Minkowski distance.
     metric_params : dict, default=None
@@ -41,6 +46,16 @@ class NearestNeighbors(NeighbourSearch):
     n_samples_fit_, n_features_in_, feature_names_in_
         As in scikit-learn.
 
+    See Also
+    --------
+    sklearn.neighbors.NearestNeighbors : The estimator whose interface this has.
+    rarekin.cluster.ShardedNearestNeighbors : The same over rows that stay on Dask's workers.
+
+    References
+    ----------
+    .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
+       logarithmic expected time", 1977, for the pruning by boxes. Not opened.
+
     Examples
     --------
     >>> NearestNeighbors(n_neighbors=2).fit([[0], [3], [7]]).kneighbors([[6]])
@@ -54,9 +69,9 @@ class NearestNeighbors(NeighbourSearch):
         radius: float | None = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 30,
-        metric: Any = "minkowski",
+        metric: MetricLike = "minkowski",
         p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
+        metric_params: dict[str, object] | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -68,8 +83,20 @@ class NearestNeighbors(NeighbourSearch):
         self.metric_params = metric_params
         self.n_jobs = n_jobs
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Index the rows. Like scikit-learn, this may keep `X` itself, so don't change it afterwards."""
+    def fit(self, X: MatrixLike, y: object = None) -> Self:
+        """Index the training samples.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            As in scikit-learn, `X` itself may be kept, so don't change it afterwards.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        self : NearestNeighbors
+        """
         if self.n_neighbors is not None:
             require_count("n_neighbors", self.n_neighbors)
         if self.radius is not None:
@@ -78,8 +105,12 @@ class NearestNeighbors(NeighbourSearch):
         return self
 
     def radius_neighbors(
-        self, X: Any = None, radius: Any = None, return_distance: bool = True, sort_results: bool = False
-    ) -> Any:
+        self,
+        X: MatrixLike | None = None,
+        radius: ArrayLike | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> tuple[Array, Array] | Array:
         """Find the training rows at or within a distance of each query.
 
         Parameters
@@ -99,12 +130,32 @@ class NearestNeighbors(NeighbourSearch):
             Each query's distances (only with `return_distance`) and row numbers.
         """
         starts, rows, distances = self._within(X, radius, sort_results)
-        return (_runs(distances, starts), _runs(rows, starts)) if return_distance else _runs(rows, starts)
+        return (
+            (_split_by_query(distances, starts), _split_by_query(rows, starts))
+            if return_distance
+            else _split_by_query(rows, starts)
+        )
 
     def radius_neighbors_graph(
-        self, X: Any = None, radius: Any = None, mode: Mode = "connectivity", sort_results: bool = False
-    ) -> Any:
-        """`radius_neighbors` as a CSR matrix of queries by training rows, holding ones or the distances."""
+        self,
+        X: MatrixLike | None = None,
+        radius: ArrayLike | None = None,
+        mode: Mode = "connectivity",
+        sort_results: bool = False,
+    ) -> SparseGraph:
+        """Compute the graph from each query to the training rows within a radius.
+
+        Parameters
+        ----------
+        X, radius, sort_results
+            As in `radius_neighbors`.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether an edge holds 1, or the distance.
+
+        Returns
+        -------
+        graph : sparse CSR matrix of shape (n_queries, n_samples_fit)
+        """
         require_choice("mode", mode, "connectivity", "distance")
         return self._graph(*self._within(X, radius, sort_results), mode)
 
@@ -113,8 +164,8 @@ class NearestNeighbors(NeighbourSearch):
         radii = np.broadcast_to(_checked_radii(self.radius if radius is None else radius), queries.shape[0])
         # The radius is held against the distance as returned, so one that `kneighbors` gave includes its row.
         with np.errstate(over="ignore"):
-            reach = metric.reduced(radii * (1 + 1e-12))
-        starts, rows, reduced = self._index.within(queries, reach, self.n_jobs)
+            reduced_radii = metric.reduced(radii * (1 + 1e-12))
+        starts, rows, reduced = self._index.within(queries, reduced_radii, self.n_jobs)
         query, distances = np.repeat(np.arange(len(radii)), np.diff(starts)), metric.distances(reduced)
         kept = distances <= radii[query]
         if X is None:
@@ -136,7 +187,7 @@ def _checked_radii(radius: Any) -> Array:
     return radii.astype(np.float64)
 
 
-def _runs(values: Array, starts: Array) -> Array:
+def _split_by_query(values: Array, starts: Array) -> Array:
     return np.fromiter(
         (values[start:end] for start, end in pairwise(starts.tolist())), object, len(starts) - 1
     )

@@ -1,28 +1,35 @@
 """Regression by the mean of the k nearest rows."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted
 
-from rarekin.errors import RarekinError
-from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.neighbors.ballots import Ballots
-from rarekin.estimators.neighbors.explaining import pair_votes
-from rarekin.estimators.neighbors.voter import NeighbourVoter, shares_of
-from rarekin.estimators.neighbors.weighting import Weights
-from rarekin.estimators.parameters import require_choice
-from rarekin.estimators.voting import Array, Voters
+from rarekin.arrays import Array, Floats
+from rarekin.estimators.distances import MetricLike
+from rarekin.estimators.neighborhoods import WeightedIndex
+from rarekin.estimators.neighbors.aggregation import (
+    VoteAccumulator,
+    Weights,
+    check_normalize,
+    weighted_means,
+)
+from rarekin.estimators.neighbors.base import KNeighborsPredictor
+from rarekin.estimators.validation import MatrixLike
 from rarekin.state import SavedState
 
 if TYPE_CHECKING:
     import polars as pl
 
 
-class KNeighborsRegressor(RegressorMixin, NeighbourVoter):
-    """Predict the weighted mean of the k nearest rows' targets. Rows tied for the last place share it.
+class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
+    """k-nearest-neighbour regression: the weighted mean of the neighbours' targets, by an exact search.
+
+    Samples tied at the k-th distance share the remaining weight, so row order never changes a prediction.
 
     Parameters
     ----------
@@ -40,6 +47,15 @@ class KNeighborsRegressor(RegressorMixin, NeighbourVoter):
     effective_metric_, effective_metric_params_, n_samples_fit_, n_features_in_
         As in scikit-learn.
 
+    See Also
+    --------
+    sklearn.neighbors.KNeighborsRegressor : The estimator whose interface this has.
+    KNeighborsClassifier : The same for classes.
+
+    References
+    ----------
+    .. [1] C. J. Stone, "Consistent nonparametric regression", 1977. Not opened.
+
     Examples
     --------
     >>> KNeighborsRegressor(n_neighbors=2).fit([[0], [1], [9]], [10, 20, 90]).predict([[0.2]])
@@ -54,12 +70,12 @@ class KNeighborsRegressor(RegressorMixin, NeighbourVoter):
         algorithm: str = "auto",
         leaf_size: int = 30,
         p: float | None = 2,
-        metric: Any = "minkowski",
-        metric_params: dict[str, Any] | None = None,
+        metric: MetricLike = "minkowski",
+        metric_params: dict[str, object] | None = None,
         n_jobs: int | None = None,
         normalize: bool = False,
         max_neighbors: int = 50,
-        scoring: Any = None,
+        scoring: str | Callable[..., float] | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
@@ -73,57 +89,65 @@ class KNeighborsRegressor(RegressorMixin, NeighbourVoter):
         self.max_neighbors = max_neighbors
         self.scoring = scoring
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Index the rows. `y` may have a column for each output. A whole weight equals repeating the row."""
+    def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Index the training samples.
+
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_samples, n_features)
+            As in scikit-learn, `X` itself may be kept, so don't change it afterwards.
+        y : array-like of shape (n_samples,) or (n_samples, n_outputs)
+        sample_weight : array-like of shape (n_samples,), default=None
+            An integer weight equals repeating the sample. Other weights are rescaled to a mean of 1.
+
+        Returns
+        -------
+        self : KNeighborsRegressor
+        """
         rows, targets = self._validated(X, y, multi_output=True, y_numeric=True)
         self._targets = check_array(targets, ensure_2d=False, dtype=np.float64, copy=True, input_name="y")
         self._fit_rows(rows, sample_weight)
         return self
 
-    def predict(self, X: Any) -> Array:
-        """The neighbours' mean target. None predicts each training row from the others."""
-        means = self._means(self._sums(X))
-        return means if self._targets.ndim == 2 else means[:, 0]
+    def predict(self, X: MatrixLike | None) -> Floats:
+        """Predict the weighted mean of the neighbours' targets.
 
-    def explain(self, X: Any, n: int | None = None) -> "pl.DataFrame":
-        """The training rows behind each answer, heaviest first: up to `n`, or all for None.
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features), or None
+            None predicts each training sample from the others.
 
-        The columns are `query`, `row` and `weight`. A query's weights add up to 1, and the sum of its rows'
-        targets times their weights is its prediction, before any `normalize`.
+        Returns
+        -------
+        y : ndarray of shape (n_queries,) or (n_queries, n_outputs)
         """
-        import polars as pl
+        return weighted_means(self._sums(X), self.normalize, self._targets.shape[1:])
 
-        queries = self._queries(X)
-        if X is None:
-            raise RarekinError("explain needs rows to ask about.")
-        frames, voters, k = [], self._ballots.voters, self._k()
-        one_class = np.zeros(len(self._targets), np.int64)
-        for pairs in voters.pairs(queries, k, self.n_jobs):
-            votes = pair_votes(voters, pairs, self.weights, k)
-            weights = shares_of(votes, np.bincount(pairs.query, votes)[pairs.query])
-            query = pairs.queries.start + pairs.query
-            frames.append(heaviest_rows(query, pairs.row, weights, one_class, np.zeros(1), n, in_order=True))
-        return pl.concat(frames).drop("label")
+    def explain(self, X: MatrixLike, n: int | None = None) -> "pl.DataFrame":
+        """List the training samples that each prediction averages, heaviest first.
 
-    def _cast(self, voters: Voters) -> Ballots:
-        require_choice("normalize", self.normalize, True, False)
-        if self.normalize and self._targets.ndim == 1:
-            raise RarekinError("normalize=True needs a target with a column for each share; y has only one.")
-        amounts = np.column_stack([self._targets, np.ones(len(self._targets))])
-        return Ballots(
-            voters, np.broadcast_to(np.arange(amounts.shape[1]), amounts.shape), amounts, len(amounts.T)
-        )
+        Parameters
+        ----------
+        X : {array-like, sparse matrix} of shape (n_queries, n_features)
+        n : int or None, default=None
+            The most samples for a query. None lists all.
 
-    def _means(self, sums: Array) -> Array:
-        means = shares_of(sums[:, :-1], sums[:, -1:])
-        if self.normalize:
-            totals = means.sum(axis=1, keepdims=True)
-            means /= np.where(totals == 0, 1, totals)
-        return means
+        Returns
+        -------
+        explanation : polars.DataFrame
+            With `query`, `row` and `weight`. All of a query's weights add up to 1, and their dot product with
+            the rows' targets is the prediction, before any `normalize`.
+        """
+        check_is_fitted(self)
+        return self._explain(X, n, np.zeros(len(self._targets), np.int64), None, np.ones(1))
 
-    def _plain_score(self, sums: Array) -> float:
+    def _make_accumulator(self, weighted: WeightedIndex) -> VoteAccumulator:
+        check_normalize(self.normalize, self._targets.shape[1:])
+        return VoteAccumulator.for_targets(weighted, self._targets)
+
+    def _default_score(self, sums: Array) -> float:
         targets, weights = self._targets.reshape(len(sums), -1), self._repeats
-        errors = weights @ (targets - self._means(sums)) ** 2
+        errors = weights @ (targets - weighted_means(sums, self.normalize, targets.shape[1:])) ** 2
         spreads = weights @ (targets - np.average(targets, axis=0, weights=weights)) ** 2
         return float(
             np.where(spreads > 0, 1 - errors / np.where(spreads > 0, spreads, 1), errors == 0).mean()

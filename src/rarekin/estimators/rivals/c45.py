@@ -13,14 +13,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits
 from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.inputs import table_labels
-from rarekin.estimators.parameters import require_choice, require_number
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Floats, Integers, as_table, distinct_rows
+from rarekin.estimators.validation import check_targets, require_choice, require_number
 from rarekin.state import SavedState
-from rarekin.trees.c45.growing import grow
-from rarekin.trees.c45.pruning import prune
-from rarekin.trees.c45.tree import Reach, Training, Tree
+from rarekin.trees.c45.tree import C45Data, C45Tree, RowsAtNodes, grow, prune
 
 if TYPE_CHECKING:
     import polars as pl
@@ -76,7 +73,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Grow the tree. A whole `sample_weight` equals repeating the row."""
         X = as_table(X)
-        self.classes_, self._codes, repeats = table_labels(self, X, y, sample_weight)
+        self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
         self._schema = Schema.of(X, self.categorical_features, repeats)
         values = self._schema.encode(X)
 
@@ -84,8 +81,10 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         self._adopt(self._grown(self._schema, values[rows], self._codes[rows], weights, len(self.classes_)))
 
         counted = np.flatnonzero(repeats)
-        ends = self._tree.reach(np.ascontiguousarray(values[counted].T))
-        self._members = Reach(counted[ends.rows], ends.nodes, ends.weights * repeats[counted[ends.rows]])
+        ends = self._tree.apply(np.ascontiguousarray(values[counted].T))
+        self._members = RowsAtNodes(
+            counted[ends.rows], ends.nodes, ends.weights * repeats[counted[ends.rows]]
+        )
         return self
 
     def predict_proba(self, X: Any) -> Floats:
@@ -125,7 +124,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     def _grown(
         self, schema: Schema, values: Floats, codes: Integers, weights: Floats, n_classes: int
-    ) -> Tree:
+    ) -> C45Tree:
         """The tree of distinct, encoded rows that all weigh something."""
         require_choice("pruned", self.pruned, True, False)
         require_number("min_leaf", self.min_leaf)
@@ -133,13 +132,13 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         # The number of classes bears on the smallest split, so one without rows must not count.
         present, codes = np.unique(codes, return_inverse=True)
         n_values = schema.n_values(values.shape[1])
-        training = Training(np.ascontiguousarray(values.T), n_values, codes, weights, len(present))
-        tree = grow(training, float(self.min_leaf))
+        data = C45Data(np.ascontiguousarray(values.T), n_values, codes, weights, len(present))
+        tree = grow(data, float(self.min_leaf))
         if self.pruned:
-            tree = prune(tree, training, float(self.confidence))
+            tree = prune(tree, data, float(self.confidence))
         counts = np.zeros((len(tree.column), n_classes))
         counts[:, present] = tree.counts
-        return Tree.by_levels(n_values, tree.column, tree.threshold, counts)
+        return C45Tree.by_levels(n_values, tree.column, tree.threshold, counts)
 
     def _sample_judge(self, X: Any, codes: Integers, n_classes: int) -> Callable[[Floats], Floats]:
         """For bagging: given a sample's copies of each distinct row of `X`, its tree's shares at them all.
@@ -156,7 +155,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
         return judge
 
-    def _adopt(self, tree: Tree) -> None:
+    def _adopt(self, tree: C45Tree) -> None:
         self._tree = tree
         self.n_nodes_, self.n_leaves_ = len(tree.column), int((tree.column < 0).sum())
 
@@ -235,7 +234,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         column: Integers = state.array("column", ("nodes",), np.int64, low=-1, high=self.n_features_in_ - 1)
         threshold = state.array("threshold", ("nodes",))
         counts = state.array("counts", ("nodes", len(self.classes_)), low=0, high=1e300)
-        tree = Tree.by_levels(self._schema.n_values(self.n_features_in_), column, threshold, counts)
+        tree = C45Tree.by_levels(self._schema.n_values(self.n_features_in_), column, threshold, counts)
         # With every child after its parent and inside the arrays, each walk ends at a leaf.
         whole = 1 + tree.widths().sum() == len(column) and (tree.parents() < np.arange(len(column))).all()
         state.require(whole, "column", "describes no tree")
@@ -245,20 +244,20 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         self._adopt(tree)
         self._codes = state.indices("codes", ("rows",), len(self.classes_))
         state.require(len(self._codes), "codes", "is empty")
-        self._members = Reach(
+        self._members = RowsAtNodes(
             state.indices("member_rows", ("members",), len(self._codes)),
             state.indices("member_nodes", ("members",), len(column)),
             state.array("member_weights", ("members",), low=0),
         )
 
 
-def _ends(tree: Tree, values: Floats) -> sparse.csr_array:
+def _ends(tree: C45Tree, values: Floats) -> sparse.csr_array:
     """Rows by nodes: how much of each row ends where."""
-    rows, nodes, weights = tree.reach(np.ascontiguousarray(values.T))
+    rows, nodes, weights = tree.apply(np.ascontiguousarray(values.T))
     return sparse.csr_array((weights, (rows, nodes)), shape=(len(values), len(tree.column)))
 
 
-def _class_shares(ends: sparse.csr_array, tree: Tree) -> Floats:
+def _class_shares(ends: sparse.csr_array, tree: C45Tree) -> Floats:
     totals = tree.counts.sum(axis=1, keepdims=True)
     shares: Floats = ends @ (tree.counts / np.where(totals > 0, totals, 1))
     return np.minimum(shares, 1.0)

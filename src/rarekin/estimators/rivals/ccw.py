@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from rarekin.estimators.parameters import require_choice, require_count
 from rarekin.estimators.rivals.mixture import log_densities, variances
 from rarekin.estimators.rivals.rows import Floats, Integers, distinct_rows
 from rarekin.estimators.rivals.weighted import Votes, WeightedRival, inverse_distances
+from rarekin.estimators.validation import require_choice, require_count
 from rarekin.state import SavedState
 
 
@@ -91,7 +91,7 @@ class CCWClassifier(WeightedRival):
         return shares
 
     def _votes(self, queries: Floats) -> Iterator[Votes]:
-        for batch in self._everyone.voters.pairs(queries, self.n_neighbors, n_jobs=self.n_jobs):
+        for batch in self._everyone.weighted.pairs(queries, self.n_neighbors, n_jobs=self.n_jobs):
             row = self._everyone.rows[batch.row]
             with np.errstate(divide="ignore"):
                 logs = self.log_weights_[row] + np.log(

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.estimators.parameters import require_choice, require_number
 from rarekin.estimators.rivals.rows import Floats
 from rarekin.estimators.rivals.weighted import Votes, WeightedRival, inverse_distances
+from rarekin.estimators.validation import require_choice, require_number
 
 
 class CostSensitiveKNN(WeightedRival):
@@ -93,6 +93,6 @@ class CostSensitiveKNN(WeightedRival):
         return scores
 
     def _votes(self, queries: Floats) -> Iterator[Votes]:
-        for batch in self._everyone.voters.pairs(queries, self.n_neighbors, n_jobs=self.n_jobs):
+        for batch in self._everyone.weighted.pairs(queries, self.n_neighbors, n_jobs=self.n_jobs):
             factors = inverse_distances(batch.query, batch.distance) ** 2 if self.method == "distance" else 1
             yield Votes(batch.queries, batch.query, self._everyone.rows[batch.row], batch.share * factors)

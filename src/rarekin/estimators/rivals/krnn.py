@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from rarekin.estimators.parameters import require_number
 from rarekin.estimators.rivals.rows import Floats
 from rarekin.estimators.rivals.walking import Side, WalkingRival, wilson_bound
+from rarekin.estimators.validation import require_number
 
 
 class KRNNClassifier(WalkingRival):
@@ -62,7 +62,7 @@ class KRNNClassifier(WalkingRival):
 
     def _walk(self, queries: Floats) -> tuple[Side, Side]:
         k = min(self.n_neighbors, self._n_positive)
-        kth = self._positives.voters.kth(queries, k, n_jobs=self.n_jobs)
+        kth = self._positives.weighted.kth(queries, k, n_jobs=self.n_jobs)
         negatives, border = self._negatives.counter.count(queries, kth, self.n_jobs)
         before_border = np.maximum(np.nextafter(border, 0), kth)
         return self._side(self._positives, queries, before_border), Side(kth, negatives)

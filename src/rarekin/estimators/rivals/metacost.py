@@ -11,9 +11,7 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rarekin import progress
 from rarekin.errors import RarekinError
-from rarekin.estimators.inputs import table_labels
 from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
-from rarekin.estimators.parameters import require_choice, require_count, require_number
 from rarekin.estimators.rivals.c45 import C45Classifier
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import (
@@ -26,6 +24,7 @@ from rarekin.estimators.rivals.rows import (
     written_out,
 )
 from rarekin.estimators.rivals.wrapper import Wrapper
+from rarekin.estimators.validation import check_targets, require_choice, require_count, require_number
 from rarekin.state import SavedState
 
 
@@ -97,7 +96,7 @@ class MetaCost(Wrapper):
         require_choice("voting", self.voting, "soft", "hard")
         require_choice("out_of_bag", self.out_of_bag, True, False)
         X = as_table(X)
-        self.classes_, self._codes, repeats = table_labels(self, X, y, sample_weight)
+        self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
         values = Schema.of(X, repeats=repeats).encode(X)
         rows, weights, order, sets = distinct_rows(values, self._codes, repeats)
         class_weights = summed(self._codes[rows], weights, len(self.classes_))

@@ -15,9 +15,9 @@ from rarekin.engine.counts import RadiusCounter
 from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.explanations import heaviest_rows
 from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
-from rarekin.estimators.parameters import require_count
+from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.rivals.rows import Floats, Integers, content_order, summed
-from rarekin.estimators.voting import Voters
+from rarekin.estimators.validation import require_count
 from rarekin.state import SavedState
 
 if TYPE_CHECKING:
@@ -40,8 +40,8 @@ class Electorate:
         self._X, self._n_jobs = X, n_jobs
 
     @cached_property
-    def voters(self) -> Voters:
-        return Voters(NeighborIndex(self._X[self.rows], n_jobs=self._n_jobs), self.repeats)
+    def weighted(self) -> WeightedIndex:
+        return WeightedIndex(NeighborIndex(self._X[self.rows], n_jobs=self._n_jobs), self.repeats)
 
     @cached_property
     def counter(self) -> RadiusCounter:

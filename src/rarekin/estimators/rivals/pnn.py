@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.estimators.parameters import require_number
 from rarekin.estimators.rivals.rows import Floats
 from rarekin.estimators.rivals.walking import Side, WalkingRival, wilson_bound
+from rarekin.estimators.validation import require_number
 from rarekin.notes import note
 
 
@@ -70,7 +70,7 @@ class PNNClassifier(WalkingRival):
             self._half, self._k = self._n_positive, max(2 * self._n_positive - 1, self._n_positive)
 
     def _walk(self, queries: Floats) -> tuple[Side, Side]:
-        reach = self._positives.voters.kth(queries, self._half, n_jobs=self.n_jobs)
+        reach = self._positives.weighted.kth(queries, self._half, n_jobs=self.n_jobs)
         return self._side(self._positives, queries, reach), self._side(self._negatives, queries, reach)
 
     def _score(self, positives: Floats, negatives: Floats) -> Floats:

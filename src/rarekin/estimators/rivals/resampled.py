@@ -7,14 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import check_random_state
 
-from rarekin.estimators.inputs import table_labels
 from rarekin.estimators.labels import choose_positive, require_two_classes
 from rarekin.estimators.neighbors import NearestNeighbors
-from rarekin.estimators.parameters import require_choice, require_count, require_number
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Integers, as_table, content_order, summed, take_rows, written_out
 from rarekin.estimators.rivals.synthesis import extended
 from rarekin.estimators.rivals.wrapper import Wrapper
+from rarekin.estimators.validation import check_targets, require_choice, require_count, require_number
 from rarekin.notes import note
 from rarekin.tables.encoder import TableEncoder
 
@@ -76,7 +75,7 @@ class ResampledClassifier(Wrapper):
         require_number("percentage", self.percentage, zero=True)
         require_count("k_neighbors", self.k_neighbors)
         X = as_table(X)
-        self.classes_, self._codes, repeats = table_labels(self, X, y, sample_weight)
+        self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
         sizes = summed(self._codes, repeats, len(self.classes_))
         require_two_classes(self.classes_, sizes)
         rare = choose_positive(self.classes_, self._codes, repeats, self.pos_label)

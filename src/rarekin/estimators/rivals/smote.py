@@ -9,12 +9,11 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 
 from rarekin.errors import RarekinError
-from rarekin.estimators.inputs import table_labels
 from rarekin.estimators.labels import positive_class, require_two_classes
-from rarekin.estimators.parameters import require_count, require_number
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Floats, Integers, as_table, take_rows
 from rarekin.estimators.rivals.synthesis import extended
+from rarekin.estimators.validation import check_targets, require_count, require_number
 
 
 class WekaSMOTE(BaseEstimator):
@@ -95,7 +94,7 @@ class WekaSMOTE(BaseEstimator):
         require_number("percentage", self.percentage, zero=True)
         require_count("k_neighbors", self.k_neighbors)
         X = as_table(X)
-        classes, codes, _ = table_labels(self, X, y)
+        classes, codes, _ = check_targets(self, X, y)
         sizes = np.bincount(codes).astype(np.float64)
         require_two_classes(classes, sizes)
         rare = positive_class(classes, sizes, self.pos_label)

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 
 from rarekin.engine.neighbors import NeighborIndex
+from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Floats, Integers, distinct_rows, take_rows
-from rarekin.estimators.voting import Voters
 
 
 class _Neighbours(NamedTuple):
@@ -85,7 +85,7 @@ def _neighbours(
     """Draw and vote among each row's k nearest others. Rows tied at the k-th distance share what is left."""
     draws = random.random_sample(len(parents))
     found = _Neighbours(np.empty(len(parents), np.int64), np.empty_like(nominal))
-    for batch in Voters(NeighborIndex(points), copies).pairs(points, k + 1):
+    for batch in WeightedIndex(NeighborIndex(points), copies).pairs(points, k + 1):
         own = batch.queries.start + batch.query
         # The row is among its own k + 1 nearest. Take one copy of it out of the rows at distance 0.
         twins = batch.distance == 0
@@ -106,8 +106,8 @@ def _neighbours(
 
         voter, queries = np.append(batch.query, np.arange(shape[0])), np.arange(len(points))[batch.queries]
         for column, value in enumerate(nominal.T):
-            ballots = np.append(share, np.ones(shape[0])), (voter, value[np.append(batch.row, queries)])
-            votes = sparse.csr_array(ballots)
+            accumulator = np.append(share, np.ones(shape[0])), (voter, value[np.append(batch.row, queries)])
+            votes = sparse.csr_array(accumulator)
             votes.data = votes.data.round(9)  # So that a tie between sums of shares goes to the first value.
             found.commonest[batch.queries, column] = votes.argmax(axis=1)
     return found

@@ -89,7 +89,7 @@ class WalkingRival(NeighbourRival):
         self, rows: Electorate, queries: Floats, reach: Floats, n: int | None
     ) -> tuple[Integers, Integers, Floats]:
         """Pairs of a query and a place in `rows`, with their squared distances."""
-        index = rows.voters.index
+        index = rows.weighted.index
         if n is None:
             bounds, found, reduced = index.within(queries, reach, self.n_jobs)
             return np.repeat(np.arange(len(queries)), np.diff(bounds)), found, reduced

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
+from rarekin.arrays import Array
 from rarekin.engine.densities import SHAPES, KernelIndex
 from rarekin.engine.metrics import EUCLIDEAN
 from rarekin.engine.threads import gen_batches
 from rarekin.estimators.distances import Distance
-from rarekin.estimators.voting import PAIR_BUDGET, Array
+from rarekin.estimators.neighborhoods import PAIR_BUDGET
 
 KERNELS = tuple(SHAPES)
 
@@ -44,7 +45,7 @@ def draw_offsets(kernel: str, count: int, d: int, random: np.random.RandomState)
         lengths = np.sqrt(random.beta(d / 2, 2, count))
     else:
         lengths = random.beta(d, 1 if kernel == "tophat" else 2, count)
-    # The cosine lies under a multiple of the linear kernel, so some of that one's draws are made again.
+    # The cosine lies under a multiple of the linear kernel, so it is drawn from that by rejection.
     again = np.arange(count if kernel == "cosine" else 0)
     while len(again := again[random.random_sample(len(again)) > np.sinc((1 - lengths[again]) / 2)]):
         lengths[again] = random.beta(d, 2, len(again))
@@ -52,14 +53,14 @@ def draw_offsets(kernel: str, count: int, d: int, random: np.random.RandomState)
     return offsets
 
 
-class Kernels:
+class KernelMixture:
     """One kernel on each row. Sums leave out the factor that all share: the volume of one of this `width`."""
 
     def __init__(
         self, rows: Array, weights: Array, kernel: str, width: float, distance: Distance | None = None
     ) -> None:
         self.rows, self.weights, self.kernel, self.width = rows, weights, kernel, width
-        self._distance = None if distance is None or distance.in_the_engine == EUCLIDEAN else distance
+        self._distance = None if distance is None or distance.engine_metric == EUCLIDEAN else distance
 
     def width_factors(self, n_jobs: int | None) -> Array:
         """Each row's, inversely to the root of the density there, with a geometric mean of 1."""
@@ -71,15 +72,17 @@ class Kernels:
     def log_heights(self, factors: Array | None) -> Array:
         return np.zeros(len(self.rows)) if factors is None else -self.rows.shape[1] * np.log(factors)
 
-    def index(self, factors: Array | None, rtol: float, n_jobs: int | None) -> "KernelIndex | PlainSums":
+    def index(
+        self, factors: Array | None, rtol: float, n_jobs: int | None
+    ) -> "KernelIndex | PairwiseKernelSums":
         log_weights = np.log(self.weights) + self.log_heights(factors)
         widths = self.width if factors is None else self.width * factors
         if self._distance is not None:
-            return PlainSums(self.rows, log_weights, self.kernel, widths, self._distance)
+            return PairwiseKernelSums(self.rows, log_weights, self.kernel, widths, self._distance)
         return KernelIndex(self.rows, None, self.kernel, widths, rtol, log_weights=log_weights, n_jobs=n_jobs)
 
 
-class PlainSums:
+class PairwiseKernelSums:
     """What the engine's `KernelIndex` gives, for distances other than the Euclidean one."""
 
     def __init__(self, rows: Array, log_weights: Array, kernel: str, widths: Any, distance: Distance) -> None:
