@@ -60,7 +60,8 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), link
 
 
-def test_docstring_examples_give_what_they_say():
+def test_docstring_examples_give_what_they_say(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     public = [getattr(module, name) for module in (rarekin, rivals, stats) for name in module.__all__]
     names, runner = {item.__name__: item for item in public}, doctest.DocTestRunner()
     for item in public:

@@ -1,31 +1,25 @@
-"""Find the rare class in a table, and see the past rows behind each call."""
+"""Find the rare class in a table, and see the past rows most like each new one."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from rarekin import forks as forks
+from rarekin import registry
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing rarekin costs neither Numba nor scikit-learn.
-_HOMES = {
-    "DNNClassifier": "rarekin.estimators.dnn",
-    "KNeighborsClassifier": "rarekin.estimators.neighbors",
-    "KNeighborsRegressor": "rarekin.estimators.neighbors",
-    "KernelDensity": "rarekin.estimators.density",
-    "NearestNeighbors": "rarekin.estimators.neighbors",
-    "RareClassifier": "rarekin.estimators.rare",
+_MODULES = {name: module for name, module in registry.ESTIMATORS.items() if module != registry.RIVALS} | {
     "RarekinError": "rarekin.errors",
     "RarekinWarning": "rarekin.errors",
-    "TableEncoder": "rarekin.tables.encoder",
     "compare": "rarekin.evaluation.comparison",
     "load": "rarekin.storage",
-    "read_table": "rarekin.tables.reading",
+    "read_table": "rarekin.tables.read",
     "save": "rarekin.storage",
     "write_report": "rarekin.reports.comparison",
 }
 
-__all__ = list(_HOMES)
+__all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
     from rarekin.errors import RarekinError as RarekinError
@@ -41,13 +35,13 @@ if TYPE_CHECKING:
     from rarekin.storage import load as load
     from rarekin.storage import save as save
     from rarekin.tables.encoder import TableEncoder as TableEncoder
-    from rarekin.tables.reading import read_table as read_table
+    from rarekin.tables.read import read_table as read_table
 else:
 
     def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module 'rarekin' has no attribute {name!r}")
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(_MODULES[name]), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -12,8 +12,9 @@ from collections.abc import Mapping
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
+from rarekin.arrays import Array
 from rarekin.errors import RarekinError
 
 T = TypeVar("T")
@@ -31,12 +32,12 @@ class SavedState:
     def has(self, name: str) -> bool:
         return self._values.get(name) is not None
 
-    def refuse(self, name: str, fault: str) -> NoReturn:
-        raise RarekinError(f"its {name!r} {fault}")
+    def refuse(self, name: str, problem: str) -> NoReturn:
+        raise RarekinError(f"its {name!r} {problem}")
 
-    def require(self, holds: object, name: str, fault: str) -> None:
+    def require(self, holds: object, name: str, problem: str) -> None:
         if not holds:
-            self.refuse(name, fault)
+            self.refuse(name, problem)
 
     def value(self, name: str, kind: type[T]) -> T:
         """A JSON value or a nested estimator."""
@@ -69,9 +70,9 @@ class SavedState:
         low: float = -math.inf,
         high: float = math.inf,
         finite: bool = True,
-    ) -> NDArray[Any]:
+    ) -> Array:
         """An array of exactly this type and shape, with every entry from `low` to `high`."""
-        array: NDArray[Any] = self.value(name, np.ndarray)
+        array: Array = self.value(name, np.ndarray)
         self.require(array.dtype == dtype, name, f"holds {array.dtype}, not {np.dtype(dtype)}")
         self.require(array.ndim == len(shape), name, f"has {array.ndim} dimensions, not {len(shape)}")
         for found, size in zip(array.shape, shape, strict=True):
@@ -81,5 +82,5 @@ class SavedState:
         self.require(not ((array < low) | (array > high)).any(), name, "holds values out of range")
         return np.ascontiguousarray(array)
 
-    def indices(self, name: str, shape: Shape, below: int, dtype: DTypeLike = np.int64) -> NDArray[Any]:
+    def indices(self, name: str, shape: Shape, below: int, dtype: DTypeLike = np.int64) -> Array:
         return self.array(name, shape, dtype, low=0, high=below - 1)

@@ -6,7 +6,7 @@ from polars.testing import assert_frame_equal
 from polars.testing.parametric import dataframes
 
 from rarekin.state import SavedState
-from rarekin.storage.frames import export_frame, import_frame
+from rarekin.storage.codec import export_frame, import_frame
 
 TYPES = [pl.Boolean, pl.Int64, pl.Float64, pl.String, pl.Date, pl.Datetime("us"), pl.Time]
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import rarekin
-from rarekin.storage.estimators import HOMES
+from rarekin.registry import ESTIMATORS
 from tests.storage.keeping import FOLDER, answers_in
 
 FILES = sorted(FOLDER.glob("*.rarekin"))
 
 
 def test_every_estimator_has_a_kept_file():
-    assert set(HOMES) <= {type(rarekin.load(path)).__name__ for path in FILES}
+    assert set(ESTIMATORS) <= {type(rarekin.load(path)).__name__ for path in FILES}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -17,7 +17,7 @@ from rarekin import (
     rivals,
     save,
 )
-from rarekin.storage.estimators import HOMES, class_named
+from rarekin.registry import ESTIMATORS, estimator_class
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 3))
@@ -45,12 +45,12 @@ def assert_same_answers(one, other, queries=QUERIES):
 def test_every_public_estimator_is_on_the_list():
     public = [getattr(module, name) for module in (rarekin, rivals) for name in module.__all__]
     names = {kind.__name__ for kind in public if hasattr(kind, "fit") and not hasattr(kind, "fit_resample")}
-    assert names <= set(HOMES)
+    assert names <= set(ESTIMATORS)
 
 
-@pytest.mark.parametrize("name", HOMES)
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_each_estimator_comes_back_whole_and_can_be_saved_and_fitted_again(name, reloaded):
-    model = class_named(name)().fit(X, RARE.astype(int))
+    model = estimator_class(name)().fit(X, RARE.astype(int))
     copy = reloaded(reloaded(model))
     assert repr(copy) == repr(model)
     assert {key for key in vars(model) if key.endswith("_") and not key.startswith("_")} <= set(dir(copy))

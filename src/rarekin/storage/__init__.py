@@ -2,18 +2,19 @@
 
 import os
 from pathlib import Path
-from typing import Any
+
+from sklearn.base import BaseEstimator
 
 from rarekin.storage.model_file import opened_model, write_model
 
 __all__ = ["load", "save"]
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: BaseEstimator, path: str | os.PathLike[str]) -> None:
     """Write a fitted model to a file that later versions of rarekin and its dependencies can read.
 
-    The file holds the training rows, so share it only as you would share those. An existing file is replaced
-    only once the new one is complete.
+    The file holds the training samples, so share it only as you would share those. An existing file is
+    replaced only once the new one is complete.
 
     Parameters
     ----------
@@ -27,16 +28,26 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     ------
     RarekinError
         If the model is not fitted, or holds another library's estimator or a function.
+
+    See Also
+    --------
+    load : Read the file again.
+
+    Examples
+    --------
+    >>> model = KNeighborsClassifier(n_neighbors=1).fit([[0], [1], [9]], ["ok", "ok", "fault"])
+    >>> save(model, "model.rarekin")
     """
     write_model(Path(path), model)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """Read a model that `save` or `rarekin fit` wrote.
+def load(path: str | os.PathLike[str]) -> BaseEstimator:
+    """Read a model that `save` or `rarekin fit` wrote. No code from the file is run.
 
     Parameters
     ----------
     path : str or path-like
+        A model file of this or any earlier release.
 
     Returns
     -------
@@ -46,7 +57,17 @@ def load(path: str | os.PathLike[str]) -> Any:
     Raises
     ------
     RarekinError
-        If the file is no model file, is damaged, is past the size limits, or needs a newer rarekin.
+        If the file is no model file, is damaged, exceeds the size limits, or needs a newer rarekin.
+
+    See Also
+    --------
+    save : Write such a file.
+
+    Examples
+    --------
+    >>> save(KNeighborsClassifier(n_neighbors=1).fit([[0], [1], [9]], ["ok", "ok", "fault"]), "model.rarekin")
+    >>> load("model.rarekin").predict([[8]]).tolist()
+    ['fault']
     """
     with opened_model(Path(path)) as (model, _):
         return model

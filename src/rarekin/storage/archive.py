@@ -1,4 +1,4 @@
-"""The container: a zip of `manifest.json` and numbered `.npy` arrays, read with nothing taken on trust."""
+"""The container: a zip of `manifest.json` and numbered `.npy` arrays, validated as it is read."""
 
 import json
 import math
@@ -8,9 +8,9 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from rarekin import limits
+from rarekin.arrays import Array
 from rarekin.errors import RarekinError
 
 MANIFEST = "manifest.json"
@@ -29,7 +29,7 @@ def array_name(number: int) -> str:
     return f"arrays/{number}.npy"
 
 
-def write_archive(file: IO[bytes], manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> None:
+def write_archive(file: IO[bytes], manifest: dict[str, Any], arrays: Sequence[Array]) -> None:
     text = json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode("ascii")
     total = len(text) + sum(array.nbytes + _HEADER_BYTES for array in arrays)
     _check_sizes(len(text), total, file_bytes=total)
@@ -62,7 +62,7 @@ class ArchiveReader:
         with self._archive.open(member) as stream:
             return json.loads(stream.read(member.file_size))
 
-    def array(self, name: str) -> NDArray[Any]:
+    def array(self, name: str) -> Array:
         # Each array is handed out once, or a small file could ask for the same large one again and again.
         if name not in self._unread:
             raise RarekinError(f"its array {name!r} is missing")

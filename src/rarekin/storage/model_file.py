@@ -12,7 +12,7 @@ from rarekin.errors import RarekinError
 from rarekin.files import replacing
 from rarekin.state import SavedState
 from rarekin.storage.archive import MANIFEST, ArchiveReader, write_archive
-from rarekin.storage.unpacking import Unpacker
+from rarekin.storage.codec import Packer, Unpacker
 
 # Format 2 only adds optional keys to format 1, so one reader serves both.
 FORMAT = 2
@@ -23,8 +23,6 @@ class _NotForThisVersion(RarekinError):
 
 
 def write_model(path: Path, estimator: Any, table: Mapping[str, Any] | None = None) -> None:
-    from rarekin.storage.packing import Packer
-
     packer = Packer()
     with replacing(path) as file:
         try:
@@ -41,7 +39,7 @@ def write_model(path: Path, estimator: Any, table: Mapping[str, Any] | None = No
 
 @contextmanager
 def opened_model(path: Path) -> Iterator[tuple[Any, SavedState | None]]:
-    """The estimator and the record of its table. A fault met within the block is laid to the file, too."""
+    """The estimator and the record of its table. Exceptions in the with-block are reported as damage."""
     with path.open("rb") as file:
         try:
             archive = _archive_in(file)
@@ -57,12 +55,12 @@ def opened_model(path: Path) -> Iterator[tuple[Any, SavedState | None]]:
         except (MemoryError, ImportError):
             raise
         except Exception as error:
-            # zipfile, zlib, json and NumPy each have many ways to stumble over a damaged file.
-            fault = (
+            # zipfile, zlib, json and NumPy each have many exceptions for a damaged file.
+            cause = (
                 str(error).rstrip(".") if isinstance(error, RarekinError) else "it is damaged or cut short"
             )
             raise RarekinError(
-                f"The model file {path} can't be used: {fault}. Copy it again, or fit the model anew."
+                f"The model file {path} can't be used: {cause}. Copy it again, or fit the model anew."
             ) from error
 
 

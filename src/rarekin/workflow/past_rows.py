@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rarekin.state import SavedState
-from rarekin.storage.frames import export_frame, import_frame
+from rarekin.storage.codec import export_frame, import_frame
 
 
 @dataclass(frozen=True, eq=False)
