@@ -17,7 +17,7 @@ import polars as pl
 
 from benchmarks import weka
 from rarekin import TableEncoder, read_table
-from rarekin.evaluation.contenders import line_up
+from rarekin.evaluation.methods import resolve_methods
 from rarekin.evaluation.study import METHODS, SETTINGS, bundled_sets
 from rarekin.scoring.metrics import BinaryMetrics
 from rarekin.scoring.splits import make_folds
@@ -63,7 +63,7 @@ def weka_job(method: str, train: np.ndarray, test: np.ndarray, search: str) -> w
 
 
 def our_probabilities(method: str, train: np.ndarray, test: np.ndarray, seed: int) -> np.ndarray:
-    spec = line_up(METHODS, SETTINGS, binary=True)[METHODS.index(method)]
+    spec = resolve_methods(METHODS, SETTINGS, binary=True)[METHODS.index(method)]
     return spec.build(1, seed).fit(train[:, :-1], train[:, -1]).predict_proba(test[:, :-1])[:, 1]
 
 

@@ -12,11 +12,11 @@ __version__ = "0.1.0"
 _MODULES = {name: module for name, module in registry.ESTIMATORS.items() if module != registry.RIVALS} | {
     "RarekinError": "rarekin.errors",
     "RarekinWarning": "rarekin.errors",
-    "compare": "rarekin.evaluation.comparison",
+    "compare": "rarekin.evaluation.compare",
     "load": "rarekin.storage",
     "read_table": "rarekin.tables.read",
     "save": "rarekin.storage",
-    "write_report": "rarekin.reports.comparison",
+    "write_report": "rarekin.reports.comparison_page",
 }
 
 __all__ = sorted(_MODULES)
@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from rarekin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
     from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
     from rarekin.estimators.rare import RareClassifier as RareClassifier
-    from rarekin.evaluation.comparison import compare as compare
-    from rarekin.reports.comparison import write_report as write_report
+    from rarekin.evaluation.compare import compare as compare
+    from rarekin.reports.comparison_page import write_report as write_report
     from rarekin.storage import load as load
     from rarekin.storage import save as save
     from rarekin.tables.encoder import TableEncoder as TableEncoder

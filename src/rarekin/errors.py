@@ -1,15 +1,39 @@
-"""What rarekin raises and warns when the input, not the program, is at fault."""
+"""What rarekin raises and warns when the input, not the program, is at fault, and phrases for it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 
 class RarekinError(ValueError):
-    """A mistake in the data or the options. The message names it and says what to do."""
+    """A mistake in the data or the options. The message names it and says what to do.
+
+    See Also
+    --------
+    RarekinWarning : For what doesn't stop the work.
+
+    Examples
+    --------
+    >>> try:
+    ...     RareClassifier(goal="recall=90").fit([[0], [1]], [0, 1])
+    ... except RarekinError as error:
+    ...     print(error)
+    The goal 'recall=90' needs a number above 0 and at most 1, as in 'recall=0.9'.
+    """
 
 
 class RarekinWarning(UserWarning):
-    """Something about the data that the user should know, though the work goes on."""
+    """Something about the data that the user should know, though the work goes on.
+
+    See Also
+    --------
+    RarekinError : For what stops the work.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> with warnings.catch_warnings(action="ignore", category=RarekinWarning):
+    ...     model = RareClassifier(goal="precision=1").fit([[0], [0], [1], [1]], [0, 1, 0, 0])
+    """
 
 
 def did_you_mean(given: str, known: Iterable[str]) -> str:
@@ -20,3 +44,13 @@ def did_you_mean(given: str, known: Iterable[str]) -> str:
         return f" Did you mean {by_folded[nearest[0]]!r}?"
     shown = ", ".join(map(repr, list(by_folded.values())[:12]))
     return f" Choose from {shown}{', ...' if len(by_folded) > 12 else '.'}"
+
+
+def format_first_n(items: Sequence[str], n: int) -> str:
+    """`a, b, c` or, with more than `n` items, `a, b and 7 more`."""
+    return ", ".join(items[:n]) + (f" and {len(items) - n:,} more" if len(items) > n else "")
+
+
+def format_all(items: Sequence[str]) -> str:
+    """`a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

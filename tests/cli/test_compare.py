@@ -4,12 +4,14 @@ import polars as pl
 import pytest
 
 from rarekin import compare, datasets
-from rarekin.evaluation import dispatch
-from rarekin.evaluation.catalogue import METHODS, build_method
+from rarekin.evaluation import runner
+from rarekin.evaluation.methods import METHODS, build_method
 
 WINE, GLASS = datasets.path("wine"), datasets.path("glass")
 RIVALS = [
-    name for name, m in METHODS.items() if not (m.yardstick or m.regressor or name in ("rare", "dnn", "knn"))
+    name
+    for name, m in METHODS.items()
+    if not (m.external_baseline or m.regressor or name in ("rare", "dnn", "knn"))
 ]
 
 
@@ -71,14 +73,14 @@ def test_fewer_rare_rows_than_folds(rarekin, tmp_path):
 
 
 def test_the_same_command_resumes_after_ctrl_c(rarekin, monkeypatch, unfinished, tmp_path):
-    def interrupting(number, trial, attempt=dispatch.attempt):
+    def interrupting(number, *arguments, run=runner.run_trial):
         if number == 3:
             raise KeyboardInterrupt
-        return attempt(number, trial)
+        return run(number, *arguments)
 
     command = ["compare", WINE, "--methods", "c45", "-o", tmp_path / "out.csv"]
     with monkeypatch.context() as patch:
-        patch.setattr(dispatch, "attempt", interrupting)
+        patch.setattr(runner, "run_trial", interrupting)
         assert "same command again" in rarekin(*command, expect=130).stderr
     assert not (tmp_path / "out.csv").exists()
     assert "Resuming: 3 of the 5" in rarekin(*command).stderr

@@ -1,8 +1,8 @@
 import polars as pl
 import pytest
 
-from rarekin.tables import delimited
-from rarekin.workflow import reasons
+from rarekin.tables.formats import delimited
+from rarekin.workflow import explain as explaining
 
 
 def test_neighbours_come_with_their_ids_as_written_and_their_distances(rarekin, answers, write):
@@ -63,5 +63,5 @@ def test_rows_are_chosen_alike_however_the_file_is_cut(options, answers, claims,
     explain, table = ("explain", claims.model("knn"), "-", *options), claims.new.drop("claim").write_csv()
     whole = answers(*explain, stdin=table)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1500)
-    monkeypatch.setattr(reasons, "PAIR_BUDGET", 15)
+    monkeypatch.setattr(explaining, "MAX_QUERIES", 7)
     assert answers(*explain, stdin=table).equals(whole)

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from rarekin import DNNClassifier, RareClassifier, load, read_table
-from rarekin.workflow import training
+from rarekin.workflow import train
 
 KNN = ("--method", "knn")
 
@@ -56,7 +56,7 @@ def test_drop_and_set_reach_the_model(rarekin, claims, write):
         ([], ["--target", "label"], "empty"),
         (["x,label", "1,a", "inf,b", "2,b"], ["--target", "label"], "infinite"),
         (["x,label", "1,", "2,"], ["--target", "label"], "has a label"),
-        (["x,label", "1,a", "2,b"], [], "--target 'label'"),
+        (["x,label", "1,a", "2,b"], [], "as in --target label."),
         (["x,label", "1,a", "2,b"], ["--target", "label", "--drop", "x"], "is left to learn from"),
         (["x,label", "1,ok", "2,bad"], ["--target", "label", "--positive", "bda"], "Did you mean 'bad'?"),
         (["x,y,z", "1,2,3"], ["--target", "y", "--target", "z"], "Give one --target"),
@@ -166,7 +166,7 @@ def test_a_chosen_number_of_neighbours_is_told(rarekin, claims, write):
 
 
 def test_a_large_table_is_fitted_again_only_when_asked(rarekin, claims, write, monkeypatch):
-    monkeypatch.setattr(training, "ESTIMATE_UP_TO", 100)
+    monkeypatch.setattr(train, "ESTIMATE_UP_TO", 100)
     assert "No estimate" in rarekin(*claims.fit, *KNN).stderr
     refusal = rarekin("predict", "past.rarekin", claims.new_file, "--goal", "f1", expect=2)
     assert "--threshold" in refusal.stderr

@@ -6,14 +6,16 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 from rarekin import DNNClassifier, KernelDensity, KNeighborsClassifier, TableEncoder, load, read_table, save
-from rarekin.evaluation.catalogue import METHODS
+from rarekin.evaluation.methods import METHODS
 from rarekin.rivals import C45Classifier, MetaCost
-from rarekin.tables import delimited
+from rarekin.tables.formats import delimited
 from rarekin.tables.options import ReadOptions
-from rarekin.workflow.predictions import predict_frame
-from rarekin.workflow.saving import open_table_model
+from rarekin.workflow.model import open_table_model
+from rarekin.workflow.predict import Tally
 
-CLASSIFIERS = [name for name, method in METHODS.items() if not method.yardstick and not method.regressor]
+CLASSIFIERS = [
+    name for name, method in METHODS.items() if not method.external_baseline and not method.regressor
+]
 NEAREST = ("--method", "knn", "--set", "n_neighbors=1")
 
 
@@ -122,7 +124,7 @@ def test_a_model_that_was_sent_to_another_process_predicts_the_same(answers, cla
     model = pickle.loads(pickle.dumps(open_table_model(claims.model("rare"))))
     (batch,) = model.batches(claims.new_file, ReadOptions())
     expected = answers("predict", claims.model("rare"), claims.new_file)
-    assert predict_frame(model, batch.frame).equals(expected)
+    assert Tally().predict(model, batch).equals(expected)
 
 
 def test_rows_unlike_any_in_training_are_marked_with_the_reason(rarekin, claims):

@@ -3,12 +3,14 @@ import polars as pl
 import pytest
 
 from rarekin.evaluation import study
-from rarekin.evaluation.contenders import line_up
+from rarekin.evaluation.methods import resolve_methods
 from rarekin.evaluation.results import Comparison
 
 
 def test_the_methods_have_the_papers_settings():
-    built = {c.name: c.build(None, 0).get_params() for c in line_up(study.METHODS, study.SETTINGS, True)}
+    built = {
+        c.name: c.build(None, 0).get_params() for c in resolve_methods(study.METHODS, study.SETTINGS, True)
+    }
     assert list(built) == ["dnn", "krnn", "pnn", "smote-knn", "smote-c45", "metacost-knn", "metacost-c45"]
     assert (built["krnn"]["model__n_neighbors"], built["pnn"]["model__n_neighbors"]) == (1, 3)
     assert (
@@ -24,7 +26,7 @@ def verdicts(scores):
     table = pl.DataFrame(dict.fromkeys(study.REPORTED_MEANS, scores.ravel()))
     sets = pl.DataFrame({"dataset": list(map(str, range(len(scores))))})
     comparison = Comparison(table, table, sets, dict.fromkeys(study.METHODS, ""), [], 1, 0)
-    return [claim.holds for claim in study.judged(comparison, study.iris_example())]
+    return [claim.holds for claim in study.judge_claims(comparison, study.iris_example())]
 
 
 @pytest.mark.parametrize(

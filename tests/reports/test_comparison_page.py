@@ -10,8 +10,8 @@ from sklearn.dummy import DummyClassifier
 from sklearn.naive_bayes import GaussianNB
 
 from rarekin import RareClassifier, RarekinError, compare, write_report
-from rarekin.reports.comparison import comparison_page
-from rarekin.reports.comparison_figures import indistinguishable
+from rarekin.reports.comparison_page import comparison_page
+from rarekin.reports.figures import indistinguishable
 
 ODD_NAMES = ["<script>alert(1)</script>", "$x$", r"$\nope{$", "_a & b", "数据"]
 

@@ -10,14 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin import RarekinError
+from rarekin.data.labeled import Roles, read_labeled
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.reading import Batch
-from rarekin.workflow.examples import Roles, read_examples
-from rarekin.workflow.predictions import predict_frame
-from rarekin.workflow.reasons import explain_rows
-from rarekin.workflow.recipe import Recipe
-from rarekin.workflow.saving import open_table_model, save_table_model
-from rarekin.workflow.training import train
+from rarekin.workflow.explain import explain, select_queries
+from rarekin.workflow.model import open_table_model
+from rarekin.workflow.train import FitOptions, train
 
 METHODS = ["rare", "dnn", "knn", "knn-regressor", "krnn", "pnn", "ccw", "cost-knn", "c45", "metacost-knn"]
 ODD_VALUES = [None, True, -1, 0, 3, 2**40, 10**30, -0.5, 1e300, "", "x", [], [1], {}, {"$float": "nan"}]
@@ -53,9 +50,9 @@ TABLE = pl.DataFrame(
 def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     TABLE.write_csv(folder / "t.csv")
-    recipe = Recipe.checked(request.param, None, {}, 0)
-    examples = read_examples(folder / "t.csv", ReadOptions(), Roles(["y"], id="id"), recipe.predicts_numbers)
-    save_table_model(train(examples, recipe).model, folder / "m.rarekin")
+    options = FitOptions.checked(request.param, None, {}, 0)
+    data = read_labeled(folder / "t.csv", ReadOptions(), Roles(["y"], id="id"), regression=options.regression)
+    train(data, options).model.save(folder / "m.rarekin")
     return folder / "m.rarekin"
 
 
@@ -65,13 +62,12 @@ def outcome(path):
         with warnings.catch_warnings(action="ignore"):
             model = open_table_model(path)
             TABLE[8:12].write_parquet(asked := path.with_name("asked.parquet"))
-            rows = pl.concat(batch.frame for batch in model.batches(asked, ReadOptions()))
-            predictions = predict_frame(model, rows)
-            explain_rows(model, [Batch(rows, 0, 1)], (), 1, 2).table()
+            (queries,) = select_queries(model, model.batches(asked, ReadOptions()), (), None)
+            explain(model, queries[:1], 2).table()
     except RarekinError:
         return None
-    assert len(predictions) == 4
-    return predictions
+    assert len(queries) == 4
+    return queries
 
 
 def places_in(node, path=()):

@@ -6,13 +6,12 @@ from typing import Annotated
 import typer
 
 from rarekin import __version__
-from rarekin.cli.compare import compare
+from rarekin.cli.compare import compare, reproduce
 from rarekin.cli.evaluate import evaluate
 from rarekin.cli.explain import explain
 from rarekin.cli.fit import fit
 from rarekin.cli.predict import predict
-from rarekin.cli.reproduce import reproduce
-from rarekin.cli.running import GuardedCommand
+from rarekin.cli.runtime import GuardedCommand
 
 COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, compare, reproduce]
 
@@ -45,7 +44,7 @@ def _rarekin(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find the rare class in a table, and see the past rows behind each call.
+    """Find the rare class in a table, and see the past rows most like each new one.
 
     \b
     A first run:

@@ -1,18 +1,19 @@
 """`rarekin evaluate`"""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import check_outputs, with_page, write_results
-from rarekin.cli.running import notes_so_far
-from rarekin.cli.summaries import show_measures
-from rarekin.cli.table_flags import reads_tables
+from rarekin.cli.outputs import check_outputs, point_to, publish
+from rarekin.cli.runtime import notes_so_far
 from rarekin.tables.options import ReadOptions
 
+if TYPE_CHECKING:
+    from rarekin.workflow.evaluate import Report
 
-@reads_tables
+
+@options.reads_tables
 def evaluate(
     model_file: options.ModelFile,
     table: options.TableFile,
@@ -29,27 +30,33 @@ def evaluate(
     reading: ReadOptions,
 ) -> None:
     """Score a saved model on newly labelled rows."""
-    from rarekin.reports import wording
-    from rarekin.tables.writing import check_output
-    from rarekin.workflow.checking import check_model, score_table
-    from rarekin.workflow.goals import redirected
-    from rarekin.workflow.saving import open_table_model
+    from rarekin.reports import summary_text
+    from rarekin.workflow import evaluate
+    from rarekin.workflow.model import open_table_model
 
-    check_outputs([output, report], [model_file, table])
-    check_output(output)
-    model = redirected(open_table_model(model_file), goal, threshold)
-    table_name, assessment = check_model(model, table, reading, target or ())
+    check_outputs([model_file, table], output, [report])
+    model = open_table_model(model_file, goal, threshold)
+    data = evaluate.read_for_model(model, table, reading, target or ())
+    scores = evaluate.evaluate(model, data)
 
     def page() -> str:
-        from rarekin.reports.quality_pages import evaluation_page
+        from rarekin.reports.quality_page import evaluation_page
 
-        return evaluation_page(model, assessment, table_name, notes_so_far())
+        return evaluation_page(model, scores, data.name, notes_so_far())
 
-    with with_page(report, page):
-        write_results(score_table(assessment), output, keep_formulas)
-    terminal.heading(f"How the model did on {terminal.count(assessment.n_rows, 'row')} of {table_name}")
-    show_measures(assessment)
-    if expected := wording.expectation(model):
+    publish([scores.table()], output, keep_formulas, report, page)
+    terminal.heading(f"How the model did on {terminal.count(data.n_rows, 'row')} of {data.name}")
+    show_measures(scores)
+    if expected := summary_text.expectation(model):
         terminal.say(f"  {expected}")
-    if report is not None:
-        terminal.say(f"Open {report} in a browser for the report.")
+    point_to(report)
+
+
+def show_measures(scores: "Report") -> None:
+    from rarekin.reports import summary_text
+
+    measures = summary_text.measures(scores)
+    header = ["", "", "90% interval", ""] if any(measure.interval for measure in measures) else []
+    terminal.table(measures, header, align="<>")
+    if rule := summary_text.rule(scores):
+        terminal.say(f"  {rule}")

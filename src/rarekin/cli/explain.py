@@ -1,16 +1,19 @@
 """`rarekin explain`"""
 
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, with_page, write_results
-from rarekin.cli.table_flags import reads_tables
+from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, publish
 from rarekin.tables.options import ReadOptions
 
+if TYPE_CHECKING:
+    import polars as pl
 
-@reads_tables
+
+@options.reads_tables
 def explain(
     model_file: options.ModelFile,
     table: options.TableFile,
@@ -32,26 +35,30 @@ def explain(
 ) -> None:
     """Show the past rows behind each prediction.
 
-    Each asked row gets a line of its own values, and under it the most telling past rows of each class.
+    Each asked row gets a line of its own values, and under it the past rows of each class that weigh most.
     Without --row or --top, every row is explained.
     """
-    from rarekin.tables.writing import check_output
-    from rarekin.workflow.goals import redirected
-    from rarekin.workflow.reasons import explain_rows
-    from rarekin.workflow.saving import open_table_model
+    from rarekin.workflow.explain import explain_in_chunks, select_queries
+    from rarekin.workflow.model import open_table_model
 
-    check_outputs([output, report], [model_file, table])
-    check_output(output)
-    model = redirected(open_table_model(model_file), goal, threshold)
-    reasons = explain_rows(model, model.batches(table, reading), row or (), top, neighbours)
+    check_outputs([model_file, table], output, [report])
+    model, page, n_rows = open_table_model(model_file, goal, threshold), None, 0
+    if report is not None:
+        from rarekin.reports.explain_page import ExplainPage
 
-    def page() -> str:
-        from rarekin.reports.reason_page import reason_page
+        page = ExplainPage(model, neighbours)
 
-        return reason_page(reasons, "standard input" if table == STANDARD_STREAM else table.name)
+    def results() -> Iterator["pl.DataFrame"]:
+        nonlocal n_rows
+        for queries in select_queries(model, model.batches(table, reading), row or (), top):
+            n_rows += len(queries)
+            if page is not None:
+                page.add(queries)
+            for explanation in explain_in_chunks(model, queries, neighbours):
+                yield explanation.table()
 
-    with with_page(report, page):
-        write_results(reasons.table(), output, keep_formulas)
-    terminal.say(f"Explained {terminal.count(len(reasons.asked), 'row')}{f' in {output}' if output else ''}.")
+    name = "standard input" if table == STANDARD_STREAM else table.name
+    publish(results(), output, keep_formulas, report, lambda: page.html(name) if page else "")
+    terminal.say(f"Explained {terminal.count(n_rows, 'row')}{f' in {output}' if output else ''}.")
     if report is not None:
         terminal.say(f"Open {report} in a browser to see each beside its past rows.")

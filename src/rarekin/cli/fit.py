@@ -6,24 +6,24 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, with_page
-from rarekin.cli.running import notes_so_far
-from rarekin.cli.summaries import CLASSES_LISTED, show_measures
-from rarekin.cli.table_flags import learns_from_tables
-from rarekin.evaluation.catalogue import METHODS, parse_settings
+from rarekin.cli.evaluate import show_measures
+from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, page_writer, point_to
+from rarekin.cli.runtime import notes_so_far
+from rarekin.errors import format_first_n
+from rarekin.evaluation.methods import METHODS, parse_settings
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from rarekin.workflow.examples import Examples
-    from rarekin.workflow.training import Training
+    from rarekin.data.labeled import LabeledFile
+    from rarekin.workflow.train import FitResult
 
 COLUMNS_ONE_BY_ONE = 50
 NAMES_LISTED = 200
 
-_METHODS = ", ".join(name for name, method in METHODS.items() if not method.yardstick)
+_METHODS = ", ".join(name for name, method in METHODS.items() if not method.external_baseline)
 
 
-@learns_from_tables
+@options.learns_from_tables
 def fit(
     table: options.TableFile,
     target: Annotated[
@@ -63,40 +63,36 @@ def fit(
 ) -> None:
     """Learn from a labelled table, and say how well it will do."""
     model_path = output or _default_path(table)
-    check_outputs([model_path, report], [table])
+    check_outputs([table], others=[model_path, report])
 
-    from rarekin.workflow.examples import Roles, read_examples
-    from rarekin.workflow.pitfalls import survey
-    from rarekin.workflow.recipe import Recipe
-    from rarekin.workflow.saving import save_table_model
-    from rarekin.workflow.training import train
+    from rarekin.data.checks import check_table
+    from rarekin.data.labeled import Roles, read_labeled
+    from rarekin.workflow.train import FitOptions, train
 
-    recipe = Recipe.checked(method, goal, parse_settings(settings or ()), seed)
+    how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed)
     roles = Roles(target or (), positive, id_, drop or (), group, time)
-    examples = read_examples(table, reading, roles, recipe.predicts_numbers)
-    _show_examples(examples, positive is not None)
-    found = survey(examples)
-    for pitfall in found.pitfalls:
-        terminal.warning(pitfall)
-    training = train(examples, recipe, always_estimate=report is not None)
+    data = read_labeled(table, reading, roles, regression=how.regression)
+    _show_data(data, positive is not None)
+    findings = check_table(data)
+    for warning in findings.warnings:
+        terminal.warning(warning)
+    result = train(data, how, always_estimate=report is not None)
 
     def page() -> str:
-        from rarekin.reports.quality_pages import fit_page
+        from rarekin.reports.quality_page import fit_page
 
-        return fit_page(training, found.strengths, found.pitfalls + notes_so_far())
+        return fit_page(result, findings.strengths, findings.warnings + notes_so_far())
 
-    with with_page(report, page):
-        save_table_model(training.model, model_path)
-    if hasattr(training.model.final, "k_scores_"):
-        terminal.say(
-            f"The best number of neighbours, by leave-one-out, is {training.model.final.n_neighbors_}."
-        )
-    _show_columns(training.columns)
-    _show_estimate(training)
+    with page_writer(report) as write_page:
+        write_page(page)
+        result.model.save(model_path)
+    if (adapter := result.model.adapter).chose_n_neighbors:
+        terminal.say(f"The best number of neighbours, by leave-one-out, is {adapter.n_neighbors}.")
+    _show_columns(result.columns)
+    _show_estimate(result)
     terminal.say()
     terminal.say(f"Saved the {method} model as {model_path}. It holds the training rows; share it with care.")
-    if report is not None:
-        terminal.say(f"Open {report} in a browser for the report.")
+    point_to(report)
 
 
 def _default_path(table: Path) -> Path:
@@ -104,17 +100,17 @@ def _default_path(table: Path) -> Path:
     return Path(f"{'model' if table == STANDARD_STREAM or not stem else stem}.rarekin")
 
 
-def _show_examples(examples: "Examples", positive_was_given: bool) -> None:
-    rows, columns = examples.n_rows, len(examples.feature_names)
+def _show_data(data: "LabeledFile", positive_was_given: bool) -> None:
+    rows, columns = data.n_rows, data.X.width
     terminal.say(
-        f"Learning {', '.join(map(repr, examples.targets))} from {terminal.count(rows, 'row')} and "
-        f"{terminal.count(columns, 'column')} of {examples.table.name}."
+        f"Learning {', '.join(map(repr, data.roles.targets))} from {terminal.count(rows, 'row')} and "
+        f"{terminal.count(columns, 'column')} of {data.name}."
     )
-    if (classes := examples.classes) is None:
+    if (classes := data.classes) is None:
         return
     if classes.positive is None:
         counts = [f"{name!r} ({count:,})" for name, count in zip(classes.names, classes.counts, strict=True)]
-        terminal.say(f"There are {len(counts):,} classes: {terminal.listed(counts, CLASSES_LISTED)}.")
+        terminal.say(f"There are {len(counts):,} classes: {format_first_n(counts, terminal.CLASSES_LISTED)}.")
         terminal.say("None is taken as positive. To find one against the rest, give --positive.")
         return
     count = int(classes.counts[classes.positive])
@@ -134,17 +130,17 @@ def _show_columns(columns: list[tuple[str, str, str]]) -> None:
     for name, read_as, used_as in columns:
         alike.setdefault((read_as, used_as), []).append(name)
     for (read_as, used_as), names in alike.items():
-        terminal.say(f"  Read as {read_as}; {used_as}: {terminal.listed(names, NAMES_LISTED)}")
+        terminal.say(f"  Read as {read_as}; {used_as}: {format_first_n(names, NAMES_LISTED)}")
 
 
-def _show_estimate(training: "Training") -> None:
-    from rarekin.reports import wording
+def _show_estimate(result: "FitResult") -> None:
+    from rarekin.reports import summary_text
 
     terminal.heading("What to expect on new rows")
-    if training.assessment is None:
-        terminal.say(f"  No estimate: {training.why_no_estimate}")
+    if result.report is None:
+        terminal.say(f"  No estimate: {result.why_no_estimate}")
     else:
-        show_measures(training.assessment)
-        terminal.say(f"  {wording.basis(training.assessment)}")
-    for doubt in wording.doubts(training.assessment):
+        show_measures(result.report)
+        terminal.say(f"  {summary_text.basis(result.report)}")
+    for doubt in summary_text.doubts(result.report):
         terminal.warning(doubt)

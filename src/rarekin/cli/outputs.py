@@ -1,8 +1,8 @@
 """Where a command's files go: checked before the work, and put in place together after it."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,46 +17,66 @@ if TYPE_CHECKING:
 STANDARD_STREAM = Path("-")
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
-    """Refuse a place that can't be written, or that would overwrite an input or another output."""
+def check_outputs(
+    inputs: Sequence[Path], results: Path | None = None, others: Sequence[Path | None] = ()
+) -> None:
+    """Refuse a file that can't be written, or that would overwrite an input or another output."""
+    from rarekin.tables.write import check_output
+
     earlier = [path for path in inputs if path != STANDARD_STREAM]
-    for path in outputs:
+    for path in (results, *others):
         if path is not None and path != STANDARD_STREAM:
             check_writable(path)
             if any(_same_file(path, other) for other in earlier):
                 raise RarekinError(f"This command already uses {path}. Give the output another name.")
             earlier.append(path)
+    check_output(results)
+
+
+def publish(
+    batches: Iterable["pl.DataFrame"],
+    path: Path | None,
+    keep_formulas: bool,
+    report: Path | None = None,
+    make_page: Callable[[], str] = str,
+) -> None:
+    """Write the results, and then the page. Neither replaces an old file unless both are complete."""
+    from rarekin.tables.write import table_writer
+
+    to_stdout = path in (None, STANDARD_STREAM)
+    # A terminal gets no control characters, and no bars between the rows.
+    on_screen = to_stdout and sys.stdout.isatty()
+    with page_writer(report) as write_page, table_writer(path, keep_formulas) as write:
+        with progress.watched_by(None) if on_screen else nullcontext():
+            for batch in batches:
+                try:
+                    write(_printable(batch) if on_screen else batch)
+                    sys.stdout.flush()
+                except BrokenPipeError:
+                    if report is None or not to_stdout:
+                        raise
+                    terminal.discard(sys.stdout)  # The reader has had enough, but the page is still wanted.
+        write_page(make_page)
 
 
 @contextmanager
-def results_writer(path: Path | None, keep_formulas: bool) -> Iterator[Callable[["pl.DataFrame"], None]]:
-    """`table_writer`, except that a terminal gets no control characters, and no bars between the rows."""
-    from rarekin.tables.writing import table_writer
-
-    with table_writer(path, keep_formulas) as write:
-        if path in (None, STANDARD_STREAM) and sys.stdout.isatty():
-            with progress.watched_by(None):
-                yield lambda frame: write(_printable(frame))
-        else:
-            yield write
-
-
-def write_results(frame: "pl.DataFrame", path: Path | None, keep_formulas: bool) -> None:
-    with results_writer(path, keep_formulas) as write:
-        write(frame)
-
-
-@contextmanager
-def with_page(path: Path | None, make_page: Callable[[], str]) -> Iterator[None]:
-    """Write a page, if one was asked for. It replaces the old one only if the block succeeds too."""
+def page_writer(path: Path | None) -> Iterator[Callable[[Callable[[], str]], object]]:
+    """Takes what makes the page, if one was asked for. It replaces the old one only if the block succeeds."""
     if path is None:
-        yield
+        yield lambda make_page: None
         return
-    html = make_page()
     with replacing(path) as file:
-        file.write(html.encode(errors="replace"))
-        file.flush()
-        yield
+
+        def write(make_page: Callable[[], str]) -> None:
+            file.write(make_page().encode(errors="replace"))
+            file.flush()
+
+        yield write
+
+
+def point_to(report: Path | None) -> None:
+    if report is not None:
+        terminal.say(f"Open {report} in a browser for the report.")
 
 
 def _printable(frame: "pl.DataFrame") -> "pl.DataFrame":

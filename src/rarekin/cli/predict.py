@@ -9,18 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import check_outputs, results_writer
-from rarekin.cli.summaries import CLASSES_LISTED
-from rarekin.cli.table_flags import reads_tables
-from rarekin.errors import RarekinError
+from rarekin.cli.outputs import check_outputs, publish
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
 
     from rarekin.cluster.streaming import Predictor
-    from rarekin.workflow.table_model import TableModel
-    from rarekin.workflow.tally import Tally
+    from rarekin.workflow.model import TableModel
+    from rarekin.workflow.predict import Tally
 
 Scheduler = Annotated[
     str | None,
@@ -36,7 +34,7 @@ OutputFolder = Annotated[
 ]
 
 
-@reads_tables
+@options.reads_tables
 def predict(
     model_file: options.ModelFile,
     table: options.TableFile,
@@ -56,24 +54,16 @@ def predict(
     Columns are matched by name, and extra ones are ignored. The column `unusual` marks the rows that are
     unlike anything in training.
     """
-    from rarekin.tables.writing import check_output
-    from rarekin.workflow.goals import redirected
-    from rarekin.workflow.predictions import riskiest
-    from rarekin.workflow.saving import open_table_model
-    from rarekin.workflow.tally import Tally
+    from rarekin.workflow.model import open_table_model
+    from rarekin.workflow.predict import Tally, riskiest
 
-    check_outputs([output], [model_file, table])
-    check_output(output)
+    check_outputs([model_file, table], output)
     if output_folder and (scheduler is None or output or sort or top):
         raise RarekinError("--output-folder needs --scheduler, and can't go with -o, --sort or --top.")
-    model, tally = redirected(open_table_model(model_file), goal, threshold), Tally()
+    model, tally = open_table_model(model_file, goal, threshold), Tally()
 
     def write_all(predictions: Iterable["pl.DataFrame"]) -> None:
-        if sort or top:
-            predictions = [riskiest(model, predictions, top)]
-        with results_writer(output, keep_formulas) as write:
-            for batch in predictions:
-                write(batch)
+        publish([riskiest(model, predictions, top)] if sort or top else predictions, output, keep_formulas)
 
     if scheduler is None:
         write_all(tally.predict(model, batch) for batch in model.batches(table, reading))
@@ -102,12 +92,12 @@ def _show_tally(model: "TableModel", tally: "Tally") -> None:
     rows = terminal.count(tally.rows, "row")
     if model.positive is not None:
         label = model.labels[model.positive]
-        terminal.say(
-            f"Flagged {tally.given[label]:,} of {rows} as {str(label)!r}: probability above {model.cut:.3g}."
-        )
+        above = f"probability above {model.threshold:.3g}"
+        terminal.say(f"Flagged {tally.predicted[label]:,} of {rows} as {str(label)!r}: {above}.")
     else:
-        counts = [f"{str(label)!r} ({count:,})" for label, count in tally.given.most_common()]
-        terminal.say(f"Predicted {rows}{': ' if counts else ''}{terminal.listed(counts, CLASSES_LISTED)}.")
+        by_count = sorted(tally.predicted.items(), key=lambda item: (-item[1], item[0]))
+        counts = format_first_n([f"{str(label)!r} ({n:,})" for label, n in by_count], terminal.CLASSES_LISTED)
+        terminal.say(f"Predicted {rows}{': ' if counts else ''}{counts}.")
     if tally.unusual:
         terminal.note(
             f"{terminal.count(tally.unusual, 'row')} {'is' if tally.unusual == 1 else 'are'} unlike anything "

@@ -12,7 +12,8 @@ import typer
 
 # Control characters could move the cursor or retitle the window; the others reverse the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_LEAST_ROOM = 24
+_MIN_ROOM = 24
+CLASSES_LISTED = 12
 
 
 def printable(text: object) -> str:
@@ -22,10 +23,6 @@ def printable(text: object) -> str:
 
 def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
-
-
-def listed(items: Sequence[str], most: int) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def say(text: str = "") -> None:
@@ -59,8 +56,8 @@ def table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), align: s
     for number, cells in enumerate(lines):
         padded = []
         for cell, width, side in zip(cells, widths, align.ljust(len(cells), "<"), strict=False):
-            gap = " " * (width - cell_len(cell))
-            padded.append(gap + cell if side == ">" else cell + gap)
+            padding = " " * (width - cell_len(cell))
+            padded.append(padding + cell if side == ">" else cell + padding)
         _write("  ".join(["", *padded[:-1], ""]), padded[-1], dim=bool(header and number == 0) or None)
 
 
@@ -75,7 +72,7 @@ def _write(start: str, words: str, **style: Any) -> None:
         from rich.text import Text
 
         indent = Text.from_ansi(start.lstrip("\n")).cell_len
-        if (room := Console(stderr=True).width - indent - 1) >= _LEAST_ROOM:
+        if (room := Console(stderr=True).width - indent - 1) >= _MIN_ROOM:
             lines = textwrap.wrap(words, room, break_long_words=False, break_on_hyphens=False)
             words = ("\n" + " " * indent).join(lines)
     # Through sys.stderr as it is now: while bars are shown, rich stands in for it and prints above them.

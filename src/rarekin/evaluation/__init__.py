@@ -1,1 +1,1 @@
-"""Folds, scores, the catalogue of methods, and rank tests."""
+"""Cross-validates methods against each other: the named methods, the runs, their results and rank tests."""

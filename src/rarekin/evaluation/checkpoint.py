@@ -12,10 +12,10 @@ import sklearn
 
 from rarekin import __version__, files
 from rarekin.errors import RarekinError
-from rarekin.evaluation.contenders import Contender
 from rarekin.evaluation.data_sets import DataSet
-from rarekin.evaluation.scores import Scores
-from rarekin.evaluation.trials import Outcome, Trial
+from rarekin.evaluation.methods import MethodSpec
+from rarekin.evaluation.runner import Trial, TrialResult
+from rarekin.scoring.metrics import Scores
 from rarekin.tables.inputs import columns_of
 
 _HEADER = b'{"rarekin checkpoint": 1}\n'
@@ -36,33 +36,33 @@ class Checkpoint:
             lines = file.readlines()
             # A kill may have cut the header or the last line short.
             file.write(_HEADER[len(start) :] + (b"\n" if lines and not lines[-1].endswith(b"\n") else b""))
-        self._saved: dict[str, Outcome] = {}
+        self._saved: dict[str, TrialResult] = {}
         for line in lines:
             with suppress(ValueError, TypeError):
                 key, scores, (fit, predict), notes = json.loads(line)
                 seconds = float(fit), float(predict)
-                self._saved[key] = Outcome(Scores(*map(float, scores)), seconds, tuple(map(str, notes)))
+                self._saved[key] = TrialResult(Scores(*map(float, scores)), seconds, tuple(map(str, notes)))
 
-    def finished(self) -> dict[int, Outcome]:
-        """By their place among the trials, the outcomes that the file already holds."""
+    def finished(self) -> dict[int, TrialResult]:
+        """By their index among the trials, the results that the file already holds."""
         return {number: self._saved[key] for number, key in enumerate(self._keys) if key in self._saved}
 
-    def record(self, number: int, outcome: Outcome) -> None:
+    def record(self, number: int, result: TrialResult) -> None:
         """A failure is not kept: its cause, such as a lack of memory, may be gone next time."""
-        if outcome.scores is not None:
-            entry = [self._keys[number], *outcome[:-1]]
+        if result.scores is not None:
+            entry = [self._keys[number], *result[:-1]]
             with self._path.open("ab") as file:
                 file.write(json.dumps(entry).encode() + b"\n")
 
 
 def _keys(trials: Sequence[Trial]) -> list[str]:
     tables = {data: _table_digest(data) for data in {trial.data for trial in trials}}
-    methods = {name: _method_digest(c) for name, c in {t.contender.name: t.contender for t in trials}.items()}
+    methods = {name: _method_digest(c) for name, c in {t.spec.name: t.spec for t in trials}.items()}
     versions = (__version__, sklearn.__version__)
     keys = []
     for t in trials:
-        tested = joblib.hash(t.places == t.fold)
-        keys.append(joblib.hash(repr((versions, tables[t.data], methods[t.contender.name], t.seed, tested))))
+        tested = joblib.hash(t.test_fold == t.fold)
+        keys.append(joblib.hash(repr((versions, tables[t.data], methods[t.spec.name], t.seed, tested))))
     return keys
 
 
@@ -76,8 +76,8 @@ def _table_digest(data: DataSet) -> str:
     return str(joblib.hash(repr((parts, data.y.tolist(), data.positive, joblib.hash(data.groups)))))
 
 
-def _method_digest(contender: Contender) -> str:
-    described = (contender.build(None, 0), contender.picks_the_likeliest)
+def _method_digest(spec: MethodSpec) -> str:
+    described = (spec.build(None, 0), spec.predicts_argmax)
     try:
         return str(joblib.hash(described))
     except (pickle.PicklingError, AttributeError, TypeError):  # It holds a lambda or a local class.

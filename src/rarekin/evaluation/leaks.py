@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.estimators.rivals.nominal import Schema
 from rarekin.estimators.rivals.rows import Floats, Integers, distinct_rows
 from rarekin.evaluation.data_sets import DataSet
-from rarekin.evaluation.standings import few
 from rarekin.tables.inputs import columns_of
 
 _FEWEST_ROWS = 20  # In a class. With fewer, either sign comes about by chance.
@@ -32,8 +31,8 @@ def leaks(data: DataSet) -> Iterator[str]:
         names = columns_of(data.X).names
         if telling := [repr(names[column]) for column in _separating(values, codes)]:
             yield (
-                f"a single column separates the classes perfectly ({few(telling, 'columns')}). If it numbers "
-                "the rows, or is filled in only once the outcome is known, drop it."
+                f"a single column separates the classes perfectly ({format_first_n(telling, 5)}). If "
+                "it numbers the rows, or is filled in only once the outcome is known, drop it."
             )
 
 

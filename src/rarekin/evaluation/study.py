@@ -1,18 +1,19 @@
 """Wang and Yang's study of DNN: its settings, what it reports, and whether a run bears that out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.datasets import load_iris
 
 from rarekin import datasets
+from rarekin.arrays import Integers
+from rarekin.errors import format_all
 from rarekin.estimators.dnn import DNNClassifier
-from rarekin.evaluation.comparison import compare
-from rarekin.evaluation.results import Comparison
-from rarekin.evaluation.standings import LEVEL, Standing, listed
+from rarekin.evaluation.compare import compare
+from rarekin.evaluation.results import LEVEL, Comparison, Leaderboard
 
 METHODS = ("dnn", "krnn", "pnn", "smote-knn", "smote-c45", "metacost-knn", "metacost-c45")
 # MetaCost's default cost is the class ratio, as in the paper.
@@ -43,7 +44,7 @@ class Claim(NamedTuple):
 
 class IrisExample(NamedTuple):
     labels: list[str]
-    codes: NDArray[np.int64]
+    codes: Integers
     query: tuple[float, ...]
     mapping: Any
     prediction: str
@@ -71,11 +72,11 @@ class Study:
         return f"This run bears out {held} of the paper's {len(self.claims)} claims."
 
 
-def reproduce(tables: Any = None, **options: Any) -> Study:
+def reproduce(tables: Sequence[Path] | None = None, **options: Any) -> Study:
     """Run the paper's methods on `tables`, or on the bundled sets. `options` are those of `compare`."""
     comparison = compare(tables or bundled_sets(), METHODS, settings=SETTINGS, **options)
     iris = iris_example()
-    return Study(comparison, iris, judged(comparison, iris))
+    return Study(comparison, iris, judge_claims(comparison, iris))
 
 
 def bundled_sets() -> list[Path]:
@@ -94,45 +95,50 @@ def iris_example() -> IrisExample:
     )
 
 
-def judged(comparison: Comparison, iris: IrisExample) -> list[Claim]:
-    standings = [comparison.standing(score) for score in REPORTED_MEANS]
+def judge_claims(comparison: Comparison, iris: IrisExample) -> list[Claim]:
+    boards = [comparison.standing(score) for score in REPORTED_MEANS]
     claims = [
-        *map(_reaches_the_mean, standings),
-        *map(_wins_as_often, standings),
-        *_rank_claims(standings[0]),
+        *map(_reaches_the_mean, boards),
+        *map(_wins_as_often, boards),
+        *_rank_claims(boards[0]),
     ]
-    sets, methods = standings[0].complete
+    sets, methods = boards[0].complete
     if sets.sum() < FEWEST_SETS or not methods.all():
         claims = [claim._replace(holds=None) for claim in claims]
     return [
         *claims,
-        Claim("DNN calls the Iris example setosa", "setosa", iris.prediction, iris.prediction == "setosa"),
+        Claim(
+            "DNN classifies the Iris example as setosa",
+            "setosa",
+            iris.prediction,
+            iris.prediction == "setosa",
+        ),
     ]
 
 
-def _reaches_the_mean(standing: Standing) -> Claim:
-    reported, mean = REPORTED_MEANS[standing.score], float(standing.means[standing.methods.index("dnn")])
+def _reaches_the_mean(board: Leaderboard) -> Claim:
+    reported, mean = REPORTED_MEANS[board.score], float(board.means[board.methods.index("dnn")])
     return Claim(
-        f"DNN's mean {standing.name} reaches the paper's",
+        f"DNN's mean {board.name} reaches the paper's",
         f"{100 * reported:.2f}",
         "DNN failed" if np.isnan(mean) else f"{100 * mean:.2f}",
         round(mean, 4) >= reported,
     )
 
 
-def _wins_as_often(standing: Standing) -> Claim:
+def _wins_as_often(board: Leaderboard) -> Claim:
     """A shared first place counts, which favours the claim."""
-    reported, n = REPORTED_WINS[standing.score], int(standing.best.any(axis=1).sum())
-    wins = int(standing.best[:, standing.methods.index("dnn")].sum())
+    reported, n = REPORTED_WINS[board.score], int(board.best.any(axis=1).sum())
+    wins = int(board.best[:, board.methods.index("dnn")].sum())
     return Claim(
-        f"DNN is best on {standing.name} as often",
+        f"DNN is best on {board.name} as often",
         f"{reported} of {REPORTED_SETS}",
         f"{wins} of {n}",
         wins * REPORTED_SETS >= reported * n,
     )
 
 
-def _rank_claims(auc: Standing) -> list[Claim]:
+def _rank_claims(auc: Leaderboard) -> list[Claim]:
     differ = Claim(
         "The methods differ in AUC (Friedman)", f"chi-square {REPORTED_CHI_SQUARE}", "too few sets", None
     )
@@ -146,7 +152,7 @@ def _rank_claims(auc: Standing) -> list[Claim]:
             found=f"chi-square {test.statistic:.2f}, p = {test.pvalue:.2g}", holds=test.pvalue < LEVEL
         ),
         ahead._replace(
-            found=f"{len(beaten)} of {len(test.holm)}" + (f": {listed(beaten)}" if beaten else ""),
+            found=f"{len(beaten)} of {len(test.holm)}" + (f": {format_all(beaten)}" if beaten else ""),
             holds=len(beaten) == len(METHODS) - 1,
         ),
     ]

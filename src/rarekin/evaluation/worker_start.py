@@ -7,6 +7,6 @@ from importlib import import_module
 def start_worker() -> None:
     # What the libraries build lasts as long as the process, and sweeping it slows both its start and its end.
     gc.disable()
-    import_module("rarekin.evaluation.trials")
+    import_module("rarekin.evaluation.runner")
     gc.freeze()
     gc.enable()

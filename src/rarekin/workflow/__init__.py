@@ -1,1 +1,1 @@
-"""From a table file to a model that remembers its table, and on to predictions, reasons and checks."""
+"""From a table file to a model that remembers its table, and on to predictions, explanations and scores."""

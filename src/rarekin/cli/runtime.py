@@ -1,0 +1,157 @@
+"""What surrounds every command: notes, progress, the notice of compiling, and errors as one message."""
+
+import _thread
+import gc
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from importlib import import_module
+from typing import Any, NoReturn
+
+import typer
+from typer.core import TyperCommand
+
+from rarekin import notes
+from rarekin.cli import terminal
+from rarekin.cli.progress import progress_shown
+from rarekin.errors import RarekinError
+
+MISTAKE, INTERRUPTED = 2, 130
+
+_COMPILING = "Compiling for this computer. Each part is compiled once, so later runs start quickly."
+_COMPILING_EACH_TIME = (
+    "Compiling for this computer. No folder can keep the result, so every run will do so again. To avoid "
+    "that, set NUMBA_CACHE_DIR to a folder that you can write to."
+)
+
+# The Python arguments whose flags have other names.
+_FLAGS = {"groups": "group", "ids": "id", "n_jobs": "jobs", "pos_label": "positive", "random_state": "seed"}
+_SECONDS_TO_RETRY = 0.01
+
+_notes: dict[str, None] = {}
+
+
+class GuardedCommand(TyperCommand):
+    """A command that may simply raise `RarekinError`, give notes, and report through `progress.task`."""
+
+    def invoke(self, ctx: Any) -> Any:
+        commands = ctx.find_root().command.commands.values()
+        flags = frozenset(flag for command in commands for option in command.params for flag in option.opts)
+        _notes.clear()
+        try:
+            with _interruptible():
+                _load_libraries()
+                with (
+                    notes.sent_to(_show_once),
+                    notes.spelled_by(partial(_as_flag, flags)),
+                    progress_shown(),
+                    _compiling_announced(),
+                ):
+                    return super().invoke(ctx)
+        except RarekinError as error:
+            _fail(str(error))
+        except BrokenPipeError:
+            raise  # The reader, such as `head`, has had enough. Typer leaves quietly.
+        except OSError as error:
+            _fail(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+        except MemoryError:
+            _fail("There is not enough memory for this. Use fewer rows or columns, or a larger machine.")
+        except KeyboardInterrupt:
+            terminal.say("Stopped. No file was left half-written.")
+            raise typer.Exit(INTERRUPTED) from None
+
+
+def notes_so_far() -> list[str]:
+    """What the running command has noted, so that its page can say the same."""
+    return list(_notes)
+
+
+def _show_once(message: str) -> None:
+    """Folds and batches repeat their notes."""
+    if message not in _notes:
+        _notes[message] = None
+        terminal.note(message)
+
+
+def _as_flag(flags: frozenset[str], name: str, value: object) -> str:
+    """A Python argument as it is typed here. One that has no flag is a parameter of the method."""
+    flag = "--" + _FLAGS.get(name, name).replace("_", "-")
+    if flag not in flags:
+        return f"--set {name}={'...' if value is None else shlex.quote(str(value))}"
+    if value is None or value is True:
+        return flag
+    values = value if isinstance(value, list | tuple) else [value]
+    return " ".join(f"{flag} {shlex.quote(str(each))}" for each in values)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C stops the block, even if it strikes where Python must drop exceptions.
+
+    That is so in finalizers and in callbacks from C, such as LLVM's. The interrupt is then sent again, and
+    any error that the broken callback causes meanwhile is put down to it.
+    """
+    usual_hook, retries = sys.unraisablehook, []
+
+    def hook(dropped: "sys.UnraisableHookArgs") -> None:
+        if dropped.exc_type is not KeyboardInterrupt:
+            usual_hook(dropped)
+            return
+        retries.append(threading.Timer(_SECONDS_TO_RETRY, _thread.interrupt_main))
+        retries[-1].start()
+
+    sys.unraisablehook = hook
+    try:
+        yield
+    finally:
+        sys.unraisablehook = usual_hook
+        for retry in retries:
+            retry.cancel()
+        if retries:
+            raise KeyboardInterrupt
+
+
+def _fail(message: str) -> NoReturn:
+    terminal.error(message)
+    raise typer.Exit(MISTAKE)
+
+
+@cache
+def _load_libraries() -> None:
+    # What they build lasts as long as the process, and sweeping it for garbage takes a fifth of a short run.
+    gc.disable()
+    try:
+        for library in ("polars", "numba", "sklearn"):
+            import_module(library)
+    finally:
+        gc.freeze()
+        gc.enable()
+    if sys.platform != "win32":
+        # polars makes a read of standard input start again after Ctrl-C, and so wait for ever.
+        signal.siginterrupt(signal.SIGINT, True)
+
+
+@contextmanager
+def _compiling_announced() -> Iterator[None]:
+    from numba.core import event
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        announced = False
+
+        def on_start(self, begun: Any) -> None:
+            if not self.announced:
+                self.announced = True
+                terminal.say(
+                    _COMPILING if begun.data["dispatcher"].stats.cache_path else _COMPILING_EACH_TIME
+                )
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    # Numba sends this event only when its cache has no code to offer.
+    with event.install_listener("numba:compile", Announcer()):
+        yield

@@ -1,0 +1,348 @@
+"""Labelled tables from files, frames and arrays, with each column in its role and the classes encoded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+
+from rarekin import limits
+from rarekin.arrays import Array, Integers, Label
+from rarekin.errors import RarekinError, did_you_mean
+from rarekin.estimators.labels import positive_class
+from rarekin.estimators.rivals.rows import as_table, take_rows
+from rarekin.notes import note, option
+from rarekin.scoring.splits import group_codes
+from rarekin.tables.inputs import columns_of
+from rarekin.tables.names import normalize_name
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.read import Table, infer_and_read, read_with_schema
+from rarekin.tables.schema import TableSchema
+
+_WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})$"
+_MANY_CLASSES = 20
+_UNKNOWN = -1
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that are not features, and the positive class. No targets means the table's default."""
+
+    targets: Sequence[str] = ()
+    positive: Label | None = None
+    id: str | None = None
+    drop: Sequence[str] = ()
+    group: str | None = None
+    time: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Classes:
+    labels: Array  # Sorted. From a file: integers if every label is written as one, else strings.
+    codes: Integers  # Each sample's index in `labels`.
+    positive: int | None  # None when more than two classes count equally.
+    rest: str | None = None  # The label that stands for all but the positive one, if several were merged.
+
+    @classmethod
+    def of(cls, labels: Array, codes: Integers, positive: int | None) -> Self:
+        """From distinct labels in any order. A positive class is set against the rest."""
+        rest = None
+        if positive is not None and len(labels) > 2:
+            name = str(labels[positive])
+            rest = "rest" if name != "rest" else "other"
+            labels = np.where(np.arange(len(labels)) == positive, name, rest).astype(object)
+        labels, index = np.unique(labels, return_inverse=True)
+        codes = index[codes].astype(np.int64)
+        if positive is not None:
+            positive = int(index[positive])
+        elif len(labels) <= 2:
+            positive = positive_class(labels, np.bincount(codes))
+        return cls(labels, codes, positive, rest)
+
+    @property
+    def names(self) -> list[str]:
+        return [str(label) for label in self.labels]
+
+    @property
+    def counts(self) -> Integers:
+        return np.bincount(self.codes, minlength=len(self.labels))
+
+    @property
+    def positive_label(self) -> Label | None:
+        return None if self.positive is None else self.labels.tolist()[self.positive]
+
+
+@dataclass(frozen=True, eq=False)
+class LabeledTable:
+    """The samples that have a label."""
+
+    name: str
+    X: Any  # In the kind of frame or array that was given; from a file, a polars frame.
+    y: Array
+    classes: Classes | None  # None when the targets are numbers.
+    groups: Integers | None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.y)
+
+    @property
+    def positive(self) -> Label | None:
+        """The positive class's label, if there is one."""
+        return None if self.classes is None else self.classes.positive_label
+
+
+@dataclass(frozen=True, eq=False)
+class LabeledFile(LabeledTable):
+    """A labelled table that also knows its other columns, how each was read, and where its rows stand."""
+
+    table: Table
+    rows: Integers  # The rows of `table` that are samples.
+    roles: Roles  # As the file spells them.
+
+    @cached_property
+    def frame(self) -> pl.DataFrame:
+        """Every column of the samples, as it was read."""
+        return _take(self.table.frame, self.rows)
+
+    @property
+    def features(self) -> pl.DataFrame:
+        return self.frame.select(self.X.columns)
+
+    @property
+    def times(self) -> Integers | None:
+        """Each sample's rank in time. Those with no time count as the earliest."""
+        if self.roles.time is None:
+            return None
+        return self.frame[self.roles.time].rank("dense").fill_null(0).to_numpy().astype(np.int64)
+
+    def location(self, sample: int) -> str:
+        return self.table.place(int(self.rows[sample]))
+
+
+def read_labeled(
+    source: str | PathLike[str],
+    options: ReadOptions,
+    roles: Roles,
+    *,
+    regression: bool = False,
+    strict: bool = True,
+) -> LabeledFile:
+    """Read a file to learn from.
+
+    A `strict` reading needs two classes, and a target that is given or declared. Otherwise the last free
+    column will do, and a single class is for the caller to report.
+    """
+    _check_roles(roles, regression)
+    table = infer_and_read(
+        source,
+        options,
+        targets=list(roles.targets) or None,
+        ids=list(dict.fromkeys(name for name in (roles.id, roles.group) if name is not None)),
+        drop=[name for name in roles.drop if not _same_column(name, roles.time)],
+        numeric_targets=regression,
+    )
+    target = table.targets[0]
+    if strict and not (roles.targets or table.declared_target):
+        raise RarekinError(f"Say which column of {table.name} to predict, as in {option('target', target)}.")
+    id_, group, time = (name and table.column(name) for name in (roles.id, roles.group, roles.time))
+    roles = replace(roles, targets=table.targets, id=id_, group=group, time=time)
+    if time is not None:
+        _check_times(table, time)
+    features = [name for name in table.features if name != time]
+    _check_features(table, features)
+    rows = _labeled_rows(table, table.targets)
+    classes = None if regression else _classes_in_file(table, rows, roles.positive)
+    if strict and classes is not None and len(classes.labels) < 2:
+        raise RarekinError(
+            f"The target {target!r} holds only one class ({classes.names[0]!r}), so there is nothing to tell "
+            f"apart. Add rows of another class, or choose another {option('target')}."
+        )
+    return _samples(table, rows, features, roles, classes)
+
+
+def read_labeled_like(
+    source: str | PathLike[str],
+    options: ReadOptions,
+    schema: TableSchema,
+    targets: list[str],
+    classes: Classes | None,
+) -> LabeledFile:
+    """Read a file by a model's schema, and encode its labels as the model's `classes`."""
+    table = read_with_schema(source, schema, options)
+    rows = _labeled_rows(table, targets)
+    if classes is not None:
+        codes = _known_codes(table.frame[targets[0]].gather(rows), classes)
+        rows, classes = rows[codes != _UNKNOWN], replace(classes, codes=codes[codes != _UNKNOWN])
+    features = [name for name in schema.names if name not in targets]
+    return _samples(table, rows, features, Roles(targets), classes)
+
+
+def from_frame(name: str, native: Any, roles: Roles) -> LabeledTable:
+    """Split a pandas, polars or Arrow table by its roles. The default target is the last free column."""
+    _check_roles(roles, regression=False)
+    frame = nw.from_native(native, eager_only=True)
+    others = [*roles.targets, *roles.drop, *([] if roles.group is None else [roles.group])]
+    for column in others:
+        if column not in frame.columns:
+            hint = did_you_mean(str(column), map(str, frame.columns))
+            raise RarekinError(f"The table {name!r} has no column {column!r}.{hint}")
+    features = [column for column in frame.columns if column not in others]
+    if len(features) < 2 - len(roles.targets):
+        raise RarekinError(f"The table {name!r} needs a target and at least one column to learn it from.")
+    target = roles.targets[0] if roles.targets else features.pop()
+    X = frame.drop([column for column in frame.columns if column not in features]).to_native()
+    groups = None if roles.group is None else frame.get_column(roles.group)
+    return from_arrays(name, X, frame.get_column(target), groups, roles.positive)
+
+
+def from_arrays(name: str, X: Any, y: Any, groups: Any, positive: Label | None) -> LabeledTable:
+    X = as_table(X)
+    values = _values(y, len(X), f"labels of {name!r}")
+    rows = _rows_with_labels(np.array([value is not None for value in values]), name, "")
+    labels, codes = np.unique(np.array([values[row] for row in rows]), return_inverse=True)
+    if labels.dtype.kind == "f" and (labels != np.floor(labels)).any():
+        raise RarekinError(f"The target of {name!r} holds fractions, not classes. Choose another target.")
+    known = labels.tolist()
+    if positive is None:
+        _check_classes(known, len(rows), f"The target of {name!r}")
+    elif positive not in known:
+        hint = did_you_mean(str(positive), map(str, known))
+        raise RarekinError(f"{positive!r} is not one of the classes of {name!r}.{hint}")
+    classes = Classes.of(labels, codes, None if positive is None else known.index(positive))
+    if groups is not None:
+        groups = _values(groups, len(X), f"groups of {name!r}")
+        groups = group_codes([groups[row] for row in rows], len(rows))
+    return LabeledTable(name, take_rows(X, rows), classes.labels[classes.codes], classes, groups)
+
+
+def _samples(
+    table: Table, rows: Integers, features: list[str], roles: Roles, classes: Classes | None
+) -> LabeledFile:
+    frame = _take(table.frame, rows)
+    if classes is None:
+        y = frame[list(roles.targets)].cast(pl.Float64).to_numpy()
+        y = y if y.shape[1] > 1 else y[:, 0]
+    else:
+        y = classes.labels[classes.codes]
+    groups = None if roles.group is None else group_codes(frame[roles.group], len(rows)) + 1
+    # Text is categorical, so that no estimator infers its type again.
+    X = frame[features].cast({pl.String: pl.Categorical})
+    return LabeledFile(table.name, X, y, classes, groups, table, rows, roles)
+
+
+def _take(frame: pl.DataFrame, rows: Integers) -> pl.DataFrame:
+    return frame if len(rows) == len(frame) else frame[rows]
+
+
+def _values(column: Any, n_rows: int, what: str) -> list[Any]:
+    """Python values, with None for every missing one."""
+    series = nw.from_native(column, series_only=True, pass_through=True)
+    values = np.array(series.to_list() if isinstance(series, nw.Series) else column, dtype=object)
+    if values.shape not in ((n_rows,), (n_rows, 1)):
+        raise RarekinError(f"The {what} have shape {values.shape}; give one for each of its {n_rows:,} rows.")
+    return columns_of(values.reshape(n_rows, 1)).cells(0)
+
+
+def _labeled_rows(table: Table, targets: list[str]) -> Integers:
+    has_label = np.all([table.frame[name].is_not_null().to_numpy() for name in targets], axis=0)
+    return _rows_with_labels(has_label, table.name, " in " + " or ".join(map(repr, targets)))
+
+
+def _rows_with_labels(has_label: Array, name: str, where: str) -> Integers:
+    if not has_label.any():
+        raise RarekinError(f"No row of {name} has a label{where}. Fill that column in first.")
+    if left_out := int((~has_label).sum()):
+        rows, are = ("1 row has", "is") if left_out == 1 else (f"{left_out:,} rows have", "are")
+        note(f"{rows} no label{where}, and {are} left out.")
+    return np.flatnonzero(has_label)
+
+
+def _classes_in_file(table: Table, rows: Integers, positive: Label | None) -> Classes:
+    target = table.frame[table.targets[0]].gather(rows)
+    labels = target.unique().sort()
+    codes, index = labels.search_sorted(target).to_numpy().astype(np.int64), None
+    if positive is None:
+        _check_classes(labels.to_list(), len(rows), f"The target {target.name!r} of {table.name}")
+    else:
+        try:
+            index = labels.to_list().index(table.schema.label(target.name, str(positive)))
+        except RarekinError as error:
+            raise RarekinError(f"{table.name}: {error}") from None
+    if labels.str.contains(_WHOLE_NUMBER).all():
+        labels = labels.cast(pl.Int64)
+    return Classes.of(labels.to_numpy(), codes, index)
+
+
+def _known_codes(labels: pl.Series, classes: Classes) -> Integers:
+    index = {name: code for code, name in enumerate(classes.names)}
+    default = _UNKNOWN if classes.rest is None else index[classes.rest]
+    codes = labels.replace_strict(index, default=default, return_dtype=pl.Int64).to_numpy()
+    if unknown := labels.filter(codes == _UNKNOWN).to_list():
+        found = ", ".join(map(repr, list(dict.fromkeys(unknown))[:5]))
+        if len(unknown) == len(labels):
+            known = ", ".join(map(repr, classes.names[:12]))
+            raise RarekinError(f"Column {labels.name!r} holds {found}, but the model's classes are {known}.")
+        note(f"Rows left out because the model doesn't know their label ({found}): {len(unknown):,}.")
+    return codes
+
+
+def _check_classes(labels: list[Any], n_rows: int, target: str) -> None:
+    advice = "Choose a target with a few labels or, to predict a number, fit the method knn-regressor."
+    if len(labels) > max(_MANY_CLASSES, n_rows / 2):
+        raise RarekinError(
+            f"{target} has {len(labels):,} different values in {n_rows:,} rows, so they are no classes. "
+            + advice
+        )
+    limits.require(len(labels), limits.CLASSES, "The number of classes", advice)
+
+
+def _check_roles(roles: Roles, regression: bool) -> None:
+    if len(roles.targets) > 1 and not regression:
+        raise RarekinError(
+            f"Give one {option('target')}. Only {option('method', 'knn-regressor')} takes several."
+        )
+    if roles.positive is not None and regression:
+        raise RarekinError(
+            f"{option('positive')} names a class, but this method predicts numbers. Leave it out."
+        )
+    clashes = [
+        *(("group", roles.group, "target", target) for target in roles.targets),
+        ("time", roles.time, "id", roles.id),
+        ("time", roles.time, "group", roles.group),
+    ]
+    for role, name, other_role, other_name in clashes:
+        if _same_column(name, other_name):
+            raise RarekinError(
+                f"Column {name!r} can't be both {option(role)} and {option(other_role)}. Leave one out."
+            )
+
+
+def _same_column(name: str | None, other: str | None) -> bool:
+    return name is not None and other is not None and normalize_name(str(name)) == normalize_name(str(other))
+
+
+def _check_features(table: Table, features: list[str]) -> None:
+    if not features:
+        raise RarekinError(f"No column of {table.name} is left to learn from. Add some, or drop fewer.")
+    for name, dtype in table.frame[features].schema.items():
+        if dtype.is_nested() or dtype == pl.Binary:
+            what = "several values in each cell" if dtype.is_nested() else "raw bytes"
+            raise RarekinError(
+                f"Column {name!r} holds {what}. Leave it out with {option('drop')}, or give "
+                f"{option('text')} for categories."
+            )
+
+
+def _check_times(table: Table, time: str) -> None:
+    column, flag = table.frame[time], option("time")
+    if time in table.targets or not (column.dtype.is_temporal() or column.dtype.is_numeric()):
+        raise RarekinError(
+            f"{flag} needs a column of dates or numbers, other than the target; {time!r} isn't."
+        )
+    if column.drop_nulls().n_unique() < 2:
+        raise RarekinError(f"{flag} needs earlier and later rows, but {time!r} is the same in all of them.")

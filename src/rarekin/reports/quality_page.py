@@ -1,0 +1,53 @@
+"""The pages of `fit` and `evaluate`."""
+
+from typing import Any
+
+from rarekin.evaluation.methods import METHODS
+from rarekin.reports import summary_text
+from rarekin.reports.figures import calibration_plot, precision_recall_plot, prediction_error_plot
+from rarekin.reports.page import render
+from rarekin.workflow.evaluate import RegressionReport, Report
+from rarekin.workflow.model import TableModel
+from rarekin.workflow.train import FitResult
+
+MAX_BARS = 15
+MAX_PLOTS = 6
+
+
+def fit_page(result: FitResult, strengths: dict[str, float], notes: list[str]) -> str:
+    """`strengths` rank the columns when the method doesn't itself."""
+    model, report = result.model, result.report
+    importances = dict(zip(model.features, model.adapter.importances or (), strict=False))
+    ranked = sorted((importances or strengths).items(), key=lambda item: -item[1])[:MAX_BARS]
+    return render(
+        "fit",
+        result=result,
+        data=result.data,
+        has_importances=bool(importances),
+        summary=METHODS[str(model.method)].summary,
+        basis=report and summary_text.basis(report),
+        bars=[(name, value, value / ranked[0][1]) for name, value in ranked if value > 0],
+        notes=summary_text.doubts(report) + notes,
+        **_quality(model, report),
+    )
+
+
+def evaluation_page(model: TableModel, report: Report, table_name: str, notes: list[str]) -> str:
+    expected = summary_text.expectation(model)
+    return render(
+        "evaluate", table_name=table_name, expected=expected, notes=notes, **_quality(model, report)
+    )
+
+
+def _quality(model: TableModel, report: Report | None) -> dict[str, Any]:
+    values: dict[str, Any] = {"model": model, "report": report, "curves": None, "scatters": []}
+    if report is not None:
+        values |= {"measures": summary_text.measures(report), "rule": summary_text.rule(report)}
+    if isinstance(report, RegressionReport):
+        values["scatters"] = [
+            (errors.target, prediction_error_plot(errors)) for errors in report.targets[:MAX_PLOTS]
+        ]
+    elif report is not None and report.counts[model.rarest]:
+        plots = (precision_recall_plot, calibration_plot)
+        values["curves"] = [plot(report, model.rarest) for plot in plots]
+    return values

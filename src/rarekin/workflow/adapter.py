@@ -1,0 +1,115 @@
+"""One view of any estimator or pipeline that a model file can hold. Nothing else asks one what it is."""
+
+from collections.abc import Iterator
+from copy import copy
+from typing import Any
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.pipeline import Pipeline
+
+from rarekin import notes
+from rarekin.arrays import Floats
+from rarekin.scoring.out_of_fold import HeldOut, Quality
+from rarekin.scoring.thresholds import DecisionRule
+
+
+def validates_itself(estimator: BaseEstimator) -> bool:
+    """Whether its `fit` takes groups and times, holds samples out, and sets a threshold for a goal."""
+    return "goal" in _steps(estimator)[-1].get_params(deep=False)
+
+
+class EstimatorAdapter:
+    """Finds out once, at fit or at load, what a fitted estimator offers. What it lacks is None or False."""
+
+    def __init__(self, estimator: BaseEstimator) -> None:
+        self.estimator = estimator
+        *self._transformers, final = _steps(estimator)
+        self.final = final
+        self.features: list[str] | None = _listed(getattr(estimator, "feature_names_in_", None))
+        # The classes; none for a regressor. A classifier of several outputs has a list of arrays.
+        has_labels = is_classifier(final) and isinstance(final.classes_, np.ndarray)
+        self.labels: list[Any] = final.classes_.tolist() if has_labels else []
+        self.predicts = has_labels or (not is_classifier(final) and hasattr(final, "predict"))
+        self.validates_itself = validates_itself(final)
+        self.explains = hasattr(final, "explain")
+        self.explains_columns = hasattr(final, "explain_columns")
+        # With merged classes, DNN has a tree of mappings, and no single one decides.
+        self.has_mapping = hasattr(final, "mapping") and not final.merge_classes
+        self.n_neighbors: int | None = getattr(final, "n_neighbors_", None)
+        self.chose_n_neighbors = hasattr(final, "k_scores_")
+
+    @property
+    def default_positive(self) -> int:
+        return self.labels.index(getattr(self.final, "pos_label_", self.labels[-1]))
+
+    @property
+    def goal(self) -> str | None:
+        return str(self.final.goal) if self.validates_itself else None
+
+    @property
+    def held_out(self) -> HeldOut | None:
+        return self.final.held_out_ if self.validates_itself else None
+
+    @property
+    def quality(self) -> Quality | None:
+        return self.final.quality_ if self.validates_itself else None
+
+    @property
+    def importances(self) -> list[float] | None:
+        return _listed(getattr(self.estimator, "feature_importances_", None))
+
+    @property
+    def treatments(self) -> dict[str, str]:
+        """How each input column is encoded, if they are."""
+        return next((dict(part.treatments_) for part in self._inputs() if hasattr(part, "treatments_")), {})
+
+    @property
+    def kinds(self) -> list[str]:
+        """What each input column was taken to hold."""
+        numbers = ["number"] * self.estimator.n_features_in_
+        for part in self._inputs():
+            if schema := getattr(part, "_schema", None):
+                kinds = dict.fromkeys(schema.nominal, "text") | dict.fromkeys(schema.dates, "date")
+                return [kinds.get(column, "number") for column in range(len(numbers))]
+        return next((list(part.kinds_) for part in self._inputs() if hasattr(part, "kinds_")), numbers)
+
+    def own_rule(self, positive: int, goal: str | None = None) -> DecisionRule:
+        """The rule behind the estimator's `predict`; for one that validates itself, at any goal."""
+        if not self.validates_itself:
+            return DecisionRule.argmax(len(self.labels), positive)
+        final = copy(self.final).set_params(goal=goal or self.final.goal)
+        with notes.collected() as shortfalls:
+            threshold = final.threshold_
+        return DecisionRule(positive, threshold, final.class_factors_, next(iter(shortfalls), None))
+
+    def predict_proba(self, features: pl.DataFrame) -> Floats:
+        return np.asarray(self.estimator.predict_proba(features), dtype=np.float64)
+
+    def predict_values(self, features: pl.DataFrame) -> Floats:
+        """A regressor's predictions, with a column for each target."""
+        return np.asarray(self.estimator.predict(features), dtype=np.float64).reshape(len(features), -1)
+
+    def transform(self, features: pl.DataFrame) -> Any:
+        """The input of `final`."""
+        for step in self._transformers:
+            features = step.transform(features)
+        return features
+
+    def _inputs(self) -> Iterator[Any]:
+        """The parts that get the table's own columns, from the outside in."""
+        part = self.estimator
+        while part is not None:
+            yield (part := _steps(part)[0])
+            part = getattr(part, "encoder_", getattr(part, "estimator_", None))
+
+
+def _steps(estimator: BaseEstimator) -> list[Any]:
+    if isinstance(estimator, Pipeline):
+        return [inner for _, step in estimator.steps for inner in _steps(step)]
+    return [estimator]
+
+
+def _listed(array: Any) -> list[Any] | None:
+    return None if array is None else array.tolist()

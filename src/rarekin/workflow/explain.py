@@ -1,0 +1,161 @@
+"""The training samples behind each prediction, a few queries at a time.
+
+Queries travel as one frame: their predictions, and in a last column their features as a struct, since those
+may have any names.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from rarekin import progress
+from rarekin.arrays import Floats, Integers
+from rarekin.errors import RarekinError, did_you_mean
+from rarekin.notes import option
+from rarekin.tables.read import Batch
+from rarekin.workflow.model import TableModel
+from rarekin.workflow.predict import ids_and_features, predict_frame, riskiest, unique_name
+
+COLUMNS_NAMED = 3
+# What is explained at once: at most so many queries, and so many cells of results.
+MAX_QUERIES, MAX_CELLS = 1_000, 2_000_000
+_IDS_SEARCHED_FOR_A_HINT = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """In its frames, `query` indexes the rows that are explained, and `row` the training samples."""
+
+    model: TableModel
+    features: pl.DataFrame
+    predictions: pl.DataFrame
+    pairs: pl.DataFrame  # query, row, weight and, as far as the method has them, label and distance.
+    near_in: pl.DataFrame | None  # query, column, weight: the columns that made the samples near.
+
+    def neighbor_ids(self, rows: pl.Series) -> pl.Series:
+        training, id_ = self.model.training, self.model.id
+        if training is None:
+            return rows + 1
+        return (pl.Series(training.numbers) if id_ is None else training.frame[id_]).gather(rows)
+
+    def table(self) -> pl.DataFrame:
+        """For each query a line of its own values, and under it a line for each of its training samples."""
+        own = self.predictions
+        if self.near_in is not None:
+            columns = self.near_in.group_by("query").agg(pl.col("column").head(COLUMNS_NAMED).str.join(", "))
+            by_query = dict(columns.iter_rows())
+            own = own.with_columns(near_in=pl.Series(map(by_query.get, range(len(own))), dtype=pl.String))
+        neighbors = self.pairs.drop("query", "row")
+        neighbors.insert_column(0, self.neighbor_ids(self.pairs["row"]).alias("neighbour"))
+        ids = own.to_series(0).alias(unique_name(own.columns[0], [*own.columns[1:], *neighbors.columns]))
+
+        # Joined by position, since the user's columns may have any names.
+        query = np.concatenate([np.arange(len(own)), self.pairs["query"].to_numpy()])
+        parts = [
+            ids.gather(query).to_frame(),
+            pl.concat([neighbors.clear(len(own)), neighbors]),
+            pl.concat([own[:, 1:], own[:, 1:].clear(len(neighbors))]),
+        ]
+        taken = [name for part in parts for name in part.columns]
+        values = pl.concat([self.features, self._neighbor_values()], how="diagonal_relaxed")
+        parts.append(values.rename(lambda name: unique_name(name, taken)))
+        return pl.DataFrame([column for part in parts for column in part])[np.argsort(query, kind="stable")]
+
+    def _neighbor_values(self) -> pl.DataFrame:
+        model = self.model
+        if model.training is None:
+            return self.features.clear(len(self.pairs))
+        return model.training.frame[model.features + ([] if model.labels else model.targets)][
+            self.pairs["row"]
+        ]
+
+
+def select_queries(
+    model: TableModel, batches: Iterable[Batch], ids: Sequence[str], top: int | None
+) -> Iterable[pl.DataFrame]:
+    """The rows with these ids, or all if there are none; with `top`, only the riskiest of those."""
+    if not model.adapter.explains:
+        raise RarekinError(
+            f"The answers of {model.method or type(model.adapter.final).__name__} don't rest on single "
+            f"training rows, so there are none to show. Fit with another {option('method')}, such as rare."
+        )
+    parts = (ids_and_features(model, batch) for batch in batches)
+    queries = (_as_queries(model, *part) for part in ([_rows_with_ids(parts, ids)] if ids else parts))
+    return queries if top is None else [riskiest(model, queries, top)]
+
+
+def explain_in_chunks(model: TableModel, queries: pl.DataFrame, n: int) -> Iterator[Explanation]:
+    """Explanations whose size is bounded, however many queries and classes there are."""
+    n_lines = 1 + n * max(len(model.labels), 1)
+    if model.training is not None:
+        n_lines = min(n_lines, 1 + len(model.training.numbers))
+    cells = n_lines * (queries.width + len(model.features)) + (model.adapter.n_neighbors or 0)
+    with progress.task("Explaining", len(queries)) as advance:
+        for chunk in queries.iter_slices(min(max(MAX_CELLS // cells, 1), MAX_QUERIES)):
+            with progress.watched_by(None):
+                explanation = explain(model, chunk, n)
+            yield explanation
+            advance(len(chunk))
+
+
+def explain(model: TableModel, queries: pl.DataFrame, n: int) -> Explanation:
+    """Each query's `n` heaviest training samples of each class."""
+    adapter, features = model.adapter, queries.to_series(-1).struct.unnest()
+    X = adapter.transform(features)
+    pairs = adapter.final.explain(X, n=n)
+    if adapter.n_neighbors is not None:
+        pairs = _with_distances(pairs, *adapter.final.kneighbors(X))
+    near_in = adapter.final.explain_columns(X) if adapter.explains_columns else None
+    if model.training is not None:
+        features = model.training.with_same_dtypes(features)
+    return Explanation(model, features, queries[:, :-1], pairs, near_in)
+
+
+def _as_queries(model: TableModel, ids: pl.Series, features: pl.DataFrame) -> pl.DataFrame:
+    predictions = predict_frame(model, ids, features)
+    return predictions.hstack([features.to_struct(unique_name("features", predictions.columns))])
+
+
+def _with_distances(pairs: pl.DataFrame, distances: Floats, nearest: Integers) -> pl.DataFrame:
+    query = np.repeat(np.arange(len(nearest)), nearest.shape[1])
+    found = pl.DataFrame({"query": query, "row": nearest.ravel(), "distance": distances.ravel()})
+    pairs = pairs.join(found, on=["query", "row"], how="left", maintain_order="left")
+    # A neighbour that is not among the k nearest is tied with the last of them.
+    pairs = pairs.with_columns(
+        pairs["distance"].fill_null(pl.Series(distances[:, -1]).gather(pairs["query"]))
+    )
+    return pairs.sort("query", -pl.col("weight"), "distance", maintain_order=True)
+
+
+def _rows_with_ids(
+    parts: Iterable[tuple[pl.Series, pl.DataFrame]], wanted: Sequence[str]
+) -> tuple[pl.Series, pl.DataFrame]:
+    """In the order asked. Case and stray spaces are forgiven when no id matches exactly."""
+    keys = _folded(pl.Series(wanted)).to_list()
+    found_ids, found_rows, n_rows = [], [], 0
+    first_ids: list[str] = []
+    for ids, rows in parts:
+        matching = _folded(ids).is_in(keys)
+        found_ids.append(ids.filter(matching))
+        found_rows.append(rows.filter(matching))
+        first_ids += ids.drop_nulls().head(_IDS_SEARCHED_FOR_A_HINT - len(first_ids)).to_list()
+        n_rows += len(ids)
+
+    ids = pl.concat(found_ids)
+    order: list[int] = []
+    for typed, key in zip(wanted, keys, strict=True):
+        indices = (ids.cast(pl.String) == typed).arg_true().to_list()
+        indices = indices or (_folded(ids) == key).arg_true().to_list()
+        if not indices:
+            numbered = f" Rows are numbered from 1 to {n_rows:,}."
+            hint = did_you_mean(typed, first_ids) if ids.dtype == pl.String else numbered
+            raise RarekinError(f"The table has no {ids.name} {typed!r}.{hint}")
+        order += indices
+    order = list(dict.fromkeys(order))
+    return ids.gather(order), pl.concat(found_rows)[order]
+
+
+def _folded(ids: pl.Series) -> pl.Series:
+    return ids.cast(pl.String).str.strip_chars().str.to_lowercase()

@@ -1,0 +1,262 @@
+"""A fitted estimator together with what it must remember of its table, and its way to and from a file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from rarekin import progress
+from rarekin.arrays import Integers
+from rarekin.errors import RarekinError
+from rarekin.estimators.labels import positive_class
+from rarekin.notes import note, option
+from rarekin.scoring.out_of_fold import HeldOut
+from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
+from rarekin.state import SavedState
+from rarekin.storage.codec import export_frame, import_frame
+from rarekin.storage.model_file import opened_model, write_model
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.read import Batch, read_batches
+from rarekin.tables.schema import TableSchema
+from rarekin.workflow.adapter import EstimatorAdapter
+from rarekin.workflow.novelty import NoveltyDetector
+
+_DTYPES = {"number": pl.Float64(), "boolean": pl.Boolean(), "date": pl.Datetime(), "text": pl.String()}
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRows:
+    """The training samples as the user knows them, which `explain` shows."""
+
+    frame: pl.DataFrame  # The id, the features and the targets, as they were read.
+    numbers: Integers  # Each row's number in its table, counted from 1.
+    codes: Integers | None  # Each row's index among the model's classes.
+
+    def with_same_dtypes(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """New rows with integers and plain dates where the training rows have them, if nothing is lost."""
+        columns = []
+        for column in rows.iter_columns():
+            dtype = self.frame[column.name].dtype
+            narrowed = column.cast(dtype, strict=False) if dtype in (pl.Int64, pl.Date) else column
+            columns.append(narrowed if narrowed.cast(column.dtype).equals(column) else column)
+        return pl.DataFrame(columns)
+
+    def are_most_of(self, rows: pl.DataFrame) -> bool:
+        """Whether `rows` are mostly training rows. Where those repeat each other, new ones would as well."""
+        own = self.frame[rows.columns]
+        hashes = pl.concat([own, rows], how="vertical_relaxed").hash_rows()
+        old, new = hashes[: len(own)], hashes[len(own) :]
+        return old.is_unique().sum() > len(old) / 2 and new.is_in(old.implode()).sum() > len(new) / 2
+
+    def export(self) -> dict[str, Any]:
+        return {"columns": export_frame(self.frame), "numbers": self.numbers, "codes": self.codes}
+
+    @classmethod
+    def restore(cls, state: SavedState, columns: list[str], n_classes: int) -> Self:
+        numbers = state.array("numbers", ("rows",), np.int64, low=1)
+        frame = import_frame(state, "columns", len(numbers))
+        state.require(frame.columns == columns, "columns", "are not those of the model")
+        return cls(frame, numbers, state.indices("codes", ("rows",), n_classes) if n_classes else None)
+
+
+@dataclass(frozen=True, eq=False)
+class TableModel:
+    """What the commands work with. A model that was saved from Python lacks the fields from `method` on."""
+
+    adapter: EstimatorAdapter
+    features: list[str]
+    schema: TableSchema  # Of the id, the features and the targets.
+    rule: DecisionRule | None  # From probabilities to predictions, for every method. None for a regressor.
+    goal: str | None  # What the rule was set for.
+    held_out: HeldOut | None  # The out-of-fold probabilities from which a goal sets the rule.
+    method: str | None = None
+    targets: list[str] = field(default_factory=list)
+    id: str | None = None
+    rest: str | None = None  # The label that stands for all but the positive one, if several were merged.
+    training: TrainingRows | None = None
+    novelty: NoveltyDetector | None = None
+
+    reading = property(lambda self: self.schema)  # ALIAS
+
+    @classmethod
+    def of(cls, adapter: EstimatorAdapter, schema: TableSchema, positive: int | None, **fields: Any) -> Self:
+        """A model that decides as its estimator does. The default `positive` is the rarest class."""
+        rule, training = None, fields.get("training")
+        if adapter.labels:
+            if positive is None and training is not None:
+                positive = positive_class(np.array(adapter.labels), np.bincount(training.codes))
+            rule = adapter.own_rule(adapter.default_positive if positive is None else positive)
+        return cls(adapter, adapter.features or [], schema, rule, adapter.goal, adapter.held_out, **fields)
+
+    @property
+    def labels(self) -> list[Any]:
+        """The classes; none for a regressor."""
+        return self.adapter.labels
+
+    @property
+    def rarest(self) -> int:
+        """The index of the class by which rows are ranked."""
+        return 0 if self.rule is None else self.rule.positive
+
+    @property
+    def positive(self) -> int | None:
+        """The index of the positive class, when there are two."""
+        return self.rarest if len(self.labels) == 2 else None
+
+    @property
+    def threshold(self) -> float | None:
+        """Of two classes, the positive one's probability above which a row is flagged."""
+        if self.rule is None or self.positive is None:
+            return None
+        return 0.5 if self.rule.threshold is None else self.rule.threshold
+
+    def with_goal(self, goal: str) -> Self:
+        """The same model, deciding by another goal."""
+        check_goal(goal, self.positive)
+        if self.adapter.validates_itself:
+            return replace(self, rule=self.adapter.own_rule(self.rarest, goal), goal=goal)
+        if self.held_out is None:
+            raise RarekinError(
+                f"This model has no held-out scores by which to aim at a goal. Give {option('threshold')} "
+                f"instead, or fit it again with {option('goal')}."
+            )
+        counts = np.bincount(self.held_out.codes, minlength=len(self.labels))
+        rule = rule_for(Goal.parse(goal), self.held_out, self.rarest, counts / counts.sum())
+        return replace(self, rule=rule, goal=goal)
+
+    def with_threshold(self, threshold: float) -> Self:
+        """The same model, flagging the rows whose probability is above `threshold`."""
+        if not 0 <= threshold <= 1:
+            raise RarekinError(f"{option('threshold')} is a probability, from 0 to 1; got {threshold}.")
+        if self.positive is None:
+            raise _needs_a_positive_class(option("threshold"))
+        return replace(self, rule=DecisionRule.at(threshold, 2, self.positive), goal=None)
+
+    def note_shortfall(self) -> None:
+        if self.rule is not None and self.rule.shortfall is not None:
+            note(self.rule.shortfall)
+
+    def note_if_trained_on(self, frame: pl.DataFrame) -> None:
+        if self.training is not None and self.training.are_most_of(frame[self.features]):
+            note(
+                "Most of these rows are training rows. The model has seen their labels, so it will look "
+                "better on them than on new rows."
+            )
+
+    def batches(self, source: Path, options: ReadOptions) -> Iterator[Batch]:
+        """A file's rows, read as the training table was, in constant memory where its format allows."""
+        ids = [] if self.id is None else [self.id]
+        with progress.task("Predicting", 1) as advance:
+            for batch in read_batches(source, self.schema.select(ids + self.features), options, optional=ids):
+                if not batch.start:
+                    if ids and self.id not in batch.frame.columns:
+                        note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")
+                    self.note_if_trained_on(batch.frame)
+                yield batch
+                advance(batch.share)
+
+    def save(self, path: Path) -> None:
+        record = {
+            "method": self.method,
+            "targets": self.targets,
+            "id": self.id,
+            "positive": self.positive,
+            "rest": self.rest,
+            "reading": self.schema.to_json(),
+            "past": self.training and self.training.export(),
+            "familiarity": self.novelty and self.novelty.export(),
+        } | dict.fromkeys(["held_out", "threshold", "factors", "goal"])
+        if not self.adapter.validates_itself:  # Otherwise the estimator saves them.
+            record["held_out"] = self.held_out and self.held_out.export()
+            if self.rule is not None and self.goal is not None:
+                factors = self.rule.factors if self.rule.threshold is None else None
+                record |= {"threshold": self.rule.threshold, "factors": factors, "goal": self.goal}
+        write_model(path, self.adapter.estimator, record)
+
+
+def open_table_model(path: Path, goal: str | None = None, threshold: float | None = None) -> TableModel:
+    """The model in a file. It decides as it was saved, unless a goal or a threshold is given."""
+    with opened_model(path) as (estimator, record):
+        adapter = EstimatorAdapter(estimator)
+        model = record and _restore(adapter, record)
+    model = model or _wrap_estimator(adapter, path)
+    if goal is not None and threshold is not None:
+        raise RarekinError(
+            f"A goal sets the threshold, so give {option('goal')} or {option('threshold')}, not both."
+        )
+    if model.rule is None and (goal, threshold) != (None, None):
+        raise RarekinError(
+            "This model predicts numbers, so it has no goal or threshold. Leave that option out."
+        )
+    if goal is not None:
+        model = model.with_goal(goal)
+    elif threshold is not None:
+        model = model.with_threshold(threshold)
+    model.note_shortfall()
+    return model
+
+
+def check_goal(goal: str, positive: int | None) -> None:
+    if Goal.parse(goal).needs_positive and positive is None:
+        raise _needs_a_positive_class(f"The goal {goal}")
+
+
+def _needs_a_positive_class(what: str) -> RarekinError:
+    return RarekinError(
+        f"{what} is about one class against the rest. Name that class to fit with {option('positive')}."
+    )
+
+
+def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
+    def part(name: str) -> SavedState:
+        return SavedState(record.value(name, dict))
+
+    features, n_classes = adapter.features or [], len(adapter.labels)
+    record.require(adapter.predicts and features, "model", "makes no predictions from named columns")
+    targets = record.values("targets", str)
+    record.require(len(targets) == 1 or (targets and not n_classes), "targets", "are too many or too few")
+    id_, rest, goal = (
+        record.value(name, str) if record.has(name) else None for name in ("id", "rest", "goal")
+    )
+    record.require(rest is None or rest in adapter.labels, "rest", "is no class")
+    columns = [*([] if id_ is None else [id_]), *features, *targets]
+    schema = TableSchema.from_json(record.value("reading", object))
+    record.require(sorted(schema.names) == sorted(columns), "reading", "is of other columns")
+    model = TableModel.of(
+        adapter,
+        schema,
+        record.integer("positive", high=1) if n_classes == 2 else None,
+        method=record.value("method", str),
+        targets=targets,
+        id=id_,
+        rest=rest,
+        training=TrainingRows.restore(part("past"), columns, n_classes),
+        novelty=NoveltyDetector.restore(part("familiarity"), features),
+    )
+    if record.has("held_out"):
+        model = replace(model, held_out=HeldOut.restore(part("held_out"), n_classes))
+    if record.has("threshold") and n_classes == 2:
+        return replace(model.with_threshold(record.number("threshold", 0, 1)), goal=goal)
+    if record.has("factors") and n_classes:
+        factors = record.array("factors", (n_classes,), low=0)
+        return replace(model, rule=DecisionRule(model.rarest, None, factors), goal=goal)
+    return model
+
+
+def _wrap_estimator(adapter: EstimatorAdapter, path: Path) -> TableModel:
+    """What can be told of the table from an estimator that was saved from Python."""
+    if not adapter.predicts:
+        raise RarekinError(
+            f"{path} holds a {type(adapter.final).__name__}, and the commands need a regressor, or a "
+            "classifier with one target. Open it in Python with rarekin.load."
+        )
+    if adapter.features is None:
+        raise RarekinError(
+            f"The model in {path} was fitted on an array, so its columns have no names to match. Fit it on a "
+            "data frame, or open it in Python with rarekin.load."
+        )
+    dtypes = {name: _DTYPES[kind] for name, kind in zip(adapter.features, adapter.kinds, strict=True)}
+    return TableModel.of(adapter, TableSchema.of(pl.DataFrame(schema=dtypes)), None)

@@ -1,0 +1,83 @@
+import numpy as np
+import polars as pl
+import pytest
+
+from rarekin import datasets, read_table
+from rarekin.data.checks import check_table
+from rarekin.data.labeled import Roles, read_labeled
+from rarekin.tables.options import ReadOptions
+
+CREDIT = read_table(datasets.path("credit_data"))[1000:2000]
+RARE = pl.col("class") == "positive"
+NOISE = pl.Series(np.random.default_rng(0).permutation(1000))
+
+
+@pytest.fixture
+def checked(tmp_path):
+    def run(table, target="class", numbers=False, **roles):
+        table.write_csv(tmp_path / "t.csv")
+        return check_table(
+            read_labeled(tmp_path / "t.csv", ReadOptions(), Roles([target], **roles), regression=numbers)
+        )
+
+    return run
+
+
+def test_an_ordinary_table_gets_no_warning(checked):
+    assert checked(CREDIT.with_columns(weight=NOISE / 7, salary=NOISE * 37)).warnings == []
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        {"x": NOISE},
+        {"x": "C-" + NOISE.cast(pl.String)},
+        {"x": NOISE.sort() * 50},
+        {"customerId": NOISE * 991},
+    ],
+)
+def test_a_column_that_looks_like_an_id(column, checked):
+    (warning,) = checked(CREDIT.with_columns(**column)).warnings
+    assert warning.startswith(f"Column {next(iter(column))!r} looks like an id")
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        pl.when(RARE).then(pl.lit("closed")).otherwise(pl.lit("open")),
+        RARE * -2000.5 + NOISE,
+        pl.when(~RARE).then(NOISE / 3),
+        pl.when(RARE).then(2).otherwise(1 + 2 * (NOISE % 2)),
+        RARE ^ (NOISE < 3),
+    ],
+    ids=["text", "number", "gaps", "code", "nearly"],
+)
+def test_a_column_that_gives_the_target_away(leak, checked):
+    found = checked(CREDIT.with_columns(status=leak))
+    (warning,) = found.warnings
+    assert warning.startswith("Column 'status' gives the target away")
+    assert max(found.strengths, key=found.strengths.get) == "status"
+
+
+def test_a_column_that_gives_a_number_away(checked):
+    (warning,) = checked(CREDIT.with_columns(tax=pl.col("Price") * 0.21), "Price", numbers=True).warnings
+    assert warning.startswith("Column 'tax' gives the target away")
+
+
+def test_duplicates_with_conflicting_labels(checked):
+    twin = CREDIT[1].with_columns(pl.lit("positive").alias("class"))
+    (warning,) = checked(pl.concat([CREDIT, CREDIT[0], twin])).warnings
+    assert warning.startswith("2 rows are duplicates with conflicting labels")
+    assert "line 3 and line 1003" in warning
+
+
+def test_an_id_on_several_rows_may_be_a_group(checked):
+    table = CREDIT.with_columns(client=pl.Series([None, None, "a", "b", "a", *map(str, range(995))]))
+    (warning,) = checked(table, id="client").warnings
+    assert warning.startswith("2 rows share their 'client' with another row, such as 'a' in line 4.")
+    assert not checked(table, id="client", group="client").warnings
+
+
+def test_very_few_rare_rows(checked):
+    (warning,) = checked(CREDIT.filter(~RARE | (RARE.cum_sum() <= 6))).warnings
+    assert warning.startswith("Only 6 rows are 'positive'")
