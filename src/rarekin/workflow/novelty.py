@@ -14,7 +14,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 
@@ -49,7 +49,7 @@ class NoveltyDetector:
         projection = (rows * np.random.default_rng(0).normal(size=rows.shape[1])).sum(axis=1)
         distinct = np.unique(projection, return_index=True)[1]
         sample = rows[np.random.default_rng(0).permutation(distinct)[:SAMPLED_ROWS]]
-        index = NeighbourIndex(sample)
+        index = NeighborIndex(sample)
         distances = np.sqrt(index.nearest(sample, min(2, len(sample)))[0][:, -1])
         radius = max(MIN_RADIUS, RADIUS_FACTOR * float(np.quantile(distances, USUAL_SHARE)))
         outlying = rows[index.nearest(rows, 1)[0][:, 0] > (0.99 * radius) ** 2]
@@ -110,8 +110,8 @@ class NoveltyDetector:
         return np.where(is_day, self.high, _FARTHEST)
 
     @cached_property
-    def _index(self) -> NeighbourIndex:
-        return NeighbourIndex(self.landmarks.astype(np.float64))
+    def _index(self) -> NeighborIndex:
+        return NeighborIndex(self.landmarks.astype(np.float64))
 
     def export(self) -> dict[str, Any]:
         saved = {"encoder": self.encoder, "landmarks": self.landmarks, "reach": self.radius}
