@@ -160,6 +160,15 @@ def test_time_holds_out_the_latest_rows(method, rarekin, write):
     assert list(load("t.rarekin").feature_names_in_) == ["x"]
 
 
+@pytest.mark.parametrize(("method", "unscored"), [("rare", "'lone', 'pair'"), ("knn", "'lone'")])
+def test_the_classes_that_the_averages_leave_out_are_named(method, unscored, rarekin, claims, write):
+    labels = claims.past["outcome"].clone().scatter([0, 1, 2], ["pair", "lone", "pair"])
+    claims.past.with_columns(labels).write_csv("t.csv")
+    said = rarekin("fit", "t.csv", *claims.fit[2:], "--method", method).stderr
+    assert f"average over the classes, except {unscored}, of which no row was scored" in said
+    assert "except 'lone', 'pair'," in rarekin("evaluate", "t.rarekin", claims.new_file).stderr
+
+
 def test_a_chosen_number_of_neighbours_is_told(rarekin, claims, write):
     said = rarekin(*claims.fit, *KNN, "--set", "n_neighbors=auto").stderr
     assert f"by leave-one-out, is {load('past.rarekin')[-1].n_neighbors_}." in said

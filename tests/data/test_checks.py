@@ -78,6 +78,17 @@ def test_an_id_on_several_rows_may_be_a_group(checked):
     assert not checked(table, id="client", group="client").warnings
 
 
+def test_rare_rows_that_were_copied_beforehand(checked):
+    (warning,) = checked(pl.concat([CREDIT, CREDIT.filter(RARE)])).warnings
+    assert "rows of 'positive' are copies" in warning
+
+
+def test_every_class_of_one_or_two_rows_is_named(checked):
+    labels = CREDIT["class"].clone().scatter([0, 1, 2], ["pair", "lone", "pair"])
+    (warning,) = checked(CREDIT.with_columns(labels)).warnings
+    assert warning.startswith("Only 1 row is 'lone', 2 rows are 'pair'.")
+
+
 def test_very_few_rare_rows(checked):
     (warning,) = checked(CREDIT.filter(~RARE | (RARE.cum_sum() <= 6))).warnings
     assert warning.startswith("Only 6 rows are 'positive'")

@@ -21,11 +21,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from rarekin import RarekinError, RarekinWarning, compare, datasets, notes, progress
-from rarekin.evaluation.data_sets import Roles, gather
+from rarekin.data.labeled import from_arrays
 from rarekin.evaluation.methods import METHODS, MethodSpec
 from rarekin.evaluation.runner import Trial, run_trial
 from rarekin.rivals import C45Classifier, WekaSMOTE
-from rarekin.tables.options import ReadOptions
 
 CLASSIFIERS = [name for name, method in METHODS.items() if not method.regressor]
 SCORES = ["auc", "ap", "f1", "accuracy"]
@@ -151,6 +150,7 @@ def test_groups_are_held_out_whole_and_not_learned_from(kind):
         assert set(np.bincount(customers[np.asarray(X["row"])])) <= {0, 3}
 
 
+@pytest.mark.filterwarnings("ignore:.*gives the target away")
 def test_a_pipeline_that_encodes_for_itself_gets_the_columns_by_name():
     frame = pd.DataFrame({"colour": ["red", "red", "red", "blue"] * 10, "y": [0, 0, 0, 1] * 10})
     own = make_pipeline(make_column_transformer((OneHotEncoder(), ["colour"])), LogisticRegression())
@@ -186,7 +186,7 @@ def test_the_columns_of_a_table_of_numbers_keep_their_names():
 
 def test_rows_without_a_label_are_left_out():
     X, y = blobs()
-    with pytest.warns(RarekinWarning, match="left out 20 of the 120 rows"):
+    with pytest.warns(RarekinWarning, match="20 rows have no label"):
         found = compare((X, np.where(np.arange(120) < 20, np.nan, y)), "c45")
     assert found.table[SCORES].equals(compare((X[20:], y[20:]), "c45").table[SCORES])
 
@@ -205,12 +205,14 @@ def test_rare_rows_that_were_copied_beforehand_get_a_note(copies, groups, noted)
     rows = np.repeat(np.arange(len(y)), np.where(y, copies, 1))
     with warnings.catch_warnings(action="ignore", category=RarekinWarning):
         said = compare((X[rows], y[rows], rows)[: 2 + groups], "c45").notes
-    assert [f"{y.sum()} of the {2 * y.sum()} rows of 1 are copies" in note for note in said] == [True] * noted
+    assert [f"{y.sum()} of the {2 * y.sum()} rows of '1' are copies" in note for note in said] == [
+        True
+    ] * noted
 
 
 def test_a_row_number_in_a_sorted_table_gets_a_note():
     table = pl.read_csv(datasets.path("wine")).sort("class").with_row_index("line")
-    with pytest.warns(RarekinWarning, match=r"separates the classes perfectly \('line'\)"):
+    with pytest.warns(RarekinWarning, match="Column 'line' gives the target away"):
         compare(table, "c45")
     assert compare(table, "c45", drop="line").notes == []
 
@@ -295,7 +297,7 @@ def test_each_trial_on_a_thread_keeps_its_own_notes():
 
         return Spy(hook)
 
-    data = gather(blobs(), Roles(), ReadOptions())[0]
+    data = from_arrays("blobs", *blobs(), None, None)
     trials = [Trial(data, MethodSpec(word, remarking(word)), 0, 0, np.arange(120) % 2, 0) for word in "ab"]
     with ThreadPoolExecutor(2) as pool:
         results = pool.map(run_trial, [0, 1], trials, [notes.spelling()] * 2)

@@ -8,7 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedKFold
 
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, RarekinWarning
 from rarekin.scoring.splits import NEVER_TESTED, group_codes, make_folds, parse_times, time_split
 
 DAYS = [dt.date(2024, 3, 1), dt.date(2023, 12, 31), dt.date(2024, 1, 15)]
@@ -25,7 +25,7 @@ def test_times_of_any_kind_sort_alike(time):
 @pytest.mark.parametrize(
     ("read", "values", "message"),
     [
-        (parse_times, [1, None, 2], "time is missing in row 1"),
+        (parse_times, [None, None, None], "time is missing in every row"),
         (parse_times, ["2024-01-01", "2024-01-02", "soon"], "The time holds 'soon' in row 2"),
         (parse_times, [1, 2], "one value a row"),
     ],
@@ -33,6 +33,17 @@ def test_times_of_any_kind_sort_alike(time):
 def test_bad_times_and_groups_are_named(read, values, message):
     with pytest.raises(RarekinError, match=message):
         read(values, 3)
+
+
+def test_rows_with_no_time_come_first_with_a_note():
+    with pytest.warns(RarekinWarning, match="count as the earliest"):
+        assert parse_times([1e18, None, 2e18], 3).argsort().tolist() == [1, 0, 2]
+
+
+@given(st.lists(st.sampled_from([None, "", "a", "A ", *map(str, range(25))]), min_size=1, max_size=40))
+def test_groups_that_are_numbered_already_keep_their_numbers(groups):
+    codes = group_codes(groups, len(groups))
+    assert group_codes(codes, len(groups)).tolist() == codes.tolist()
 
 
 def test_the_latest_quarter_is_held_out():
@@ -66,7 +77,7 @@ def test_one_moment_cannot_be_split():
 )
 def test_groups_ignore_case_and_padding_and_a_missing_one_stands_alone(kind):
     names = ["Zed", "Acme", None, " ACME ", "", "acme", None]
-    assert group_codes(kind(names), 7).tolist() == [1, 0, 2, 0, 3, 0, 4]
+    assert group_codes(kind(names), 7).tolist() == [0, 1, 2, 1, 3, 1, 4]
 
 
 def test_the_folds_are_scikit_learns_with_a_new_seed_for_each_repeat():

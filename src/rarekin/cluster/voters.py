@@ -41,7 +41,9 @@ class ShardedVoter(ShardedSearch):
         self._fit(X, y, sample_weight)
         self.n_neighbors_ = self._k()
         if not isinstance(self.n_neighbors, str) and self.n_neighbors > self._n_copies:
-            message = f"n_neighbors is {self.n_neighbors}, but there are only {self._n_copies} rows. All vote."
+            message = (
+                f"n_neighbors is {self.n_neighbors}, but there are only {self._n_copies} rows. All vote."
+            )
             note(message)
         return self
 

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from rarekin.arrays import Array, Booleans, Floats
-from rarekin.data.labeled import Classes, LabeledFile
-from rarekin.errors import format_first_n
+from rarekin.data.labeled import Classes, LabeledFile, LabeledTable
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.notes import option
 from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.splits import MIN_CLASS_SIZE
+from rarekin.tables.inputs import columns_of
 
 FEW_RARE_ROWS = 20
 MIN_ROWS_TO_JUDGE = 15
@@ -39,9 +40,35 @@ def check_table(data: LabeledFile) -> Findings:
         more = []
     else:
         strengths, leaking = _separations(features, data.classes)
-        more = [*_conflicting_duplicates(data, data.classes), *_small_classes(data.classes)]
+        more = [*_oversampling(features, data), *_conflicting_duplicates(data, data.classes)]
+        more += _small_classes(data.classes)
     warnings = [*_id_columns(features), *_repeated_ids(data), *_leaks(features.columns, leaking, data.n_rows)]
     return Findings(warnings + more, dict(zip(features.columns, strengths, strict=True)))
+
+
+def check_for_leaks(data: LabeledTable) -> list[str]:
+    """The checks for what inflates cross-validated scores, however the folds are made."""
+    if data.classes is None or len(data.classes.labels) < 2:
+        return []
+    try:
+        names, features = _as_polars(data.X)
+    except RarekinError:  # The methods that can't read the table will say so.
+        return []
+    leaking = _separations(features, data.classes)[1]
+    return [*_leaks(names, leaking, data.n_rows), *_oversampling(features, data)]
+
+
+def _as_polars(X: Any) -> tuple[list[str], pl.DataFrame]:
+    """The names of any table's columns, and their values as numbers and strings."""
+    view, columns = columns_of(X), {}
+    for index in range(len(view.names)):
+        if (kind := view.kind(index)) == "text":
+            strings, codes = view.coded(index)
+            columns[str(index)] = pl.Series(strings, dtype=pl.String).gather(codes)
+        else:
+            values = view.days(index) if kind == "date" else view.numbers([index])[:, 0]
+            columns[str(index)] = pl.Series(values, nan_to_null=True)
+    return list(view.names), pl.DataFrame(columns)
 
 
 def _id_columns(features: pl.DataFrame) -> Iterator[str]:
@@ -82,9 +109,24 @@ def _leaks(names: list[str], leaking: list[bool], n_rows: int) -> Iterator[str]:
     if found and n_rows >= MIN_ROWS_TO_JUDGE:
         subject = "Each of the columns" if found[1:] else "Column"
         yield (
-            f"{subject} {format_first_n(found, 5)} gives the target away: alone, it predicts it almost "
-            "perfectly. If it numbers sorted rows, or is filled in only once the outcome is known, that is a "
-            f"leak, and a model will fail on new rows. Leave it out with {option('drop')}."
+            f"{subject} {format_first_n(found, 5)} gives the target away: alone, its predictions are "
+            "almost perfect. If it numbers sorted rows, or is filled in only once the outcome is known, that "
+            f"is a leak, and a model will fail on new rows. Leave it out with {option('drop')}."
+        )
+
+
+def _oversampling(features: pl.DataFrame, data: LabeledTable) -> Iterator[str]:
+    """A class that is no larger than another, and holds far more duplicates than the rest of the table."""
+    if (classes := data.classes) is None or data.groups is not None:
+        return
+    sizes, distinct = classes.counts, pl.DataFrame({"values": features.hash_rows(), "label": classes.codes})
+    copies = sizes - np.bincount(distinct.unique()["label"].to_numpy(), minlength=len(sizes))
+    shares, elsewhere = copies / sizes, (copies.sum() - copies) / np.maximum(sizes.sum() - sizes, 1)
+    is_rare = (sizes <= np.sort(sizes)[-2]) & (sizes >= FEW_RARE_ROWS)
+    for code in np.flatnonzero(is_rare & (shares >= 0.5) & (shares > 3 * elsewhere)):
+        yield (
+            f"{copies[code]:,} of the {sizes[code]:,} rows of {classes.names[code]!r} are copies. If the "
+            "table was oversampled, its scores are too hopeful: use the original."
         )
 
 
@@ -105,10 +147,13 @@ def _small_classes(classes: Classes) -> Iterator[str]:
     counts = classes.counts
     rarest = int(counts.argmin()) if classes.positive is None else classes.positive
     if counts[rarest] < FEW_RARE_ROWS:
-        rows = "1 row is" if counts[rarest] == 1 else f"{counts[rarest]} rows are"
+        tiny = sorted({rarest, *np.flatnonzero(counts < MIN_CLASS_SIZE)}, key=lambda c: (counts[c], c))
+        sizes = [
+            f"{counts[c]} {'row is' if counts[c] == 1 else 'rows are'} {classes.names[c]!r}" for c in tiny
+        ]
         yield (
-            f"Only {rows} {classes.names[rarest]!r}. With so few, the model can only find rows much "
-            "like those, and any estimate of its quality is rough. More examples would help most."
+            f"Only {format_first_n(sizes, 12)}. With so few, the model can only find rows much like those, "
+            "and any estimate of its quality is rough. More examples would help most."
         )
 
 

@@ -1,5 +1,6 @@
 """Labelled tables from files, frames and arrays, with each column in its role and the classes encoded."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from rarekin import limits
-from rarekin.arrays import Array, Integers, Label
+from rarekin.arrays import Array, Floats, Integers, Label
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.estimators.labels import positive_class
 from rarekin.estimators.rivals.rows import as_table, take_rows
@@ -24,6 +25,8 @@ from rarekin.tables.read import Table, infer_and_read, read_with_schema
 from rarekin.tables.schema import TableSchema
 
 _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})$"
+# Digits with marks between them and perhaps a sign, a currency or a unit. A leading zero shows a code.
+_AMOUNT = re.compile(r"\W{0,4}([A-Z]{1,3}\W{1,2})?(?!0\d)\d[\d.,'\s]*([eE][+-]?\d+)?(\s[A-Z]{3})?\W{0,3}")
 _MANY_CLASSES = 20
 _UNKNOWN = -1
 
@@ -114,11 +117,11 @@ class LabeledFile(LabeledTable):
         return self.frame.select(self.X.columns)
 
     @property
-    def times(self) -> Integers | None:
-        """Each sample's rank in time. Those with no time count as the earliest."""
+    def times(self) -> Floats | None:
+        """Each sample's rank in time, or NaN."""
         if self.roles.time is None:
             return None
-        return self.frame[self.roles.time].rank("dense").fill_null(0).to_numpy().astype(np.int64)
+        return self.frame[self.roles.time].rank("dense").cast(pl.Float64).to_numpy()
 
     def location(self, sample: int) -> str:
         return self.table.place(int(self.rows[sample]))
@@ -156,7 +159,7 @@ def read_labeled(
     features = [name for name in table.features if name != time]
     _check_features(table, features)
     rows = _labeled_rows(table, table.targets)
-    classes = None if regression else _classes_in_file(table, rows, roles.positive)
+    classes = None if regression else _classes_in_file(table, rows, roles.positive, options)
     if strict and classes is not None and len(classes.labels) < 2:
         raise RarekinError(
             f"The target {target!r} holds only one class ({classes.names[0]!r}), so there is nothing to tell "
@@ -209,7 +212,8 @@ def from_arrays(name: str, X: Any, y: Any, groups: Any, positive: Label | None) 
         raise RarekinError(f"The target of {name!r} holds fractions, not classes. Choose another target.")
     known = labels.tolist()
     if positive is None:
-        _check_classes(known, len(rows), f"The target of {name!r}")
+        remedy = "give them as strings" if labels.dtype.kind in "iuf" else None
+        _check_classes(known, len(rows), f"The target of {name!r}", remedy)
     elif positive not in known:
         hint = did_you_mean(str(positive), map(str, known))
         raise RarekinError(f"{positive!r} is not one of the classes of {name!r}.{hint}")
@@ -229,7 +233,7 @@ def _samples(
         y = y if y.shape[1] > 1 else y[:, 0]
     else:
         y = classes.labels[classes.codes]
-    groups = None if roles.group is None else group_codes(frame[roles.group], len(rows)) + 1
+    groups = None if roles.group is None else group_codes(frame[roles.group], len(rows))
     # Text is categorical, so that no estimator infers its type again.
     X = frame[features].cast({pl.String: pl.Categorical})
     return LabeledFile(table.name, X, y, classes, groups, table, rows, roles)
@@ -258,16 +262,18 @@ def _rows_with_labels(has_label: Array, name: str, where: str) -> Integers:
         raise RarekinError(f"No row of {name} has a label{where}. Fill that column in first.")
     if left_out := int((~has_label).sum()):
         rows, are = ("1 row has", "is") if left_out == 1 else (f"{left_out:,} rows have", "are")
-        note(f"{rows} no label{where}, and {are} left out.")
+        note(f"In {name}, {rows} no label{where}, and {are} left out.")
     return np.flatnonzero(has_label)
 
 
-def _classes_in_file(table: Table, rows: Integers, positive: Label | None) -> Classes:
+def _classes_in_file(table: Table, rows: Integers, positive: Label | None, options: ReadOptions) -> Classes:
     target = table.frame[table.targets[0]].gather(rows)
     labels = target.unique().sort()
     codes, index = labels.search_sorted(target).to_numpy().astype(np.int64), None
     if positive is None:
-        _check_classes(labels.to_list(), len(rows), f"The target {target.name!r} of {table.name}")
+        is_text = any(_same_column(name, target.name) for name in options.text)
+        remedy = None if is_text else f"give {option('text', [target.name])}"
+        _check_classes(labels.to_list(), len(rows), f"The target {target.name!r} of {table.name}", remedy)
     else:
         try:
             index = labels.to_list().index(table.schema.label(target.name, str(positive)))
@@ -291,14 +297,28 @@ def _known_codes(labels: pl.Series, classes: Classes) -> Integers:
     return codes
 
 
-def _check_classes(labels: list[Any], n_rows: int, target: str) -> None:
+def _check_classes(labels: list[Any], n_rows: int, target: str, remedy: str | None) -> None:
+    """Refuse ids and amounts. `remedy` says how to declare numbers to be classes, unless that is done."""
     advice = "Choose a target with a few labels or, to predict a number, fit the method knn-regressor."
     if len(labels) > max(_MANY_CLASSES, n_rows / 2):
         raise RarekinError(
             f"{target} has {len(labels):,} different values in {n_rows:,} rows, so they are no classes. "
             + advice
         )
+    if remedy is not None and len(labels) > _MANY_CLASSES and _are_amounts(labels):
+        raise RarekinError(
+            f"{target} holds {len(labels):,} different numbers, such as {labels[len(labels) // 2]}, which "
+            f"look like amounts and not like classes. {advice} If they are the codes of classes, {remedy}."
+        )
     limits.require(len(labels), limits.CLASSES, "The number of classes", advice)
+
+
+def _are_amounts(labels: list[Any]) -> bool:
+    """Whether nearly all are numbers, other than the consecutive ones by which classes are often numbered."""
+    texts = [str(label).removesuffix(".0") for label in labels]
+    counted = set(map(str, range(len(texts) + len(texts) // 10 + 1)))
+    n_numbers = sum(bool(_AMOUNT.fullmatch(text)) for text in texts)
+    return n_numbers > 0.9 * len(texts) and not counted.issuperset(texts)
 
 
 def _check_roles(roles: Roles, regression: bool) -> None:

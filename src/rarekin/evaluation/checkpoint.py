@@ -11,8 +11,8 @@ import joblib
 import sklearn
 
 from rarekin import __version__, files
+from rarekin.data.labeled import LabeledTable
 from rarekin.errors import RarekinError
-from rarekin.evaluation.data_sets import DataSet
 from rarekin.evaluation.methods import MethodSpec
 from rarekin.evaluation.runner import Trial, TrialResult
 from rarekin.scoring.metrics import Scores
@@ -66,7 +66,7 @@ def _keys(trials: Sequence[Trial]) -> list[str]:
     return keys
 
 
-def _table_digest(data: DataSet) -> str:
+def _table_digest(data: LabeledTable) -> str:
     """Of the contents, since equal frames need not pickle alike."""
     table, parts = columns_of(data.X), []
     for column, name in enumerate(table.names):

@@ -4,15 +4,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from numbers import Integral
+from pathlib import Path
 from typing import Any, TypeAlias
 
+import narwhals.stable.v2 as nw
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from rarekin.arrays import Label, TableLike
+from rarekin.data.labeled import LabeledTable, Roles, from_arrays, from_frame, read_labeled
 from rarekin.errors import RarekinError
 from rarekin.evaluation.checkpoint import Checkpoint
-from rarekin.evaluation.data_sets import Roles, gather
 from rarekin.evaluation.methods import resolve_methods
 from rarekin.evaluation.results import Comparison, summarize
 from rarekin.evaluation.runner import Trial, TrialResult, process_count, run_trials
@@ -60,7 +62,8 @@ def compare(
     positive : label, default=None
         The class to find, against all others. None is the rarer of two; with more, scores are macro averages.
     group : str, default=None
-        A column whose equal values are held out together. It is not learned from.
+        A column whose equal values, in any letter case, are held out together. A row with no value is a
+        group of its own. The column is not learned from.
     drop : str or list of str, default=()
         Columns to leave out.
     folds : int, default=5
@@ -108,8 +111,9 @@ def compare(
             )
     require_polars_threads()
     n_jobs = process_count(n_jobs)
-    roles = Roles(target, positive, group, [drop] if isinstance(drop, str) else list(drop))
-    data_sets = gather(tables, roles, ReadOptions(**(read_options or {})))
+    dropped = [drop] if isinstance(drop, str) else list(drop)
+    roles = Roles([] if target is None else [target], positive, drop=dropped, group=group)
+    data_sets = _load_all(tables, roles, ReadOptions(**(read_options or {})))
     specs = resolve_methods(methods, settings or {}, binary=any(d.positive is not None for d in data_sets))
 
     splits: dict[str, Folds | str] = {}
@@ -147,3 +151,65 @@ def _run(trials: list[Trial], checkpoint: Checkpoint | None, n_jobs: int) -> lis
             if checkpoint:
                 checkpoint.record(number, result)
     return [done[number] for number in range(len(trials))]
+
+
+def _load_all(tables: Any, roles: Roles, options: ReadOptions) -> list[LabeledTable]:
+    """One table, a list of them or a mapping by name. A table is a path, a frame or a tuple of arrays."""
+    if isinstance(tables, Mapping):
+        named = [(str(name), table) for name, table in tables.items()]
+    else:
+        several = isinstance(tables, Iterable) and not (
+            _is_path(tables) or _is_arrays(tables) or hasattr(tables, "shape")
+        )
+        listed = _each_file_once(tables if several else [tables])
+        named = list(zip(_names(listed), listed, strict=True))
+    if not named:
+        raise RarekinError("There is no table to compare the methods on. Give at least one.")
+    return [_load(name, table, roles, options) for name, table in named]
+
+
+def _is_path(table: Any) -> bool:
+    return isinstance(table, str | os.PathLike)
+
+
+def _is_arrays(table: Any) -> bool:
+    if not (isinstance(table, tuple) and len(table) in (2, 3)) or isinstance(table[1], tuple):
+        return False
+    return not (_is_path(table[1]) or nw.dependencies.is_into_dataframe(table[1]))
+
+
+def _each_file_once(tables: Iterable[Any]) -> list[Any]:
+    """Overlapping patterns can name a file twice, which the rank tests would take for further evidence."""
+    distinct: dict[object, Any] = {}
+    for table in tables:
+        key = os.path.realpath(table) if _is_path(table) else object()
+        if key in distinct:
+            note(f"{table} was given twice, and counts once.")
+        distinct.setdefault(key, table)
+    return list(distinct.values())
+
+
+def _names(tables: list[Any]) -> list[str]:
+    """Each file's name without its extension or, where that repeats, its path. Other tables are numbered."""
+    stems = [Path(os.fspath(t).removesuffix(".gz")).stem if _is_path(t) else "table" for t in tables]
+    return [
+        stem if stems.count(stem) == 1 else os.fspath(table) if _is_path(table) else f"table {number}"
+        for number, (table, stem) in enumerate(zip(tables, stems, strict=True), 1)
+    ]
+
+
+def _load(name: str, table: Any, roles: Roles, options: ReadOptions) -> LabeledTable:
+    if _is_path(table):
+        data = read_labeled(table, options, roles, strict=False)
+        return LabeledTable(name, data.X, data.y, data.classes, data.groups)  # All that workers need.
+    if nw.dependencies.is_into_dataframe(table):
+        return from_frame(name, table, roles)
+    if not _is_arrays(table):
+        raise RarekinError(
+            f"A table is a path, a data frame or a tuple (X, y); got {type(table).__name__} for {name!r}."
+        )
+    if roles.targets or roles.group is not None or roles.drop:
+        raise RarekinError(
+            "target, group and drop name columns of a file or frame. For arrays, give (X, y, groups)."
+        )
+    return from_arrays(name, table[0], table[1], table[2] if len(table) > 2 else None, roles.positive)

@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from rarekin.arrays import Booleans, Floats
+from rarekin.data.checks import check_for_leaks
+from rarekin.data.labeled import LabeledTable
 from rarekin.errors import RarekinError, did_you_mean, format_all
-from rarekin.evaluation.data_sets import DataSet
 from rarekin.evaluation.friedman import FriedmanResult, friedman
-from rarekin.evaluation.leaks import leaks
 from rarekin.evaluation.methods import MethodSpec
 from rarekin.evaluation.runner import Trial, TrialResult
 from rarekin.scoring.metrics import Scores
@@ -255,7 +255,7 @@ class Comparison:
 
 
 def summarize(
-    data_sets: Sequence[DataSet],
+    data_sets: Sequence[LabeledTable],
     specs: Sequence[MethodSpec],
     splits: Mapping[str, Folds | str],
     results: Sequence[tuple[Trial, TrialResult]],
@@ -295,11 +295,12 @@ def summarize(
         [_described(data, splits[data.name]) for data in data_sets], infer_schema_length=None
     )
     methods = {spec.name: spec.summary for spec in specs}
-    notes = [f"{data.name}: {leak}" for data in data_sets for leak in leaks(data)] + _notes(splits, results)
+    notes = [f"{data.name}: {leak}" for data in data_sets for leak in check_for_leaks(data)]
+    notes += _notes(splits, results)
     return Comparison(table, folds, described, methods, notes, repeats, seed)
 
 
-def _described(data: DataSet, split: Folds | str) -> dict[str, Any]:
+def _described(data: LabeledTable, split: Folds | str) -> dict[str, Any]:
     sizes = np.unique(data.y, return_counts=True)[1]
     rare = int(sizes.min() if data.positive is None else (data.y == data.positive).sum())
     common = int(sizes.max() if data.positive is None else len(data.y) - rare)

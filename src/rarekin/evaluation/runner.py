@@ -18,10 +18,10 @@ from sklearn.utils.validation import has_fit_parameter
 
 from rarekin import notes, progress
 from rarekin.arrays import Array, Floats, Integers
+from rarekin.data.labeled import LabeledTable
 from rarekin.engine.threads import thread_count
 from rarekin.errors import RarekinError
 from rarekin.estimators.rivals.rows import take_rows
-from rarekin.evaluation.data_sets import DataSet
 from rarekin.evaluation.methods import METHODS, MethodSpec, build_method
 from rarekin.evaluation.worker_start import start_worker
 from rarekin.scoring.metrics import Scores, score_predictions
@@ -31,7 +31,7 @@ _OVERHEAD_IN_CELLS = 10_000  # What any fit costs, however small its table. It s
 
 
 class Trial(NamedTuple):
-    data: DataSet
+    data: LabeledTable
     spec: MethodSpec
     repeat: int
     fold: int

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+from rarekin.errors import format_first_n
 from rarekin.notes import option
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
 from rarekin.workflow.model import TableModel
@@ -62,7 +63,9 @@ def rule(report: Report) -> str:
     if isinstance(report, RegressionReport):
         return ""
     if report.positive is None or report.threshold is None:
-        return "Each figure is an average over the classes."
+        absent = [repr(label) for label, count in zip(report.labels, report.counts, strict=True) if not count]
+        but = f", except {format_first_n(absent, 12)}, of which no row was scored" if absent else ""
+        return f"Each figure is an average over the classes{but}."
     label, goal = report.labels[report.positive], report.goal
     return (
         f"A row is flagged when its probability of {label!r} is above {report.threshold:.3g}"

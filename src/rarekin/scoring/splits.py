@@ -8,6 +8,7 @@ from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from rarekin.arrays import Array, Booleans, Floats, Integers
 from rarekin.errors import RarekinError
+from rarekin.notes import note
 from rarekin.tables.inputs import Columns, columns_of
 
 NEVER_TESTED = -1
@@ -83,29 +84,31 @@ def stratified_folds(strata: Integers, n_folds: int, random: np.random.Generator
 def group_codes(groups: ArrayLike, n_rows: int) -> Integers:
     """A number for each row's group, whatever its letter case and padding. A row with none is its own group.
 
-    Named groups are numbered in sorted order, so their numbers don't depend on the order of the rows.
+    Named groups are numbered by length and then by name. So their numbers don't depend on the order of the
+    rows, and groups that are these numbers already keep them.
     """
     spellings, index = _one_column(groups, n_rows, "groups").coded(0)
-    names, codes = np.unique(
-        np.array(["", *((name or "").strip().lower() for name in spellings)], dtype=object),
-        return_inverse=True,
-    )
-    codes = codes[1:][index] - 1
+    folded = [(name or "").strip().casefold() for name in spellings]
+    names = sorted({"", *folded}, key=lambda name: (len(name), name))
+    numbers = {name: number for number, name in enumerate(names, -1)}
+    codes = np.array([numbers[name] for name in folded])[index]
     codes[codes < 0] = len(names) - 1 + np.arange((codes < 0).sum())
     return np.asarray(codes, dtype=np.int64)
 
 
 def parse_times(time: ArrayLike, n_rows: int) -> Floats:
-    """Numbers, dates or ISO text as numbers that grow with time."""
+    """Numbers, dates or ISO text as numbers that grow with time. Missing ones come first."""
     column = _one_column(time, n_rows, "time")
     try:
         values = column.numbers([0])[:, 0] if column.kind(0) == "number" else column.days(0)
     except RarekinError as error:
         raise RarekinError(str(error).replace("Column 'x0'", "The time")) from None
-    if not np.isfinite(values).all():
-        row = np.isfinite(values).argmin()
-        raise RarekinError(f"The time is missing in row {row} (counted from 0). Fill it in.")
-    return values
+    missing = np.isnan(values)
+    if missing.all() or np.isinf(values).any():
+        raise RarekinError("The time is missing in every row, or infinite in one. Give numbers or dates.")
+    if missing.any():
+        note(f"Rows with no time count as the earliest, so they are never held out: {missing.sum():,}.")
+    return np.where(missing, np.nextafter(np.nanmin(values), -np.inf), values)
 
 
 def time_split(

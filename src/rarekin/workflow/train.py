@@ -16,7 +16,7 @@ from rarekin.errors import RarekinError
 from rarekin.evaluation.methods import build_method, find_method
 from rarekin.notes import option
 from rarekin.scoring.out_of_fold import Basis, HeldOut
-from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, time_split
+from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, parse_times, time_split
 from rarekin.scoring.thresholds import Goal
 from rarekin.workflow.adapter import EstimatorAdapter, validates_itself
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
@@ -159,7 +159,7 @@ def _splits(data: LabeledFile, seed: int) -> list[tuple[Integers, Integers]]:
     if (times := data.times) is not None:
         # With no classes, any cut that leaves a few samples on each side will do.
         rare = samples % 2 == 0 if classes is None else classes.codes == classes.counts.argmin()
-        earlier, latest = time_split(times.astype(np.float64), rare, np.ones(data.n_rows), groups)
+        earlier, latest = time_split(parse_times(times, data.n_rows), rare, np.ones(data.n_rows), groups)
         return [(samples[earlier], samples[latest])]
     if classes is not None:
         n_folds, (test_fold,), _ = make_folds(data.y, groups, N_FOLDS, 1, seed)
