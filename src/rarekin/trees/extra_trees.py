@@ -8,7 +8,7 @@ import numpy as np
 
 from rarekin.arrays import Array
 from rarekin.engine.compiler import compiled, helper, inlined, kernel, read_only
-from rarekin.engine.threads import run_blocks, spans
+from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.state import SavedState
 from rarekin.trees.rng import draw_index, draw_slope, uniform
 
@@ -75,7 +75,7 @@ class ExtraTrees:
             members = by_class[bags[number][by_class]]
             return members, *_grow_tree(table, codes, weights, members, n_classes, params, seeds[number])
 
-        blocks = spans(len(bags), 1 + _ROWS_IN_A_BLOCK // len(rows))
+        blocks = gen_batches(len(bags), 1 + _ROWS_IN_A_BLOCK // len(rows))
         grown = run_blocks(
             lambda block: list(map(tree, range(len(bags))[block])), blocks, n_jobs, "Growing trees"
         )
@@ -114,7 +114,7 @@ class ExtraTrees:
             )
             _add_class_votes(*fixed, points, mask, votes[block])
 
-        run_blocks(vote, spans(len(queries), _QUERIES_IN_A_BLOCK), n_jobs, "Applying trees")
+        run_blocks(vote, gen_batches(len(queries), _QUERIES_IN_A_BLOCK), n_jobs, "Applying trees")
         return votes
 
     def row_votes(self, queries: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rarekin.arrays import Array
 from rarekin.engine.compiler import compiled, helper, read_only
-from rarekin.engine.threads import run_blocks, spans
+from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.state import SavedState
 from rarekin.trees.rng import draw_index, draw_slope, uniform
 
@@ -89,7 +89,7 @@ class BoostedTrees:
             odds = np.full(len(truth), (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5))
             gains, state = np.zeros(len(table)), np.full(1, seeds[number])
             with _halting(halt):
-                for stage in spans(len(values), 1 + _ROWS_IN_A_STAGE // len(truth)):
+                for stage in gen_batches(len(values), 1 + _ROWS_IN_A_STAGE // len(truth)):
                     if not halt.is_set():
                         part = ObliviousTrees(*(array[stage] for array in trees))
                         _boost(

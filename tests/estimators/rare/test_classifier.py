@@ -5,7 +5,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from sklearn.metrics import brier_score_loss, f1_score, recall_score
+import sklearn
+from sklearn.metrics import average_precision_score, brier_score_loss, f1_score, recall_score
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
 from rarekin import RareClassifier, RarekinError, RarekinWarning, load, save
@@ -111,6 +112,35 @@ def test_groups_are_held_out_whole():
     quality = RareClassifier().fit(X, y, groups=[f"c{number}" for number in customer]).quality_
     assert quality.basis == "groups"
     assert quality.auc.value < 0.7
+
+
+@pytest.mark.parametrize("groups", [np.arange(400) % 2, np.maximum(np.arange(400), 350)])
+def test_a_few_large_groups_cost_the_model_nothing(fitted, claims, groups):
+    model, (new, truth) = RareClassifier().fit(*claims(), groups=groups), claims(2000, seed=1)
+    found, plain = (
+        average_precision_score(truth == "fraud", m.predict_proba(new)[:, 0]) for m in (model, fitted)
+    )
+    assert found > plain - 0.03
+    assert model.quality_.basis == "groups"
+
+
+def test_rare_rows_in_one_group_give_the_full_model_and_no_estimate(claims, tmp_path):
+    (X, y), (new, truth) = claims(), claims(2000, seed=1)
+    with pytest.warns(RarekinWarning, match="no estimate"):
+        model = RareClassifier().fit(X, y, groups=np.where(y == "fraud", -1, np.arange(len(y))))
+    assert f1_score(truth, model.predict(new), pos_label="fraud") > 0.8
+    save(model, tmp_path / "model.rarekin")
+    assert model.quality_ is load(tmp_path / "model.rarekin").quality_ is None
+
+
+def test_scikit_learns_output_setting_changes_nothing(fitted, claims):
+    X, y = claims()
+    with sklearn.config_context(transform_output="pandas"):
+        np.testing.assert_array_equal(RareClassifier().fit(X, y).predict_proba(X), fitted.predict_proba(X))
+
+
+def test_weights_too_large_to_be_counts_equal_weights_of_one(fitted, claims):
+    assert RareClassifier().fit(*claims(), sample_weight=np.full(400, 1e200)).quality_ == fitted.quality_
 
 
 def test_with_a_time_the_estimate_sees_drift():

@@ -10,17 +10,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin import limits, progress
+from rarekin import progress
 from rarekin.arrays import Floats, Integers, as_repeats
-from rarekin.engine.threads import spans, thread_count
+from rarekin.engine.threads import gen_batches, thread_count
 from rarekin.errors import RarekinError
-from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.labels import encode_labels, positive_class, require_two_classes
+from rarekin.estimators.explanations import WeightedPairs, explanation
+from rarekin.estimators.labels import choose_positive, encode_labels, require_two_classes
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.features import Points, ranks_of
-from rarekin.estimators.rare.training_set import TrainingSet
+from rarekin.estimators.rare.training_set import TrainingSet, group_splits, without_dominant
 from rarekin.notes import note
-from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
+from rarekin.scoring.out_of_fold import Basis, HeldOut, Quality, quality_of
 from rarekin.scoring.splits import group_codes, parse_times, time_split
 from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
 from rarekin.state import SavedState
@@ -119,34 +119,41 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         goal = Goal.parse(self.goal)
         thread_count(self.n_jobs)
         seed = check_random_state(self.random_state).randint(2**31 - 1)
-        classes, codes = encode_labels(validate_data(self, y=y))
-        limits.require(len(classes), limits.CLASSES, "The number of classes")
+        classes, codes = encode_labels(y)
         encoder = TableEncoder(scale=None)
-        rows = encoder.fit(X, sample_weight=sample_weight).transform(X)
+        rows = encoder.fit(X, sample_weight=sample_weight)._transform(X)
         check_consistent_length(rows, codes)
         weights = as_repeats(sample_weight, len(codes))
         class_weights = np.bincount(codes, weights, len(classes)).astype(float)
         require_two_classes(classes, class_weights)
-        positive = positive_class(classes, class_weights, self.pos_label)
+        positive = choose_positive(classes, codes, weights, self.pos_label)
         _require_a_positive_class(goal, len(classes), self.pos_label)
         units = None if groups is None else group_codes(groups, len(codes))
 
         def learn(weights: Floats) -> tuple[RareModel, HeldOut | None, Integers]:
-            train, inverse = TrainingSet.merge(rows, codes, weights, units)
+            train, inverse = TrainingSet.merge(rows, codes, weights, without_dominant(units, codes, weights))
             return *RareModel.fit(train, len(classes), np.random.default_rng(seed), self.n_jobs), inverse
 
-        if time is None:
-            model, held_out, inverse = learn(weights)
-            held_out = held_out and replace(held_out, basis="rows" if units is None else "groups")
-        else:
-            earlier, latest = time_split(parse_times(time, len(codes)), codes == positive, weights, units)
-            past, late = (
-                learn(weights * earlier)[0],
-                TrainingSet.merge(rows, codes, weights * latest, units)[0],
-            )
-            proba = past.proba(past.features.transform(late.rows), self.n_jobs)
-            held_out = HeldOut(proba, late.codes, late.weights, "time", late.units)
-            model, _, inverse = learn(weights)
+        model, held_out, inverse = learn(weights)
+        splits, self._has_estimate = [], True
+        if time is not None:
+            splits = [time_split(parse_times(time, len(codes)), codes == positive, weights, units)]
+        elif units is not None and held_out is not None:
+            held_out = replace(held_out, basis="groups")
+            if without_dominant(units, codes, weights) is not units:
+                splits = group_splits(units, codes, weights, seed)
+                if not splits:
+                    held_out, self._has_estimate = replace(held_out, basis="rows"), False
+        if splits:
+            proba = np.zeros((len(codes), len(classes)))
+            for fitted, tested in splits:
+                part = learn(weights * fitted)[0]
+                proba[tested] = part.proba(part.features.transform(rows[tested]), self.n_jobs)
+            scored, index = TrainingSet.merge(rows, codes, weights * sum(part for _, part in splits), units)
+            merged = np.zeros((len(scored.codes), len(classes)))
+            merged[index[index >= 0]] = proba[index >= 0]
+            basis: Basis = "groups" if time is None else "time"
+            held_out = HeldOut(merged, scored.codes, scored.weights, basis, scored.units)
 
         validate_data(self, X, skip_check_array=True)
         self.classes_ = classes
@@ -182,20 +189,19 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         Returns a polars frame with `query` and `row` (positions in X and in the training table, from 0),
         `label` and `weight`. With `n=None`, the weights of a class's rows add up to its probability.
         """
-        import polars as pl
 
         points, model = self._points(X), self._model
         rows = np.flatnonzero(self._inverse >= 0)
         inverse, codes = self._inverse[rows], model.train.codes[self._inverse]
         shares = self._weights[rows] / model.train.weights[inverse]
-        frames = []
-        for block, votes in self._votes(points):
-            weights = votes[:, inverse] * shares
-            query, at = np.nonzero(_may_be_shown(weights, codes[rows], n))
-            frames.append(
-                heaviest_rows(query + block.start, rows[at], weights[query, at], codes, self.classes_, n)
-            )
-        return pl.concat(frames)
+
+        def batches() -> Iterator[WeightedPairs]:
+            for block, votes in self._votes(points):
+                weights = votes[:, inverse] * shares
+                query, at = np.nonzero(_may_be_shown(weights, codes[rows], n))
+                yield query + block.start, rows[at], weights[query, at]
+
+        return explanation(batches(), codes, self.classes_, n)
 
     def explain_columns(self, X: Any) -> "pl.DataFrame":
         """The columns that made each answer's rows near: a polars frame with `query`, `column` and `weight`.
@@ -213,10 +219,12 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             for block, votes in self._votes(points)
             for point, vote in zip(ranks_of(points[block]), votes, strict=True)
         ]
-        query, column = np.argwhere(nearer).T
-        names = pl.Series(list(self.encoder_.treatments_)).gather(column)
-        frame = pl.DataFrame({"query": query, "column": names, "weight": np.array(nearer)[query, column]})
-        return frame.sort("query", "weight", descending=[False, True], maintain_order=True)
+        weights = np.array(nearer)
+        query, column = np.nonzero(weights)
+        order = np.lexsort([-weights[query, column], query])
+        query, column = query[order], column[order]
+        names = np.array(list(self.encoder_.treatments_), dtype=object)[column].tolist()
+        return pl.DataFrame({"query": query, "column": names, "weight": weights[query, column]})
 
     @property
     def pos_label_(self) -> Any:
@@ -238,7 +246,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def quality_(self) -> Quality | None:
         rule, held_out = self._rule(), self.held_out_
         positive = self._positive if self.pos_label is not None or len(self.classes_) == 2 else None
-        if held_out is None or (positive is not None and positive not in held_out.codes):
+        if (
+            not self._has_estimate
+            or held_out is None
+            or (positive is not None and positive not in held_out.codes)
+        ):
             return None
         return quality_of(held_out, rule.decide(held_out.proba), positive)
 
@@ -286,11 +298,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def _points(self, X: Any) -> Points:
         check_is_fitted(self)
-        return self._model.features.transform(self.encoder_.transform(X))
+        return self._model.features.transform(self.encoder_._transform(X))
 
     def _votes(self, points: Points) -> Iterator[tuple[slice, Floats]]:
         with progress.task("Explaining", len(points)) as advance:
-            for block in spans(len(points), 1 + _VOTES_IN_A_BLOCK // len(self._inverse)):
+            for block in gen_batches(len(points), 1 + _VOTES_IN_A_BLOCK // len(self._inverse)):
                 with progress.watched_by(None):
                     votes = self._model.similarity_weights(points[block], self.n_jobs)
                 yield block, votes
@@ -302,7 +314,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         return np.asarray(sums / sums.sum() if sums.any() else np.full(len(sums), 1 / len(sums)))
 
     def _export_state(self) -> dict[str, Any]:
-        saved = {"encoder": self.encoder_, "positive": self._positive}
+        saved = {
+            "encoder": self.encoder_,
+            "positive": self._positive,
+            "no_estimate": not self._has_estimate or None,
+        }
         saved |= {"places": self._inverse, "row_weights": self._weights}
         return saved | self._model.export() | (self.held_out_.export() if self.held_out_ else {})
 
@@ -312,6 +328,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         model = RareModel.restore(state, len(encoder.sources_), n_classes)
         inverse = state.array("places", ("rows",), np.int64, low=-1, high=len(model.train.codes) - 1)
         state.require(len(inverse), "places", "is empty")
+        self._has_estimate = not state.has("no_estimate")
         self._adopt(
             encoder,
             model,

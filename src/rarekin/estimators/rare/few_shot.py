@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from rarekin.arrays import Floats
 from rarekin.engine.densities import KernelIndex
-from rarekin.engine.neighbours import NeighbourIndex
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.rare.features import Points, values_of
 from rarekin.estimators.rare.training_set import TrainingSet
 
@@ -43,7 +43,7 @@ class KDEFallback:
     @cached_property
     def _bandwidth(self) -> float:
         others = self._rows[self._train.codes == self._majority]
-        squares, _ = NeighbourIndex(others).nearest(self._scarce_rows, min(3, len(others)))
+        squares, _ = NeighborIndex(others).nearest(self._scarce_rows, min(3, len(others)))
         distance = np.median(np.sqrt(squares[:, -1]))
         return float(_BANDWIDTH_FRACTION * (distance or 1.0) / np.log(2 + len(others)))
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import log_expit
 
 from rarekin.arrays import Floats
-from rarekin.engine.threads import run_blocks, spans
+from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.estimators.rare.features import Points, feature_probs, values_of
 from rarekin.estimators.rare.training_set import TrainingSet
 from rarekin.state import SavedState
@@ -162,7 +162,7 @@ class BoostingMember:
             for (code, _), trees in self.runs.items():
                 log_odds[block, code] += trees.log_odds(queries) / N_FOLDS
 
-        run_blocks(apply, spans(len(points), _QUERIES_IN_A_BLOCK), n_jobs, "Applying boosted trees")
+        run_blocks(apply, gen_batches(len(points), _QUERIES_IN_A_BLOCK), n_jobs, "Applying boosted trees")
         return class_scores(log_odds[:, ovr_classes(self.train)], self.train)
 
     def export(self, name: str) -> dict[str, Any]:

@@ -7,8 +7,13 @@ from typing import Self
 import numpy as np
 
 from rarekin.arrays import Array, Booleans, Floats, Integers
-from rarekin.engine.copies import pooled
-from rarekin.scoring.splits import stratified_folds
+from rarekin.engine.duplicates import group_sum
+from rarekin.errors import RarekinError
+from rarekin.notes import note
+from rarekin.scoring.splits import MIN_CLASS_SIZE, NEVER_TESTED, make_folds, stratified_folds
+
+# The largest share of a class that one group may hold and still be held out whole.
+_LARGEST_GROUP = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +38,16 @@ class TrainingSet:
         order = kept[np.lexsort([*labels, *rows[kept].T])]
         rows = rows[order]
         new_unit = np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)]
-        units = new_unit.cumsum() if groups is None else groups[order]
+        units = new_unit.cumsum()
+        if groups is not None:
+            units = np.where(groups[order] < 0, groups.max() + 1 + units, groups[order])
         is_first = new_unit | (np.diff(units, prepend=-1) != 0) | (np.diff(codes[order], prepend=-1) != 0)
         inverse = np.full(len(codes), -1)
         inverse[order] = is_first.cumsum() - 1
         merged = cls(
             rows[is_first],
             codes[order][is_first],
-            pooled(weights[kept], inverse[kept]),
+            group_sum(weights[kept], inverse[kept]),
             _renumbered(units[is_first]),
         )
         return merged, inverse
@@ -82,6 +89,39 @@ class TrainingSet:
     def folds(self, n_folds: int, random: np.random.Generator) -> Integers:
         """A fold for each row. Units stay whole, and each class is spread evenly."""
         return stratified_folds(self._strata, n_folds, random)[self.units]
+
+
+def without_dominant(groups: Integers | None, codes: Integers, weights: Floats) -> Integers | None:
+    """The groups, with each one that holds much of a class broken up into its rows.
+
+    An ensemble whose folds left such a group out would lose most of what it has to learn from.
+    """
+    if groups is None:
+        return None
+    pairs, counts = np.unique(np.column_stack([groups, codes])[weights > 0], axis=0, return_counts=True)
+    sizes, n_groups = np.bincount(pairs[:, 1], counts)[pairs[:, 1]], np.bincount(pairs[:, 1])[pairs[:, 1]]
+    too_few = (n_groups < MIN_CLASS_SIZE) & (sizes >= MIN_CLASS_SIZE)
+    dominant = np.isin(groups, pairs[too_few | (counts > np.maximum(_LARGEST_GROUP * sizes, 10)), 0])
+    return np.where(dominant, -1, groups) if dominant.any() else groups
+
+
+def group_splits(
+    groups: Integers, codes: Integers, weights: Floats, seed: int
+) -> list[tuple[Booleans, Booleans]]:
+    """Masks of rows to fit and to score, with no group on both sides. If there are none, a note says why."""
+    kept = np.flatnonzero(weights)
+    kept = kept[np.lexsort([codes[kept], groups[kept]])]
+    try:
+        folds = make_folds(codes[kept], groups[kept], 5, 1, seed)
+    except RarekinError:
+        note(
+            "Too few groups hold the rare class to leave any out, so there is no estimate of quality on new "
+            "groups. The model learns from all rows, and its threshold comes from holding out single rows."
+        )
+        return []
+    fold = np.full(len(codes), NEVER_TESTED)
+    fold[kept] = folds.test_fold[0]
+    return [(fold != number, fold == number) for number in range(folds.n_folds)]
 
 
 def _renumbered(numbers: Integers) -> Integers:
