@@ -1,13 +1,10 @@
 """The methods for imbalanced data that DNN is compared with, as scikit-learn estimators."""
 
 from rarekin.estimators.rivals.c45 import C45Classifier
-from rarekin.estimators.rivals.ccw import CCWClassifier
-from rarekin.estimators.rivals.cost_knn import CostSensitiveKNN
-from rarekin.estimators.rivals.krnn import KRNNClassifier
-from rarekin.estimators.rivals.metacost import MetaCost
-from rarekin.estimators.rivals.pnn import PNNClassifier
-from rarekin.estimators.rivals.resampled import ResampledClassifier
+from rarekin.estimators.rivals.dynamic_knn import KRNNClassifier, PNNClassifier
+from rarekin.estimators.rivals.meta import MetaCost, ResampledClassifier
 from rarekin.estimators.rivals.smote import WekaSMOTE
+from rarekin.estimators.rivals.weighted_knn import CCWClassifier, CostSensitiveKNN
 
 __all__ = [
     "C45Classifier",

@@ -73,6 +73,11 @@ def merge_duplicates(
     return DistinctRows(kept[distinct], group_sum(weights[kept], inverse[kept]), inverse)
 
 
+def order_by_value(distinct: DistinctRows, weights: Floats) -> Integers:
+    """Every row of positive weight: set by set, and the lightest first in each."""
+    return np.lexsort((weights, distinct.inverse))[np.count_nonzero(distinct.inverse < 0) :]
+
+
 def group_sum(weights: Floats, indices: Integers, n_groups: int = 0) -> Floats:
     """The sum of the weights at each index, added from the lightest up so that row order can't round it."""
     order = np.argsort(weights, kind="stable")

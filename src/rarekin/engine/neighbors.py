@@ -11,13 +11,12 @@ from scipy import sparse
 from rarekin.arrays import Array
 from rarekin.engine.candidates import CandidateFilter, Candidates, SearchSpec
 from rarekin.engine.duplicates import find_duplicates, has_many_duplicates
-from rarekin.engine.kernels.ranking import RankedNeighbors, rank, sort_segments, sum_votes
+from rarekin.engine.kernels.ranking import RankedNeighbors as RankedNeighbors
+from rarekin.engine.kernels.ranking import rank, sort_segments, sum_votes
 from rarekin.engine.metrics import EUCLIDEAN, Metric
 from rarekin.engine.threads import gen_batches, run_blocks, thread_count
 from rarekin.engine.tree import as_queries, as_rows
 from rarekin.errors import RarekinError
-
-__all__ = ["BoundaryTies", "NeighborIndex", "RankedNeighbors", "merge_nearest", "vote_sums", "weighted_sums"]
 
 # With fewer queries than this, on at least this many values that boxes can't skip, threads split the rows.
 _FEW_QUERIES, _MANY_VALUES, _MANY_COLUMNS = 8, 1 << 22, 16
@@ -109,7 +108,7 @@ class NeighborIndex:
         rows, reduced = np.empty(starts[-1], np.int64), np.empty(starts[-1])
         while parts:
             chosen, counts, *found = parts.pop()
-            indices = _ranges(starts[chosen], counts)
+            indices = concatenated_ranges(starts[chosen], counts)
             rows[indices], reduced[indices] = found
         return starts, rows, reduced
 
@@ -149,7 +148,11 @@ class NeighborIndex:
             return query, row, reduced
         members, starts, counts = self._duplicate_groups
         repeats = counts[row]
-        return query.repeat(repeats), members[_ranges(starts[row], repeats)], reduced.repeat(repeats)
+        return (
+            query.repeat(repeats),
+            members[concatenated_ranges(starts[row], repeats)],
+            reduced.repeat(repeats),
+        )
 
     @cached_property
     def _duplicate_groups(self) -> tuple[Array, Array, Array]:
@@ -167,7 +170,7 @@ def weighted_sums(n_queries: int, query: Array, row: Array, factors: ArrayLike, 
     return np.asarray(sums.toarray() if sparse.issparse(sums) else sums)
 
 
-def _ranges(starts: Array, counts: Array) -> Array:
+def concatenated_ranges(starts: Array, counts: Array) -> Array:
     """The `counts[i]` integers from each `starts[i]` on, in one array."""
     indices: Array = np.arange(counts.sum()) + np.repeat(starts - (counts.cumsum() - counts), counts)
     return indices

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from rarekin import RarekinError, datasets, load, save
 from rarekin.estimators.rivals.c45 import C45Classifier
-from rarekin.estimators.rivals.metacost import MetaCost
+from rarekin.estimators.rivals.meta import MetaCost
 
 
 class Echo(ClassifierMixin, BaseEstimator):

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from rarekin import KNeighborsClassifier, NearestNeighbors, RarekinError, RarekinWarning, load, save
-from rarekin.estimators.rivals.resampled import _not_outvoted
-from rarekin.estimators.rivals.synthesis import _spaced
+from rarekin.estimators.rivals.meta import _edited_rows
+from rarekin.estimators.rivals.smote import _vdm_coordinates
 from rarekin.rivals import ResampledClassifier, WekaSMOTE
 
 COLUMNS = {"x": [0, 1, 3, 7, 8, 9, 9], "y": [0, 1, 3, 7, 8, 9, 8], "kind": list("abbaaab")}
@@ -78,7 +78,7 @@ def test_nominal_values_are_as_far_apart_as_their_class_shares():
     rng = np.random.default_rng(0)
     column, codes = rng.integers(0, 7, 200), rng.integers(0, 3, 200)
     shares = pd.crosstab(column, codes, normalize="index").to_numpy()[column[:30]]
-    points = _spaced(column, codes, np.arange(30))
+    points = _vdm_coordinates(column, codes, np.arange(30))
     np.testing.assert_allclose(cdist(points, points, "sqeuclidean"), cdist(shares, shares, "cityblock"))
 
 
@@ -130,8 +130,8 @@ def test_imbalanced_learns_cleaners(cleaner, dropped):
 
 
 def test_hybrid_sampling_edits_both_classes_but_wipes_out_neither():
-    assert np.delete(LINE, _not_outvoted(LINE, RARE)).tolist() == [4.6, 5, 7.1, 7.9, 10]
-    assert len(_not_outvoted(LINE, (LINE[:, 0] == 5).astype(int))) == len(LINE)
+    assert np.delete(LINE, _edited_rows(LINE, RARE)).tolist() == [4.6, 5, 7.1, 7.9, 10]
+    assert len(_edited_rows(LINE, (LINE[:, 0] == 5).astype(int))) == len(LINE)
 
 
 def test_under_sampling_keeps_every_rare_row_and_as_many_others():

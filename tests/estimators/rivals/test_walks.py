@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, norm
 
 from rarekin import RarekinError, RarekinWarning
-from rarekin.estimators.rivals.walking import wilson_bound
+from rarekin.estimators.rivals.dynamic_knn import wilson_bound
 from rarekin.rivals import KRNNClassifier, PNNClassifier
 
 LINE = np.arange(1.0, 41)[:, None]

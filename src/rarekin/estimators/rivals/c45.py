@@ -1,35 +1,36 @@
 """The C4.5 decision tree."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import limits
-from rarekin.estimators.explanations import heaviest_rows
-from rarekin.estimators.rivals.nominal import Schema
-from rarekin.estimators.rivals.rows import Floats, Integers, as_table, distinct_rows
-from rarekin.estimators.validation import check_targets, require_choice, require_number
+from rarekin.arrays import Array, Floats, Integers, TableLike
+from rarekin.engine.duplicates import merge_duplicates
+from rarekin.engine.neighbors import concatenated_ranges
+from rarekin.engine.threads import gen_batches
+from rarekin.estimators.explanations import WeightedPairs, explanation, top_pairs
+from rarekin.estimators.neighborhoods import PAIR_BUDGET
+from rarekin.estimators.rivals.ordinal import OrdinalEncoding
+from rarekin.estimators.validation import as_table, check_targets, require_choice, require_number
 from rarekin.state import SavedState
 from rarekin.trees.c45.tree import C45Data, C45Tree, RowsAtNodes, grow, prune
 
 if TYPE_CHECKING:
     import polars as pl
 
-_PAIRS_AT_ONCE = 2_000_000
-
 
 class C45Classifier(ClassifierMixin, BaseEstimator):
     """Quinlan's C4.5 decision tree, grown and pruned as Weka's J48 does it.
 
     It takes arrays and pandas, polars or Arrow tables. A text or boolean column is nominal, and gets a branch
-    for each value. A row with a gap, or with a value never seen in training, follows every branch in part.
+    for each value. A missing value, or one never seen in training, follows every branch in part.
 
     Parameters
     ----------
@@ -49,6 +50,16 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
     classes_ : ndarray of shape (n_classes,)
     n_features_in_ : int
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
+
+    See Also
+    --------
+    sklearn.tree.DecisionTreeClassifier : CART, with binary splits on numbers only.
+    MetaCost, ResampledClassifier : Adapt this tree to imbalanced classes.
+
+    References
+    ----------
+    .. [1] J. R. Quinlan, "C4.5: Programs for Machine Learning", 1993. Not opened: the trees are checked
+       against J48 of Weka 3.6.14.
 
     Examples
     --------
@@ -70,15 +81,29 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         self.confidence = confidence
         self.categorical_features = categorical_features
 
-    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Grow the tree. A whole `sample_weight` equals repeating the row."""
+    def fit(self, X: TableLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Grow and prune the tree.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), default=None
+            An integer weight equals repeating the sample. Other weights are rescaled to a mean of 1.
+
+        Returns
+        -------
+        self : C45Classifier
+        """
         X = as_table(X)
         self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
-        self._schema = Schema.of(X, self.categorical_features, repeats)
-        values = self._schema.encode(X)
+        self._encoding = OrdinalEncoding.of(X, self.categorical_features, repeats)
+        values = self._encoding.encode(X)
 
-        rows, weights, *_ = distinct_rows(values, self._codes, repeats)
-        self._adopt(self._grown(self._schema, values[rows], self._codes[rows], weights, len(self.classes_)))
+        rows, weights, _ = merge_duplicates(values, repeats, [self._codes], sort=True)
+        self._set_tree(
+            self._grow(self._encoding, values[rows], self._codes[rows], weights, len(self.classes_))
+        )
 
         counted = np.flatnonzero(repeats)
         ends = self._tree.apply(np.ascontiguousarray(values[counted].T))
@@ -87,43 +112,79 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         )
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
-        """The class shares, unsmoothed, of the training rows in each row's leaf."""
-        return _class_shares(self._ends(X), self._tree)
+    def predict_proba(self, X: TableLike) -> Floats:
+        """Compute the class shares, unsmoothed, of the training samples in each query's leaf.
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class; of equally likely ones, the first in `classes_`."""
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        labels: NDArray[Any] = self.classes_[likeliest]
-        return labels
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_queries, n_features)
 
-    def explain(self, X: Any, n: int | None = 5) -> "pl.DataFrame":
-        """The training rows that share each row's leaf: up to `n` of each class, or all for None.
-
-        The columns are `query`, `row`, `label` and `weight`. A class's weights add up to its probability.
+        Returns
+        -------
+        proba : ndarray of shape (n_queries, n_classes)
         """
-        check_is_fitted(self)
-        return self._explained(X, partial(heaviest_rows, codes=self._codes, classes=self.classes_, n=n))
+        return _class_shares(self._leaf_weights(X), self._tree)
+
+    def predict(self, X: TableLike) -> Array:
+        """Predict the likeliest class; of equally likely ones, the first in `classes_`.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_queries, n_features)
+
+        Returns
+        -------
+        y : ndarray of shape (n_queries,)
+        """
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return np.asarray(self.classes_[likeliest])
+
+    def explain(self, X: TableLike, n: int | None = 5) -> "pl.DataFrame":
+        """List the training samples that share each query's leaf, heaviest first.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_queries, n_features)
+        n : int or None, default=5
+            The most samples of each class for a query. None lists all.
+
+        Returns
+        -------
+        explanation : polars.DataFrame
+            With `query`, `row`, `label` and `weight`. All of a class's weights add up to its probability.
+        """
+
+        def top(pairs: WeightedPairs) -> WeightedPairs:
+            (query, row, weight), order = pairs, pairs[1].argsort(kind="stable")
+            return top_pairs((query[order], row[order], weight[order]), self._codes, n)
+
+        return explanation([self._pairs(X, top)], self._codes, self.classes_, n)
 
     def export_text(self) -> str:
-        """The tree in J48's layout. A leaf shows its class, then its training weight and errors."""
+        """Write the tree out in J48's layout.
+
+        Returns
+        -------
+        text : str
+            A line for each branch. A leaf shows its class, then its training weight and errors.
+        """
         check_is_fitted(self)
         tree, parents = self._tree, self._tree.parents()
         lines, pending = [], [(child, 0) for child in reversed(tree.children(0))]
         while pending:
             node, depth = pending.pop()
-            line = "|   " * depth + self._condition(parents[node], node)
+            line = "|   " * depth + self._branch_text(parents[node], node)
             lines.append(line if tree.children(node) else f"{line}: {self._verdict(node, parents[node])}")
             pending.extend((child, depth + 1) for child in reversed(tree.children(node)))
-        return "\n".join(lines) or self._verdict(0, 0)
+        return "\n".join(lines) or self._leaf_text(0, 0)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _grown(
-        self, schema: Schema, values: Floats, codes: Integers, weights: Floats, n_classes: int
+    def _grow(
+        self, encoding: OrdinalEncoding, values: Floats, codes: Integers, weights: Floats, n_classes: int
     ) -> C45Tree:
         """The tree of distinct, encoded rows that all weigh something."""
         require_choice("pruned", self.pruned, True, False)
@@ -131,7 +192,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         require_number("confidence", self.confidence, most=0.5)
         # The number of classes bears on the smallest split, so one without rows must not count.
         present, codes = np.unique(codes, return_inverse=True)
-        n_values = schema.n_values(values.shape[1])
+        n_values = encoding.n_values(values.shape[1])
         data = C45Data(np.ascontiguousarray(values.T), n_values, codes, weights, len(present))
         tree = grow(data, float(self.min_leaf))
         if self.pruned:
@@ -140,50 +201,53 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         counts[:, present] = tree.counts
         return C45Tree.by_levels(n_values, tree.column, tree.threshold, counts)
 
-    def _sample_judge(self, X: Any, codes: Integers, n_classes: int) -> Callable[[Floats], Floats]:
+    def _bootstrap_predictor(self, X: Any, codes: Integers, n_classes: int) -> Callable[[Floats], Floats]:
         """For bagging: given a sample's copies of each distinct row of `X`, its tree's shares at them all.
 
         The table is encoded once, which otherwise takes longer than growing the trees.
         """
-        schema = Schema.of(X, self.categorical_features)
-        values = schema.encode(X)
+        encoding = OrdinalEncoding.of(X, self.categorical_features)
+        values = encoding.encode(X)
 
-        def judge(copies: Floats) -> Floats:
+        def predict_from(copies: Floats) -> Floats:
             drawn = copies > 0
-            tree = self._grown(schema, values[drawn], codes[drawn], copies[drawn], n_classes)
-            return _class_shares(_ends(tree, values), tree)
+            tree = self._grow(encoding, values[drawn], codes[drawn], copies[drawn], n_classes)
+            return _class_shares(_leaf_weights(tree, values), tree)
 
-        return judge
+        return predict_from
 
-    def _adopt(self, tree: C45Tree) -> None:
+    _schema = property(lambda self: self._encoding)  # ALIAS
+
+    def _set_tree(self, tree: C45Tree) -> None:
         self._tree = tree
         self.n_nodes_, self.n_leaves_ = len(tree.column), int((tree.column < 0).sum())
 
-    def _ends(self, X: Any) -> sparse.csr_array:
+    def _leaf_weights(self, X: Any) -> sparse.csr_array:
         check_is_fitted(self)
         X = as_table(X)
         validate_data(self, X, reset=False, skip_check_array=True)
-        return _ends(self._tree, self._schema.encode(X))
+        return _leaf_weights(self._tree, self._encoding.encode(X))
 
-    def _explained(
-        self, X: Any, summary: Callable[[Integers, Integers, Floats], "pl.DataFrame"]
-    ) -> "pl.DataFrame":
-        """`summary` makes a frame of some queries' pairs with the training rows in their leaves."""
-        import polars as pl
-
-        ends, members = self._ends(X), self._member_shares()
+    def _pairs(self, X: Any, reduce: Callable[[WeightedPairs], WeightedPairs]) -> WeightedPairs:
+        """The queries' pairs with the training rows in their leaves. `reduce` cuts and sorts a batch."""
+        ends, members = self._leaf_weights(X), self._member_shares()
         # Rows that end wholly in one leaf have the same explanation, and a leaf may hold most of the table.
         queries = np.arange(ends.shape[0])
         alike = np.where(np.diff(ends.indptr) == 1, ends.indices[ends.indptr[:-1]], -1 - queries)
         _, examples, example_of = np.unique(alike, return_index=True, return_inverse=True)
-        step, frames = max(1, _PAIRS_AT_ONCE // len(self._codes)), []
-        for start in range(0, len(examples), step):
-            pairs = (ends[examples[start : start + step]] @ members).tocoo()
-            query, row = start + pairs.row.astype(np.int64), pairs.col.astype(np.int64)
-            frames.append(summary(query, row, pairs.data))
-        explained = pl.concat(frames).rename({"query": "example"})
-        asked = pl.DataFrame({"query": queries, "example": example_of})
-        return asked.join(explained, on="example", maintain_order="left_right").drop("example")
+        parts = []
+        for batch in gen_batches(len(examples), max(1, PAIR_BUDGET // len(self._codes))):
+            pairs = (ends[examples[batch]] @ members).tocoo()
+            parts.append(
+                reduce((batch.start + pairs.row.astype(np.int64), pairs.col.astype(np.int64), pairs.data))
+            )
+        example, row, weight = map(np.concatenate, zip(*parts, strict=True))
+        starts, counts = (
+            example.searchsorted(example_of),
+            np.bincount(example, minlength=len(examples))[example_of],
+        )
+        indices = concatenated_ranges(starts, counts)
+        return queries.repeat(counts), row[indices], weight[indices]
 
     def _member_shares(self) -> sparse.csr_array:
         """Nodes by training rows: each row's share of a leaf, or of the parent of an empty one."""
@@ -199,18 +263,18 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
             rows, weights, nodes = rows[nodes > 0], weights[nodes > 0], parents[nodes[nodes > 0]]
         return shares
 
-    def _condition(self, parent: int, node: int) -> str:
+    def _branch_text(self, parent: int, node: int) -> str:
         column, threshold = int(self._tree.column[parent]), self._tree.threshold[parent]
         branch = node - self._tree.first_child[parent]
         name = self.feature_names_in_[column] if hasattr(self, "feature_names_in_") else f"x{column}"
-        if column in self._schema.nominal:
+        if column in self._encoding.nominal:
             return f"{name} = {self._schema.nominal[column][branch]}"
         limit = f"{threshold:.15g}"
-        if column in self._schema.dates:
+        if column in self._encoding.dates:
             limit = np.datetime_as_string(np.datetime64(round(threshold * 86400), "s"), unit="auto").item()
         return f"{name} {'>' if branch else '<='} {limit}"
 
-    def _verdict(self, node: int, parent: int) -> str:
+    def _leaf_text(self, node: int, parent: int) -> str:
         counts = self._tree.counts[node]
         label = self.classes_[(counts if counts.any() else self._tree.counts[parent]).argmax()]
         weight, errors = round(counts.sum(), 2), round(counts.sum() - counts.max(), 2)
@@ -218,7 +282,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     def _export_state(self) -> dict[str, Any]:
         return {
-            **self._schema.export(),
+            **self._encoding.export(),
             "column": self._tree.column,
             "threshold": self._tree.threshold,
             "counts": self._tree.counts,
@@ -230,18 +294,18 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     def _import_state(self, state: SavedState) -> None:
         state.require(self.n_features_in_ <= limits.COLUMNS, "n_columns", "is out of range")
-        self._schema = Schema.restored(state, self.n_features_in_)
+        self._encoding = OrdinalEncoding.restored(state, self.n_features_in_)
         column: Integers = state.array("column", ("nodes",), np.int64, low=-1, high=self.n_features_in_ - 1)
         threshold = state.array("threshold", ("nodes",))
         counts = state.array("counts", ("nodes", len(self.classes_)), low=0, high=1e300)
-        tree = C45Tree.by_levels(self._schema.n_values(self.n_features_in_), column, threshold, counts)
-        # With every child after its parent and inside the arrays, each walk ends at a leaf.
+        tree = C45Tree.by_levels(self._encoding.n_values(self.n_features_in_), column, threshold, counts)
+        # With every child after its parent and inside the arrays, each path ends at a leaf.
         whole = 1 + tree.widths().sum() == len(column) and (tree.parents() < np.arange(len(column))).all()
         state.require(whole, "column", "describes no tree")
         state.require(
-            counts[column >= 0].sum(axis=1).all() and counts[0].any(), "counts", "has an empty test"
+            counts[column >= 0].sum(axis=1).all() and counts[0].any(), "counts", "has an empty split"
         )
-        self._adopt(tree)
+        self._set_tree(tree)
         self._codes = state.indices("codes", ("rows",), len(self.classes_))
         state.require(len(self._codes), "codes", "is empty")
         self._members = RowsAtNodes(
@@ -251,7 +315,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         )
 
 
-def _ends(tree: C45Tree, values: Floats) -> sparse.csr_array:
+def _leaf_weights(tree: C45Tree, values: Floats) -> sparse.csr_array:
     """Rows by nodes: how much of each row ends where."""
     rows, nodes, weights = tree.apply(np.ascontiguousarray(values.T))
     return sparse.csr_array((weights, (rows, nodes)), shape=(len(values), len(tree.column)))

@@ -1,23 +1,30 @@
 """SMOTE as Weka does it."""
 
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 
+from rarekin import limits
+from rarekin.arrays import Floats, Integers, Label, RandomStateLike, TableLike
+from rarekin.engine.duplicates import merge_duplicates
+from rarekin.engine.neighbors import NeighborIndex
 from rarekin.errors import RarekinError
 from rarekin.estimators.labels import positive_class, require_two_classes
-from rarekin.estimators.rivals.nominal import Schema
-from rarekin.estimators.rivals.rows import Floats, Integers, as_table, take_rows
-from rarekin.estimators.rivals.synthesis import extended
-from rarekin.estimators.validation import check_targets, require_count, require_number
+from rarekin.estimators.neighborhoods import WeightedIndex
+from rarekin.estimators.rivals.ordinal import OrdinalEncoding
+from rarekin.estimators.validation import as_table, check_targets, require_count, require_number, take_rows
+
+# The most rows that repeating or over-sampling may make.
+MAX_ROWS = 100_000_000
 
 
 class WekaSMOTE(BaseEstimator):
-    """Adds synthetic rows to the rarest class, as Weka's SMOTE filter does.
+    """SMOTE as in Weka: over-samples the rarest class by interpolating between its neighbouring samples.
 
     Unlike imbalanced-learn's SMOTE, every rare row makes the same number of new ones, each numeric column
     moves its own random part of the way to the neighbour, and two rare rows are enough. A text or boolean
@@ -45,6 +52,16 @@ class WekaSMOTE(BaseEstimator):
     n_features_in_ : int
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
 
+    See Also
+    --------
+    ResampledClassifier : Fits a classifier on the result.
+    imblearn.over_sampling.SMOTE : Another variant.
+
+    References
+    ----------
+    .. [1] N. V. Chawla, K. W. Bowyer, L. O. Hall and W. P. Kegelmeyer, "SMOTE: synthetic minority over-
+       sampling technique", 2002. Not opened: the results are checked against Weka 3.6.14.
+
     Examples
     --------
     >>> X, y = WekaSMOTE().fit_resample([[0], [1], [2], [8], [9]], [0, 0, 0, 1, 1])
@@ -57,8 +74,8 @@ class WekaSMOTE(BaseEstimator):
         percentage: float = 300,
         k_neighbors: int = 5,
         categorical_features: ArrayLike | None = None,
-        pos_label: Any = None,
-        random_state: Any = 0,
+        pos_label: Label | None = None,
+        random_state: RandomStateLike = 0,
     ) -> None:
         self.percentage = percentage
         self.k_neighbors = k_neighbors
@@ -66,21 +83,44 @@ class WekaSMOTE(BaseEstimator):
         self.pos_label = pos_label
         self.random_state = random_state
 
-    def fit(self, X: Any, y: ArrayLike) -> Self:
-        """Check the table and find the class to add to. `fit_resample` does the work."""
-        self._examined(X, y)
+    def fit(self, X: TableLike, y: ArrayLike) -> Self:
+        """Check the table and find the class to add to. `fit_resample` does the work.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+
+        Returns
+        -------
+        self : WekaSMOTE
+        """
+        self._check_table(X, y)
         return self
 
-    def fit_resample(self, X: Any, y: Any) -> tuple[Any, Any]:
-        """The rows and labels, followed by the new ones, in the kinds of container that they came in."""
-        X, schema, values, codes, rare = self._examined(X, y)
+    def fit_resample(self, X: TableLike, y: ArrayLike) -> tuple[TableLike, ArrayLike]:
+        """Add the synthetic samples.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+
+        Returns
+        -------
+        X_resampled, y_resampled : the kinds of container that X and y came in
+            The given samples, followed by the new ones.
+        """
+        X, encoding, values, codes, rare = self._check_table(X, y)
         if (codes == rare).sum() < 2:
             raise RarekinError(
                 f"SMOTE needs two rows of the class {self.pos_label_!r} to place new ones between, and there "
                 "is one. ResampledClassifier copies a lone row instead."
             )
         random = check_random_state(self.random_state)
-        X, self.origins_ = extended(X, schema, values, codes, rare, self.percentage, self.k_neighbors, random)
+        X, self.origins_ = oversample(
+            X, encoding, values, codes, rare, self.percentage, self.k_neighbors, random
+        )
         return X, take_rows(y if nw.dependencies.is_into_series(y) else np.ravel(y), self.origins_)
 
     def __sklearn_tags__(self) -> Tags:
@@ -90,7 +130,7 @@ class WekaSMOTE(BaseEstimator):
         tags.requires_fit = False
         return tags
 
-    def _examined(self, X: Any, y: ArrayLike) -> tuple[Any, Schema, Floats, Integers, int]:
+    def _check_table(self, X: Any, y: ArrayLike) -> tuple[Any, OrdinalEncoding, Floats, Integers, int]:
         require_number("percentage", self.percentage, zero=True)
         require_count("k_neighbors", self.k_neighbors)
         X = as_table(X)
@@ -99,13 +139,152 @@ class WekaSMOTE(BaseEstimator):
         require_two_classes(classes, sizes)
         rare = positive_class(classes, sizes, self.pos_label)
         self.pos_label_ = classes.tolist()[rare]
-        schema = Schema.of(X, self.categorical_features)
-        values = schema.encode(X)
+        encoding = OrdinalEncoding.of(X, self.categorical_features)
+        values = encoding.encode(X)
         if np.isnan(values).any():
             row, column = np.argwhere(np.isnan(values))[0].tolist()
             name = self.feature_names_in_[column] if hasattr(self, "feature_names_in_") else column
             raise RarekinError(
                 f"Column {name!r} has a missing value (NaN) in row {row} (counted from 0), and SMOTE can't "
-                "measure a distance to it. Fill the gaps first, as TableEncoder does."
+                "measure a distance to it. Impute it first, as TableEncoder does."
             )
-        return X, schema, values, codes, rare
+        return X, encoding, values, codes, rare
+
+
+class _Draws(NamedTuple):
+    chosen: Integers  # For each new row, the neighbour that it moves towards.
+    modes: Integers  # For each rare row and nominal column, the value that wins the vote.
+
+
+def oversample(
+    X: Any,
+    encoding: OrdinalEncoding,
+    values: Floats,
+    codes: Integers,
+    rare: int,
+    percentage: float,
+    k: int,
+    random: np.random.RandomState,
+) -> tuple[Any, Integers]:
+    """The table with new rows of the class `rare` at its end, and the input row behind every row.
+
+    `values` is the encoded table. A new row has its parent's missing values, and a lone row is copied.
+    """
+    members = np.flatnonzero(codes == rare)
+    limits.require(
+        int(len(members) * percentage / 100), MAX_ROWS, "The number of new rows", "Lower percentage."
+    )
+    # Equal rows are searched once, so a class that is mostly duplicates costs no more than its distinct rows.
+    rows, copies, inverse = merge_duplicates(values[members], np.ones(len(members)), sort=True)
+    order = inverse.argsort(kind="stable")
+    rows, each = members[rows], np.full(len(members), int(percentage // 100))
+    each[random.choice(len(each), int(percentage % 100 * len(each) / 100), replace=False)] += 1
+    origins = np.append(np.arange(len(codes)), np.repeat(members[order], each))
+    if len(rows) == 1:
+        return take_rows(X, origins), origins
+
+    parents, numbers = np.repeat(inverse[order], each), encoding.number_columns(values.shape[1])
+    # A missing value in a nominal column is one more value, after those declared.
+    nominal = np.zeros((len(values), len(encoding.nominal)), dtype=np.int64)
+    for index, (column, categories) in enumerate(encoding.nominal.items()):
+        nominal[:, index] = np.nan_to_num(values[:, column], nan=len(categories))
+    points = np.hstack(
+        [
+            _median_imputed(values[rows][:, numbers + encoding.dates]),
+            *(_vdm_coordinates(v, codes, rows) for v in nominal.T),
+        ]
+    )
+    near = _draw_neighbors(points, copies, min(k, len(members) - 1), nominal[rows], parents, random)
+
+    start, end = values[rows[parents]][:, numbers], values[rows[near.chosen]][:, numbers]
+    moved = start + random.random_sample(start.shape) * np.nan_to_num(end - start)
+    new_numbers = dict(zip(numbers, np.vstack([values[:, numbers], moved]).T, strict=True))
+    donors = {}
+    for column, codes_of_rows, winners in zip(encoding.nominal, nominal[rows].T, near.modes.T, strict=True):
+        seen, firsts = np.unique(codes_of_rows, return_index=True)
+        donors[column] = np.append(
+            np.arange(len(codes)), rows[firsts[np.searchsorted(seen, winners[parents])]]
+        )
+    return _assembled(X, origins, new_numbers, donors), origins
+
+
+def _median_imputed(numbers: Floats) -> Floats:
+    """With medians for missing values, for the search alone. One column of zeros stands in for none."""
+    numbers = numbers[:, ~np.isnan(numbers).all(axis=0)]
+    if not numbers.size:
+        return np.zeros((len(numbers), 1))
+    missing = np.isnan(numbers)
+    return np.where(missing, np.nanmedian(numbers, axis=0), numbers) if missing.any() else numbers
+
+
+def _vdm_coordinates(column: Integers, codes: Integers, rows: Integers) -> Floats:
+    """Coordinates whose squared distance is the value difference metric, Σ |P(class | a) - P(class | b)|.
+
+    Each class's shares lie along a line. With one coordinate for each step between neighbouring shares, set
+    to the step's root once the value is past it, the squares of the differences add up to the difference.
+    """
+    counts = np.zeros((column.max() + 1, codes.max() + 1))
+    np.add.at(counts, (column, codes), 1)
+    coordinates = []
+    for shares in (counts[column[rows]] / counts[column[rows]].sum(axis=1, keepdims=True)).T:
+        levels = np.unique(shares)
+        coordinates.append((shares[:, None] > levels[:-1]) * np.sqrt(np.diff(levels)))
+    return np.hstack(coordinates)
+
+
+def _draw_neighbors(
+    points: Floats,
+    copies: Floats,
+    k: int,
+    nominal: Integers,
+    parents: Integers,
+    random: np.random.RandomState,
+) -> _Draws:
+    """Draw and vote among each row's k nearest others. Rows tied at the k-th distance share what is left."""
+    draws = random.random_sample(len(parents))
+    found = _Draws(np.empty(len(parents), np.int64), np.empty_like(nominal))
+    for batch in WeightedIndex(NeighborIndex(points), copies).pairs(points, k + 1):
+        own = batch.queries.start + batch.query
+        # The row is among its own k + 1 nearest. Take one copy of it out of the rows at distance 0.
+        at_zero = batch.distance == 0
+        others = np.bincount(batch.query, at_zero * copies[batch.row])[batch.query] - 1
+        shared = (copies[batch.row] - (batch.row == own)) * np.minimum(1, k / np.maximum(others, 1))
+        share = np.where(at_zero, shared, batch.share)
+
+        # Sorted by row, so that the draws can't depend on how the search lists its results.
+        shape = (batch.query.max() + 1, len(points))
+        shares = sparse.csr_array((share, (batch.query, batch.row)), shape=shape)
+        shares.eliminate_zeros()
+        new = slice(*np.searchsorted(parents, [batch.queries.start, batch.queries.stop]))
+        parent = parents[new] - batch.queries.start
+        index = np.searchsorted(np.cumsum(shares.data), (parent + draws[new]) * k)
+        found.chosen[new] = shares.indices[
+            np.clip(index, shares.indptr[parent], shares.indptr[parent + 1] - 1)
+        ]
+
+        voter, queries = np.append(batch.query, np.arange(shape[0])), np.arange(len(points))[batch.queries]
+        for column, value in enumerate(nominal.T):
+            accumulator = np.append(share, np.ones(shape[0])), (voter, value[np.append(batch.row, queries)])
+            votes = sparse.csr_array(accumulator)
+            votes.data = votes.data.round(9)  # So that a tie between sums of shares goes to the first value.
+            found.modes[batch.queries, column] = votes.argmax(axis=1)
+    return found
+
+
+def _assembled(X: Any, origins: Integers, numbers: dict[int, Floats], donors: dict[int, Integers]) -> Any:
+    """The rows `origins`, with some columns given as numbers and some taken from other rows."""
+    if isinstance(X, np.ndarray):
+        table = X[origins].astype(X.dtype if X.dtype.kind in "fO" or not numbers else np.float64)
+        for column, values in numbers.items():
+            table[:, column] = values
+        for column, rows in donors.items():
+            table[:, column] = X[rows, column]
+        return table
+    frame, original = (
+        nw.from_native(take_rows(X, origins), eager_only=True),
+        nw.from_native(X, eager_only=True),
+    )
+    names = frame.columns
+    columns = [nw.new_series(names[c], v, backend=frame.implementation) for c, v in numbers.items()]
+    columns += [nw.maybe_reset_index(original.get_column(names[c])[rows]) for c, rows in donors.items()]
+    return frame.with_columns(*columns).to_native()
