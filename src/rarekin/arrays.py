@@ -20,6 +20,9 @@ RandomStateLike: TypeAlias = int | np.random.RandomState | None
 # A pandas, polars or Arrow table, or an array of shape (n_samples, n_features).
 TableLike: TypeAlias = "IntoDataFrame | ArrayLike"
 
+# No weight counts for less than about this share of the heaviest, so that ratios of weights stay finite.
+LIGHTEST = 2.0**-300
+
 
 def check_weights(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     """A new array of one finite weight a row, none negative and not all zero. None gives ones."""
@@ -54,10 +57,12 @@ def as_repeats(sample_weight: ArrayLike | None, n_rows: int) -> Floats:
     if ((weights == 0) | (weights == weights.max())).all():
         weights /= weights.max()
         return weights
+    counted = weights > 0
     # A power of two rounds nothing, and keeps the sum from overflowing.
     np.ldexp(weights, -np.frexp(weights.max())[1], out=weights)
+    weights[counted] = np.maximum(weights[counted], LIGHTEST)
     # Sorted, so that the rounding of the mean can't depend on the order of the rows.
-    weights /= np.sort(weights[weights > 0]).mean()
+    weights /= np.sort(weights[counted]).mean()
     return weights
 
 

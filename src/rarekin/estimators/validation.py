@@ -1,6 +1,7 @@
 """Checks of the estimators' inputs and parameters."""
 
 import math
+import re
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -13,7 +14,7 @@ from sklearn.utils import check_array, check_consistent_length
 from sklearn.utils.validation import validate_data
 
 from rarekin.arrays import Array, Floats, Integers, as_repeats
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.estimators.labels import encode_labels
 from rarekin.notes import note
 from rarekin.state import SavedState
@@ -21,6 +22,9 @@ from rarekin.state import SavedState
 MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 
 FLOATS = [np.dtype(np.float64), np.dtype(np.float32)]
+
+# What NumPy says of text, dates and other objects.
+_NOT_A_NUMBER = re.compile("could not convert|could not be promoted|must be a string or a")
 
 
 def is_plain_array(estimator: Any, X: Any) -> bool:
@@ -38,8 +42,22 @@ def is_plain_array(estimator: Any, X: Any) -> bool:
 def check_numbers(estimator: Any, X: Any, *y: Any, reset: bool = True, **options: Any) -> Any:
     """`validate_data` after `align_columns`. Compiled code needs finite values, whatever is configured."""
     X = align_columns(estimator, X, reset)
-    with config_context(assume_finite=False):
-        return validate_data(estimator, X, *y, reset=reset, order="C", **options)
+    try:
+        with config_context(assume_finite=False):
+            return validate_data(estimator, X, *y, reset=reset, order="C", **options)
+    except (TypeError, ValueError) as error:
+        if not (nw.dependencies.is_into_dataframe(X) and _NOT_A_NUMBER.search(str(error))):
+            raise
+        schema = nw.from_native(X).collect_schema()
+        others = [
+            repr(name) for name, dtype in schema.items() if not dtype.is_numeric() and dtype != nw.Boolean
+        ]
+        if not others:
+            raise
+        raise RarekinError(
+            f"{type(estimator).__name__} takes only numbers, and these columns hold something else: "
+            f"{format_first_n(others, 5)}. Put a TableEncoder in front of it. ({error})"
+        ) from error
 
 
 def align_columns(estimator: Any, X: Any, reset: bool) -> Any:

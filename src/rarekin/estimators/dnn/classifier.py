@@ -145,8 +145,8 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         """
         params = self._params()
         self.classes_, codes, self._repeats = check_targets(self, X, y, sample_weight)
-        self.encoder_ = TableEncoder(scale=None).set_output(transform="default")
-        encoded = self.encoder_.fit_transform(X, sample_weight=self._repeats)
+        self.encoder_ = TableEncoder(scale=None).fit(X, sample_weight=self._repeats)
+        encoded = self.encoder_._transform(X)
         require_two_classes(self.classes_, np.bincount(codes, self._repeats))
 
         # Merged, the rows have an order set by their values, so the table's order can't round a sum.
@@ -270,7 +270,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
 
     def _encoded(self, X: Any) -> Array:
         check_is_fitted(self, "_nodes")
-        return np.asarray(self.encoder_.transform(X))
+        return self.encoder_._transform(X)
 
     def _probabilities(self, queries: Array) -> Array:
         probabilities = np.zeros((len(queries), len(self.classes_)))

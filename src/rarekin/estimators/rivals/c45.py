@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from rarekin import limits
 from rarekin.arrays import Array, Floats, Integers, TableLike
@@ -17,7 +17,7 @@ from rarekin.engine.neighbors import concatenated_ranges
 from rarekin.engine.threads import gen_batches
 from rarekin.estimators.explanations import WeightedPairs, explanation, top_pairs
 from rarekin.estimators.neighborhoods import PAIR_BUDGET
-from rarekin.estimators.rivals.ordinal import OrdinalEncoding
+from rarekin.estimators.rivals.ordinal import OrdinalEncoding, format_days
 from rarekin.estimators.validation import as_table, check_targets, require_choice, require_number
 from rarekin.state import SavedState
 from rarekin.trees.c45.tree import C45Data, C45Tree, RowsAtNodes, grow, prune
@@ -47,6 +47,8 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
     ----------
     n_leaves_, n_nodes_ : int
         J48's "number of leaves" and "size of the tree". Both count leaves that no training row reached.
+    kinds_ : list of {"number", "boolean", "date", "text"}
+        What each column holds, as in `TableEncoder`.
     classes_ : ndarray of shape (n_classes,)
     n_features_in_ : int
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
@@ -97,8 +99,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         """
         X = as_table(X)
         self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
-        self._encoding = OrdinalEncoding.of(X, self.categorical_features, repeats)
-        values = self._encoding.encode(X)
+        self._encoding, values = OrdinalEncoding.fit(X, self.categorical_features, repeats)
 
         rows, weights, _ = merge_duplicates(values, repeats, [self._codes], sort=True)
         self._set_tree(
@@ -174,7 +175,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         while pending:
             node, depth = pending.pop()
             line = "|   " * depth + self._branch_text(parents[node], node)
-            lines.append(line if tree.children(node) else f"{line}: {self._verdict(node, parents[node])}")
+            lines.append(line if tree.children(node) else f"{line}: {self._leaf_text(node, parents[node])}")
             pending.extend((child, depth + 1) for child in reversed(tree.children(node)))
         return "\n".join(lines) or self._leaf_text(0, 0)
 
@@ -192,7 +193,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
         require_number("confidence", self.confidence, most=0.5)
         # The number of classes bears on the smallest split, so one without rows must not count.
         present, codes = np.unique(codes, return_inverse=True)
-        n_values = encoding.n_values(values.shape[1])
+        n_values = encoding.n_values
         data = C45Data(np.ascontiguousarray(values.T), n_values, codes, weights, len(present))
         tree = grow(data, float(self.min_leaf))
         if self.pruned:
@@ -206,8 +207,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
         The table is encoded once, which otherwise takes longer than growing the trees.
         """
-        encoding = OrdinalEncoding.of(X, self.categorical_features)
-        values = encoding.encode(X)
+        encoding, values = OrdinalEncoding.fit(X, self.categorical_features)
 
         def predict_from(copies: Floats) -> Floats:
             drawn = copies > 0
@@ -216,17 +216,13 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
         return predict_from
 
-    _schema = property(lambda self: self._encoding)  # ALIAS
-
     def _set_tree(self, tree: C45Tree) -> None:
-        self._tree = tree
+        self._tree, self.kinds_ = tree, list(self._encoding.reader.kinds)
         self.n_nodes_, self.n_leaves_ = len(tree.column), int((tree.column < 0).sum())
 
     def _leaf_weights(self, X: Any) -> sparse.csr_array:
         check_is_fitted(self)
-        X = as_table(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
-        return _leaf_weights(self._tree, self._encoding.encode(X))
+        return _leaf_weights(self._tree, self._encoding.transform(X, self))
 
     def _pairs(self, X: Any, reduce: Callable[[WeightedPairs], WeightedPairs]) -> WeightedPairs:
         """The queries' pairs with the training rows in their leaves. `reduce` cuts and sorts a batch."""
@@ -266,12 +262,10 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
     def _branch_text(self, parent: int, node: int) -> str:
         column, threshold = int(self._tree.column[parent]), self._tree.threshold[parent]
         branch = node - self._tree.first_child[parent]
-        name = self.feature_names_in_[column] if hasattr(self, "feature_names_in_") else f"x{column}"
+        name = self._encoding.reader.names[column]
         if column in self._encoding.nominal:
-            return f"{name} = {self._schema.nominal[column][branch]}"
-        limit = f"{threshold:.15g}"
-        if column in self._encoding.dates:
-            limit = np.datetime_as_string(np.datetime64(round(threshold * 86400), "s"), unit="auto").item()
+            return f"{name} = {self._encoding.nominal[column][branch]}"
+        limit = format_days(threshold) if self.kinds_[column] == "date" else f"{threshold:.15g}"
         return f"{name} {'>' if branch else '<='} {limit}"
 
     def _leaf_text(self, node: int, parent: int) -> str:
@@ -294,11 +288,11 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     def _import_state(self, state: SavedState) -> None:
         state.require(self.n_features_in_ <= limits.COLUMNS, "n_columns", "is out of range")
-        self._encoding = OrdinalEncoding.restored(state, self.n_features_in_)
+        self._encoding = OrdinalEncoding.restore(state, self)
         column: Integers = state.array("column", ("nodes",), np.int64, low=-1, high=self.n_features_in_ - 1)
         threshold = state.array("threshold", ("nodes",))
         counts = state.array("counts", ("nodes", len(self.classes_)), low=0, high=1e300)
-        tree = C45Tree.by_levels(self._encoding.n_values(self.n_features_in_), column, threshold, counts)
+        tree = C45Tree.by_levels(self._encoding.n_values, column, threshold, counts)
         # With every child after its parent and inside the arrays, each path ends at a leaf.
         whole = 1 + tree.widths().sum() == len(column) and (tree.parents() < np.arange(len(column))).all()
         state.require(whole, "column", "describes no tree")

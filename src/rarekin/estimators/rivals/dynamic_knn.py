@@ -16,6 +16,7 @@ from rarekin.estimators.neighborhoods import PAIR_BUDGET
 from rarekin.estimators.rivals.knn_base import IndexedSubset, NeighborRival
 from rarekin.estimators.validation import require_number
 from rarekin.notes import note
+from rarekin.scoring.metrics import wilson_interval
 
 
 class ClassNeighborhood(NamedTuple):
@@ -23,12 +24,6 @@ class ClassNeighborhood(NamedTuple):
 
     radii: Floats
     weight: Floats
-
-
-def wilson_bound(share: Floats | float, n: Floats | float, z: float) -> Floats:
-    """The upper end of Wilson's interval for a share of n rows; the lower end if z is negative."""
-    spread = np.sqrt(share * (1 - share) / n + z * z / (4 * n * n))
-    return np.asarray((share + z * z / (2 * n) + z * spread) / (1 + z * z / n))
 
 
 class DynamicKNN(NeighborRival):
@@ -176,7 +171,7 @@ class KRNNClassifier(DynamicKNN):
 
     def _score(self, positives: Floats, negatives: Floats) -> Floats:
         size = positives + negatives
-        lower_share = wilson_bound(positives / size, size, NormalDist().inv_cdf(self.local_alpha / 2))
+        lower_share = wilson_interval(positives, size, -NormalDist().inv_cdf(self.local_alpha / 2))[0]
         over_odds_ratio = (negatives / positives) * (self._n_positive / self._n_negative)
         negatives = negatives * np.where(lower_share > self.upper_share_, over_odds_ratio, 1)
         smoothing = 1 / (self._n_positive + self._n_negative)
@@ -250,7 +245,7 @@ class PNNClassifier(DynamicKNN):
         super()._prepare()
         total = self._n_positive + self._n_negative
         self._z = -NormalDist().inv_cdf(self.alpha)
-        self.upper_share_ = float(wilson_bound(self._n_negative / total, total, self._z))
+        self.upper_share_ = float(wilson_interval(np.array(self._n_negative), np.array(total), self._z)[1])
         self._k: float = self.n_neighbors
         self._half: float = (self.n_neighbors + 1) // 2
         if self._half > self._n_positive:
@@ -264,6 +259,6 @@ class PNNClassifier(DynamicKNN):
 
     def _score(self, positives: Floats, negatives: Floats) -> Floats:
         size = positives + negatives
-        corrected = (size > self._k) & (wilson_bound(negatives / size, size, self._z) < self.upper_share_)
+        corrected = (size > self._k) & (wilson_interval(negatives, size, self._z)[1] < self.upper_share_)
         # Ties can bring in more positives than were asked for, and the correction must never lower the score.
         return np.maximum(positives / size, np.where(corrected, self._half / self._k, 0))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -17,8 +18,10 @@ from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.explanations import WeightedPairs, explanation
 from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
 from rarekin.estimators.neighborhoods import WeightedIndex
-from rarekin.estimators.validation import require_count
+from rarekin.estimators.rivals.ordinal import refuse_missing, saved_reader
+from rarekin.estimators.validation import align_columns, check_numbers, require_count, saved_column_labels
 from rarekin.state import SavedState
+from rarekin.tables.frames import FrameReader
 
 if TYPE_CHECKING:
     import polars as pl
@@ -46,6 +49,9 @@ class NeighborRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
     n_neighbors: int
     pos_label: Label | None
     n_jobs: int | None
+    _X: Floats
+    # For a frame of numbers, which may arrive in another form later.
+    _reader: FrameReader | None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Store the training samples, which must be numeric.
@@ -61,7 +67,13 @@ class NeighborRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         -------
         self : object
         """
-        self._X = validate_data(self, X, dtype=np.float64, order="C", copy=True)
+        table = FrameReader.fit(X) if nw.dependencies.is_into_dataframe(X) else None
+        if table is not None and len(table.reader.number_columns) == len(table.reader.kinds):
+            validate_data(self, align_columns(self, X, reset=True), skip_check_array=True)
+            refuse_missing(table.numbers, table.reader.names)
+            self._X, self._reader = table.numbers, table.reader
+        else:
+            self._X, self._reader = check_numbers(self, X, dtype=np.float64, copy=True), None
         self.classes_, self._codes = encode_labels(y)
         check_consistent_length(self._X, self._codes)
         self._repeats = as_repeats(sample_weight, len(self._X))
@@ -145,13 +157,28 @@ class NeighborRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _queries(self, X: ArrayLike) -> Floats:
         check_is_fitted(self)
-        queries: Floats = validate_data(self, X, dtype=np.float64, order="C", reset=False)
+        if self._reader is None:
+            return np.asarray(check_numbers(self, X, dtype=np.float64, reset=False))
+        queries = self._reader.read(X, self).numbers
+        refuse_missing(queries, self._reader.names)
         return queries
 
     def _export_state(self) -> dict[str, Any]:
-        return {"rows": self._X, "codes": self._codes, "repeats": self._repeats, "positive": self._positive}
+        columns = {"reader": self._reader and self._reader.export(), "column_labels": self._column_labels}
+        return {
+            "rows": self._X,
+            "codes": self._codes,
+            "repeats": self._repeats,
+            "positive": self._positive,
+        } | columns
 
     def _import_state(self, state: SavedState) -> None:
+        self._reader, self._column_labels = (
+            saved_reader(state, self.n_features_in_),
+            saved_column_labels(state),
+        )
+        numeric = not self._reader or len(self._reader.number_columns) == self.n_features_in_
+        state.require(numeric, "reader", "has columns that are no numbers")
         self._X = state.array("rows", ("rows", self.n_features_in_))
         self._codes = state.indices("codes", ("rows",), len(self.classes_))
         self._repeats = state.array("repeats", ("rows",), low=0, high=1e290)

@@ -11,7 +11,7 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from rarekin import limits, progress
+from rarekin import limits, notes, progress
 from rarekin.arrays import Array, Floats, Integers, Label, RandomStateLike, TableLike
 from rarekin.engine.duplicates import group_sum, merge_duplicates, order_by_value
 from rarekin.engine.threads import gen_batches
@@ -20,19 +20,22 @@ from rarekin.estimators.explanations import WeightedPairs, explanation, top_pair
 from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
 from rarekin.estimators.neighbors import NearestNeighbors
 from rarekin.estimators.rivals.c45 import C45Classifier
-from rarekin.estimators.rivals.ordinal import OrdinalEncoding
-from rarekin.estimators.rivals.smote import MAX_ROWS, oversample
+from rarekin.estimators.rivals.ordinal import OrdinalEncoding, saved_reader
+from rarekin.estimators.rivals.smote import MAX_ROWS, oversample, take_cells
 from rarekin.estimators.validation import (
+    align_columns,
     as_table,
     check_targets,
     require_choice,
     require_count,
     require_number,
+    saved_column_labels,
     take_rows,
 )
 from rarekin.notes import note
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
+from rarekin.tables.inputs import columns_of
 
 if TYPE_CHECKING:
     import polars as pl
@@ -133,7 +136,7 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "estimator_")
-        X = as_table(X)
+        X = align_columns(self, as_table(X), reset=False)
         validate_data(self, X, reset=False, skip_check_array=True)
         return X
 
@@ -143,9 +146,11 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return probabilities
 
     def _export_state(self) -> dict[str, Any]:
-        return {"estimator": self.estimator_, "codes": self._codes, "origins": self._origins}
+        rows = {"codes": self._codes, "origins": self._origins}
+        return {"estimator": self.estimator_, "column_labels": self._column_labels} | rows
 
     def _import_state(self, state: SavedState) -> None:
+        self._column_labels = saved_column_labels(state)
         model = self.estimator_ = state.value("estimator", BaseEstimator)
         state.require(is_classifier(model), "estimator", "is no classifier")
         known = set(model.classes_.tolist()) <= set(self.classes_.tolist())
@@ -253,15 +258,18 @@ class MetaCost(MetaClassifier):
         require_number("max_samples", self.max_samples, most=1)
         require_choice("voting", self.voting, "soft", "hard")
         require_choice("out_of_bag", self.out_of_bag, True, False)
-        X = as_table(X)
+        X = align_columns(self, as_table(X), reset=True)
         self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
-        values = OrdinalEncoding.of(X, repeats=repeats).encode(X)
+        values = OrdinalEncoding.fit(X, repeats=repeats)[1]
         rows, weights, inverse = distinct = merge_duplicates(values, repeats, [self._codes], sort=True)
         class_weights = np.bincount(self._codes[rows], weights, len(self.classes_)).astype(np.float64)
         require_two_classes(self.classes_, class_weights)
         self.cost_ = self._cost_matrix(class_weights, repeats)
 
-        risks = self._bagged_probabilities(X, rows, weights) @ self.cost_
+        with (
+            notes.collected()
+        ):  # They would be about the samples. The last fit notes what holds for the table.
+            risks = self._bagged_probabilities(X, rows, weights) @ self.cost_
         # A tie goes to the first class, as in Weka, where a matrix gives the classes an order.
         given_in_order = np.asarray(self.cost).ndim == 2
         preferred = np.argsort(class_weights == 0 if given_in_order else -class_weights, kind="stable")
@@ -441,16 +449,19 @@ class ResampledClassifier(MetaClassifier):
         require_choice("sampling", self.sampling, "smote", "under", "hybrid")
         require_number("percentage", self.percentage, zero=True)
         require_count("k_neighbors", self.k_neighbors)
-        X = as_table(X)
+        X = align_columns(self, as_table(X), reset=True)
         self.classes_, self._codes, repeats = check_targets(self, X, y, sample_weight)
         sizes = group_sum(repeats, self._codes, len(self.classes_))
         require_two_classes(self.classes_, sizes)
         rare = choose_positive(self.classes_, self._codes, repeats, self.pos_label)
 
-        encoding = OrdinalEncoding.of(
-            X, getattr(self._base_estimator(), "categorical_features", None), repeats
-        )
-        values = encoding.encode(X)
+        named = getattr(self._base_estimator(), "categorical_features", None)
+        encoding, values = OrdinalEncoding.fit(X, named, repeats)
+        # Numbers that are stored as text or durations reach the estimator as floats, now and at prediction.
+        stored = columns_of(X).stored_kind
+        self._converted = [column for column in encoding.columns("number") if stored(column) != "number"]
+        self._reader = encoding.reader if self._converted else None
+        X = self._with_floats(X)
         incomplete = np.flatnonzero(np.isnan(values).any(axis=1) & (repeats > 0))
         incomplete_row = take_rows(X, incomplete[:1])
         order = order_by_value(merge_duplicates(values, repeats, [self._codes], sort=True), repeats)
@@ -478,6 +489,26 @@ class ResampledClassifier(MetaClassifier):
         if len(incomplete):  # An estimator that refuses missing values must, even if sampling dropped them.
             self.estimator_.predict(incomplete_row)
         return self
+
+    def _checked(self, X: Any) -> Any:
+        return self._with_floats(super()._checked(X))
+
+    def _with_floats(self, X: Any) -> Any:
+        if self._reader is None:
+            return X
+        numbers = dict(zip(self._reader.number_columns, self._reader.read(X).numbers.T, strict=True))
+        return take_cells(X, np.arange(len(X)), {column: numbers[column] for column in self._converted}, {})
+
+    def _export_state(self) -> dict[str, Any]:
+        reader = self._reader and self._reader.export()
+        return super()._export_state() | {"reader": reader, "converted": self._converted}
+
+    def _import_state(self, state: SavedState) -> None:
+        super()._import_state(state)
+        self._reader = saved_reader(state, self.n_features_in_)
+        self._converted = state.values("converted", int) if self._reader else []
+        are_numbers = not self._reader or set(self._converted) <= set(self._reader.number_columns)
+        state.require(are_numbers, "converted", "are no columns of numbers")
 
     def _estimator_for(self, rows: Integers) -> Any:
         estimator = self._new_estimator(self._codes[rows])

@@ -1,3 +1,6 @@
-from rarekin.estimators.rivals.ordinal import OrdinalEncoding as Schema  # ALIAS
+# ALIAS
+# ruff: noqa
+from types import SimpleNamespace
+from rarekin.estimators.rivals.ordinal import OrdinalEncoding
 
-__all__ = ["Schema"]
+Schema = SimpleNamespace(of=lambda X: SimpleNamespace(encode=lambda _: OrdinalEncoding.fit(X)[1]))

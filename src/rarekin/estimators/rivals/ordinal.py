@@ -7,83 +7,126 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from rarekin import limits
-from rarekin.arrays import Floats, Integers
+from rarekin.arrays import Floats, Integers, TableLike
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.state import SavedState
-from rarekin.tables.inputs import Columns, columns_of
+from rarekin.tables.frames import ConformedTable, FrameReader, count_strings
+from rarekin.tables.inputs import CodedStrings, Kind, coded_numbers, columns_of
+from rarekin.tables.schema import ColumnSchema, is_text
 
 
 @dataclass(frozen=True)
 class OrdinalEncoding:
-    """Which columns are nominal, with their values in order, and which are dates. The rest are numbers."""
+    """Nominal values become their indices, and dates become days. Missing and unseen values become NaN."""
 
+    reader: FrameReader
+    # Each nominal column's categories, in order.
     nominal: dict[int, list[str]]
-    dates: list[int]
 
     @classmethod
-    def of(cls, X: Any, categorical_features: Any = None, repeats: Floats | None = None) -> Self:
-        """Text and booleans are nominal, and so are the columns named. Weightless rows add no value."""
-        table = columns_of(X)
-        limits.require(len(table.names), limits.COLUMNS, "The number of columns")
-        kinds = [table.kind(column) for column in range(len(table.names))]
-        named, declared = _column_indices(categorical_features, table), _declared_values(X)
+    def fit(
+        cls, X: TableLike, categorical_features: Any = None, repeats: Floats | None = None
+    ) -> tuple[Self, Floats]:
+        """Also encodes `X`. Text, booleans and named columns are nominal. Zero weights add no category."""
+        table = FrameReader.fit(X)
+        named, declared = _column_indices(categorical_features, table.reader.names), _declared_categories(X)
         nominal = {}
-        for column, kind in enumerate(kinds):
+        for column, kind in enumerate(table.reader.kinds):
             if kind in ("text", "boolean") or column in named:
-                categories = np.array(table.words(column), dtype=object)
-                seen = set((categories if repeats is None else categories[repeats > 0]).tolist()) - {None}
-                # A column of nothing but missing values still needs a value, to be told from a numeric one.
+                seen = [
+                    value for value in count_strings(_strings(table, column), repeats) if value is not None
+                ]
+                # A column of only missing values still needs a category, to be told from a numeric one.
                 nominal[column] = declared.get(column) or sorted(seen) or [""]
-        return cls(nominal, [c for c, kind in enumerate(kinds) if kind == "date" and c not in nominal])
+        encoding = cls(table.reader, nominal)
+        return encoding, encoding._encode(table)
 
-    def n_values(self, n_columns: int) -> Integers:
-        """For each column, its number of nominal values; 0 if it is numeric."""
-        return np.array([len(self.nominal.get(column, ())) for column in range(n_columns)], dtype=np.int64)
+    def transform(self, X: TableLike, estimator: object = None) -> Floats:
+        return self._encode(self.reader.read(X, estimator))
 
-    def number_columns(self, n_columns: int) -> list[int]:
-        return sorted(set(range(n_columns)) - {*self.nominal, *self.dates})
+    @property
+    def n_values(self) -> Integers:
+        """For each column, its number of categories; 0 if it is numeric."""
+        return np.array([len(self.nominal.get(c, ())) for c in range(len(self.reader.kinds))], np.int64)
 
-    def encode(self, X: Any) -> Floats:
-        """Dates become days, and nominal values their indices. Missing and unseen values become NaN."""
-        table = columns_of(X)
-        values = np.empty((table.n_rows, len(table.names)))
-        numbers = self.number_columns(len(table.names))
-        values[:, numbers] = table.numbers(numbers)
-        if np.isinf(values[:, numbers]).any():
-            row, index = np.argwhere(np.isinf(values[:, numbers]))[0]
-            raise RarekinError(
-                f"Column {table.names[numbers[index]]!r} holds an infinite value in row {row} "
-                "(counted from 0). Replace it with a finite number, or leave it missing."
-            )
-        for column in self.dates:
-            values[:, column] = table.days(column)
+    def columns(self, kind: Kind) -> list[int]:
+        """The numbers or the dates that are not nominal."""
+        return [c for c, found in enumerate(self.reader.kinds) if found == kind and c not in self.nominal]
+
+    def _encode(self, table: ConformedTable) -> Floats:
+        values = np.empty((table.n_rows, len(self.reader.kinds)))
+        values[:, self.reader.number_columns] = table.numbers
+        for column, days in table.days.items():
+            values[:, column] = days
         for column, categories in self.nominal.items():
             indices: dict[str | None, int] = {category: index for index, category in enumerate(categories)}
-            values[:, column] = [indices.get(category, np.nan) for category in table.words(column)]
+            strings, codes = _strings(table, column)
+            values[:, column] = np.take([indices.get(string, np.nan) for string in strings], codes)
         return values
 
     def export(self) -> dict[str, Any]:
-        return {
-            "nominal_columns": np.array(list(self.nominal), dtype=np.int64),
-            "nominal_values": list(self.nominal.values()),
-            "date_columns": np.array(self.dates, dtype=np.int64),
-        }
+        columns = np.array(list(self.nominal), dtype=np.int64)
+        categories = list(self.nominal.values())
+        return {"reader": self.reader.export(), "nominal_columns": columns, "nominal_values": categories}
 
     @classmethod
-    def restored(cls, state: SavedState, n_columns: int) -> Self:
-        values = state.values("nominal_values", list)
-        all_text = all(
-            categories and all(isinstance(category, str) for category in categories) for categories in values
-        )
+    def restore(cls, state: SavedState, estimator: Any) -> Self:
+        n_columns, categories = estimator.n_features_in_, state.values("nominal_values", list)
+        all_text = all(values and all(isinstance(value, str) for value in values) for values in categories)
         state.require(all_text, "nominal_values", "are no lists of text")
-        columns = state.indices("nominal_columns", (len(values),), n_columns).tolist()
-        dates = state.indices("date_columns", ("dates",), n_columns).tolist()
-        return cls(dict(zip(columns, values, strict=True)), dates)
+        columns = state.indices("nominal_columns", (len(categories),), n_columns).tolist()
+        nominal = dict(zip(columns, categories, strict=True))
+        if reader := saved_reader(state, n_columns):
+            texts = {column for column, kind in enumerate(reader.kinds) if kind == "text"}
+            state.require(texts <= nominal.keys(), "nominal_columns", "miss a column of text")
+            return cls(reader, nominal)
+        # Format 1 has no reader, and takes every nominal column as text.
+        dates = set(state.indices("date_columns", ("dates",), n_columns).tolist())
+        kinds: list[Kind] = [
+            "text" if c in nominal else "date" if c in dates else "number" for c in range(n_columns)
+        ]
+        schemas = [
+            ColumnSchema(kind, categories=tuple(filter(is_text, nominal.get(c, ()))))
+            for c, kind in enumerate(kinds)
+        ]
+        has_names = hasattr(estimator, "feature_names_in_")
+        names = list(estimator.feature_names_in_) if has_names else [f"x{c}" for c in range(n_columns)]
+        return cls(FrameReader(names, kinds, has_names, schemas, is_legacy=True), nominal)
 
 
-def _column_indices(columns: Any, table: Columns) -> set[int]:
-    names, indices = list(table.names), set()
+def saved_reader(state: SavedState, n_columns: int) -> FrameReader | None:
+    return (
+        FrameReader.restore(SavedState(state.value("reader", dict)), n_columns)
+        if state.has("reader")
+        else None
+    )
+
+
+def refuse_missing(values: Floats, names: list[str]) -> None:
+    if np.isnan(values).any():
+        row, column = np.argwhere(np.isnan(values))[0].tolist()
+        raise RarekinError(
+            f"Column {names[column]!r} has a missing value (NaN) in row {row} (counted from 0), and no "
+            "distance can be measured to it. Impute it first, as TableEncoder does."
+        )
+
+
+def format_days(days: float) -> str:
+    return str(np.datetime_as_string(np.datetime64(round(days * 86400), "s"), unit="auto"))
+
+
+def _strings(table: ConformedTable, column: int) -> CodedStrings:
+    kind = table.reader.kinds[column]
+    strings, codes = coded_numbers(table.days[column]) if kind == "date" else table.strings(column)
+    if kind == "date":
+        strings = [string and format_days(float(string)) for string in strings]
+    elif kind == "boolean":
+        strings = [string and {"0": "False", "1": "True"}.get(string) for string in strings]
+    return CodedStrings(strings, codes)
+
+
+def _column_indices(columns: Any, names: list[str]) -> set[int]:
+    indices = set()
     given = [] if columns is None else np.array(columns, dtype=object, ndmin=1).tolist()
     if len(given) == len(names) and all(isinstance(entry, bool | np.bool_) for entry in given):
         given = np.flatnonzero(given).tolist()
@@ -100,7 +143,7 @@ def _column_indices(columns: Any, table: Columns) -> set[int]:
     return indices
 
 
-def _declared_values(X: Any) -> dict[int, list[str]]:
+def _declared_categories(X: Any) -> dict[int, list[str]]:
     """The values that a column's type lists, as an ARFF header does: polars' Enum and pandas' category."""
     if not nw.dependencies.is_into_dataframe(X):
         return {}

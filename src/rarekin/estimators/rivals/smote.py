@@ -16,7 +16,7 @@ from rarekin.engine.neighbors import NeighborIndex
 from rarekin.errors import RarekinError
 from rarekin.estimators.labels import positive_class, require_two_classes
 from rarekin.estimators.neighborhoods import WeightedIndex
-from rarekin.estimators.rivals.ordinal import OrdinalEncoding
+from rarekin.estimators.rivals.ordinal import OrdinalEncoding, refuse_missing
 from rarekin.estimators.validation import as_table, check_targets, require_count, require_number, take_rows
 
 # The most rows that repeating or over-sampling may make.
@@ -139,15 +139,8 @@ class WekaSMOTE(BaseEstimator):
         require_two_classes(classes, sizes)
         rare = positive_class(classes, sizes, self.pos_label)
         self.pos_label_ = classes.tolist()[rare]
-        encoding = OrdinalEncoding.of(X, self.categorical_features)
-        values = encoding.encode(X)
-        if np.isnan(values).any():
-            row, column = np.argwhere(np.isnan(values))[0].tolist()
-            name = self.feature_names_in_[column] if hasattr(self, "feature_names_in_") else column
-            raise RarekinError(
-                f"Column {name!r} has a missing value (NaN) in row {row} (counted from 0), and SMOTE can't "
-                "measure a distance to it. Impute it first, as TableEncoder does."
-            )
+        encoding, values = OrdinalEncoding.fit(X, self.categorical_features)
+        refuse_missing(values, encoding.reader.names)
         return X, encoding, values, codes, rare
 
 
@@ -183,14 +176,14 @@ def oversample(
     if len(rows) == 1:
         return take_rows(X, origins), origins
 
-    parents, numbers = np.repeat(inverse[order], each), encoding.number_columns(values.shape[1])
+    parents, numbers = np.repeat(inverse[order], each), encoding.columns("number")
     # A missing value in a nominal column is one more value, after those declared.
     nominal = np.zeros((len(values), len(encoding.nominal)), dtype=np.int64)
     for index, (column, categories) in enumerate(encoding.nominal.items()):
         nominal[:, index] = np.nan_to_num(values[:, column], nan=len(categories))
     points = np.hstack(
         [
-            _median_imputed(values[rows][:, numbers + encoding.dates]),
+            _median_imputed(values[rows][:, numbers + encoding.columns("date")]),
             *(_vdm_coordinates(v, codes, rows) for v in nominal.T),
         ]
     )
@@ -205,7 +198,7 @@ def oversample(
         donors[column] = np.append(
             np.arange(len(codes)), rows[firsts[np.searchsorted(seen, winners[parents])]]
         )
-    return _assembled(X, origins, new_numbers, donors), origins
+    return take_cells(X, origins, new_numbers, donors), origins
 
 
 def _median_imputed(numbers: Floats) -> Floats:
@@ -271,20 +264,15 @@ def _draw_neighbors(
     return found
 
 
-def _assembled(X: Any, origins: Integers, numbers: dict[int, Floats], donors: dict[int, Integers]) -> Any:
-    """The rows `origins`, with some columns given as numbers and some taken from other rows."""
+def take_cells(X: Any, rows: Integers, numbers: dict[int, Floats], donors: dict[int, Integers]) -> Any:
+    """These rows of an array or frame, with some columns given as floats and some taken from other rows."""
     if isinstance(X, np.ndarray):
-        table = X[origins].astype(X.dtype if X.dtype.kind in "fO" or not numbers else np.float64)
-        for column, values in numbers.items():
+        table = X[rows].astype(X.dtype if X.dtype.kind in "fO" or not numbers else np.float64)
+        for column, values in (numbers | {c: X[others, c] for c, others in donors.items()}).items():
             table[:, column] = values
-        for column, rows in donors.items():
-            table[:, column] = X[rows, column]
         return table
-    frame, original = (
-        nw.from_native(take_rows(X, origins), eager_only=True),
-        nw.from_native(X, eager_only=True),
-    )
+    frame = nw.from_native(X, eager_only=True)
     names = frame.columns
     columns = [nw.new_series(names[c], v, backend=frame.implementation) for c, v in numbers.items()]
-    columns += [nw.maybe_reset_index(original.get_column(names[c])[rows]) for c, rows in donors.items()]
-    return frame.with_columns(*columns).to_native()
+    columns += [nw.maybe_reset_index(frame.get_column(names[c])[others]) for c, others in donors.items()]
+    return nw.maybe_reset_index(frame[rows]).with_columns(*columns).to_native()

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest, norm
 
 from rarekin import RarekinError, RarekinWarning
-from rarekin.estimators.rivals.dynamic_knn import wilson_bound
 from rarekin.rivals import KRNNClassifier, PNNClassifier
+from rarekin.scoring.metrics import wilson_interval
 
 LINE = np.arange(1.0, 41)[:, None]
 RARE = np.isin(LINE[:, 0], [3, 4, 10, 30]).astype(int)
@@ -36,7 +36,7 @@ def test_krnn_on_a_line(t, k, a, n, lower, p):
     model = KRNNClassifier(k).fit(LINE, RARE)
     assert model.upper_share_ == close(0.178022)
     assert neighbourhood(model, t) == (a, n)
-    assert wilson_bound(a / (a + n), a + n, norm.ppf(0.05)) == close(lower)
+    assert wilson_interval(np.array(a), a + n, norm.ppf(0.95))[0] == close(lower)
     assert model.predict_proba([[t]])[0, 1] == close(p)
 
 
@@ -48,7 +48,7 @@ def test_pnn_on_a_line(t, r, error, p):
     model = PNNClassifier().fit(LINE, RARE)
     assert model.upper_share_ == close(0.945856)
     assert neighbourhood(model, t) == (2, r - 2)
-    assert wilson_bound((r - 2) / r, r, norm.ppf(0.9)) == close(error)
+    assert wilson_interval(np.array(r - 2), r, norm.ppf(0.9))[1] == close(error)
     assert model.predict_proba([[t]])[0, 1] == close(p)
 
 
