@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rarekin import RarekinError
-from rarekin.files import check_writable, replacing
+from rarekin.files import check_writable, new_folder, replacing
 
 
 @pytest.fixture
@@ -45,6 +45,17 @@ def test_a_kill_during_the_write_leaves_the_old_file(old):
         assert writer.stdout.readline()
         writer.kill()
     assert old.read_bytes() == b"old"
+
+
+def test_a_new_folder_appears_only_when_it_is_complete(tmp_path):
+    with pytest.raises(KeyError), new_folder(tmp_path / "out"):
+        raise KeyError
+    assert not list(tmp_path.iterdir())
+    with new_folder(tmp_path / "out") as draft:
+        (draft / "part").touch()
+        (draft / ".unfinished").touch()
+        assert not (tmp_path / "out").exists()
+    assert [path.name for path in sorted(tmp_path.rglob("*"))] == ["out", "part"]
 
 
 def test_places_that_cannot_be_written_are_named(tmp_path):

@@ -1,4 +1,4 @@
-"""Writes files so that a failure, a full disk or a kill leaves the old file whole."""
+"""Writes files and folders atomically: a failure, a full disk or a kill leaves what was there whole."""
 
 import os
 import shutil
@@ -17,18 +17,18 @@ def check_writable(path: str | os.PathLike[str]) -> None:
         if _is_stream(Path(path)):
             return
         if target.is_dir():
-            fault = "it is a folder. Give the name of a file"
+            cause = "it is a folder. Give the name of a file"
         elif not target.parent.is_dir():
-            fault = f"there is no folder {Path(path).parent}. Create it first"
+            cause = f"there is no folder {Path(path).parent}. Create it first"
         elif not os.access(target.parent, os.W_OK):
-            fault = "its folder is read-only. Choose another place"
+            cause = "its folder is read-only. Choose another place"
         elif target.exists() and not os.access(target, os.W_OK):
-            fault = "it is read-only. Choose another name"
+            cause = "it is read-only. Choose another name"
         else:
             return
     except OSError as error:
-        fault = error.strerror or str(error)
-    raise RarekinError(f"Can't write {path}: {fault}.")
+        cause = error.strerror or str(error)
+    raise RarekinError(f"Can't write {path}: {cause}.")
 
 
 @contextmanager
@@ -44,6 +44,37 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         raise RarekinError(f"Can't write {path}: {error.strerror or error}. Nothing was changed.") from error
 
 
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A draft for any processes to fill, which becomes `folder` if the block ends without an error.
+
+    `folder` must be absent or empty. Files are written into the draft with `replacing`.
+    """
+    target = folder.resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise RarekinError(f"{folder} exists already. Give the name of a new or empty folder.")
+    draft = _draft_path(target)
+    try:
+        draft.mkdir()
+    except OSError as error:
+        raise RarekinError(f"Can't create {folder}: {error.strerror or error}.") from error
+    try:
+        with suppress(OSError):  # So that workers run by another user may write, if they could.
+            shutil.copymode(target, draft)
+        yield draft
+        for unfinished in draft.glob(".*"):  # What a worker was writing when it died.
+            unfinished.unlink(missing_ok=True)
+        if target.exists():
+            target.rmdir()
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def _draft_path(target: Path) -> Path:
+    return target.with_name(f".{target.name[:40]}.{os.urandom(4).hex()}.part")
+
+
 def _is_stream(path: Path) -> bool:
     """A pipe or a device is written to, never replaced."""
     return path.exists() and not path.is_file() and not path.is_dir()
@@ -52,7 +83,7 @@ def _is_stream(path: Path) -> bool:
 @contextmanager
 def _draft_of(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:40]}.{os.urandom(4).hex()}.part")
+    draft = _draft_path(target)
     try:
         with draft.open("xb") as file:
             # A model holds its training rows, so a private file stays private.

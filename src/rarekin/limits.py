@@ -1,4 +1,4 @@
-"""The sizes past which rarekin refuses its input. Each is well above real use."""
+"""The sizes above which rarekin refuses its input. Each is well above real use."""
 
 from rarekin.errors import RarekinError
 
@@ -16,11 +16,12 @@ ARFF_CELLS = 200_000_000
 
 # Sizes once unpacked: a small archive can hold a huge file.
 WORKBOOK_BYTES = 1 << 30
+UNPACKED_BYTES = 4 << 30  # Of a compressed Parquet or Arrow file, which is unpacked to disk.
 MODEL_BYTES = 16 << 30
 MANIFEST_BYTES = 64 << 20
 
 
 def require(found: int, limit: int, what: str, advice: str = "") -> None:
-    """Refuse a size past its limit. `what` starts the sentence: "The number of columns in a.csv"."""
+    """Refuse a size above its limit. `what` starts the sentence: "The number of columns in a.csv"."""
     if found > limit:
         raise RarekinError(f"{what} is {found:,}, and rarekin's limit is {limit:,}. {advice}".rstrip())

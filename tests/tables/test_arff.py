@@ -73,6 +73,27 @@ def test_dates_strings_and_comments(saved):
     ]
 
 
+@pytest.mark.parametrize(
+    ("declared", "row", "value"),
+    [
+        ("{yes no}", "no 1", "no"),
+        ("{yes no}", "{0 no 1 1}", "no"),
+        ("{yes no,maybe}", "{1,1}", "yes"),
+        ("{not sure, no}", "not sure,1", "not sure"),
+        ("date 'HH:mm:ss.S dd.MM.yyyy'", "'03:04:05.5 02.01.2020',1", dt.datetime(2020, 1, 2, 3, 4, 5, 5000)),
+        ("date 'EEE MMM dd HH:mm zzz yyyy'", "'Thu Jan 02 03:04 PST 2020',1", dt.datetime(2020, 1, 2, 11, 4)),
+        ("date 'yyyy-MM-dd HH z'", "'2020-01-02 03 GMT+05:30',1", dt.datetime(2020, 1, 1, 21, 30)),
+        ("date yy-MM-dd", "55-01-01,1", dt.datetime(1955, 1, 1)),
+    ],
+)
+def test_spellings_that_weka_reads(saved, declared, row, value):
+    """The values are Weka 3.6's, but for KEEL's unquoted space."""
+    assert read_table(saved(f"@attribute a {declared}\n@attribute b real\n@data\n{row}\n")).row(0) == (
+        value,
+        1,
+    )
+
+
 def test_spaces_as_separators_and_weights(saved):
     with pytest.warns(RarekinWarning, match="weights"):
         frame = read_table(saved(SPARSE + "1\t'a, b' ok\n2,north,ok,{5}\n{0 3},{2}\n"))

@@ -3,6 +3,7 @@ import csv
 import datetime as dt
 import gzip
 import io
+import lzma
 import sys
 import unicodedata
 
@@ -72,6 +73,20 @@ SAVED_AS = {
     "code fence": f"```csv\n{CLEAN}```\n",
     "padded with nul": CLEAN.replace("Málaga", "Málaga\0\0"),
     "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "spaces": rewritten(delimiter=" ", quoting=csv.QUOTE_ALL),
+    "padded totals": CLEAN + ",,,,\n,,,,\nPaid under rule 1: 5,,,,\nPaid under rule 2: 7,,,,\n",
+    "remarks with no row between": CLEAN + "Checked by Ann,,,,\nConfidential,,,,\n",
+    "total with a year": CLEAN + "Total 2024,1221.25,,,\n",
+    "total with a count": CLEAN + "Total,1221.25,4 claims,,\n",
+    "total with no label": CLEAN + ",1221.25,,,\n",
+    "statistics": CLEAN + "Count,3,,,\nMin,-20.25,,,\nMax,1234.5,,,\n",
+    "total at the top": f"{HEADER}\nTotal,1221.25,,,\n{BODY}",
+    "subtotals": CLEAN.replace("\n0420", "\nSubtotal,1214.25,,,\n0420")
+    + "Subtotal,7,,,\nGrand Total,1221.25,,,\n",
+    "subtotals by group": CLEAN.replace("\n010", "\n,1234.5,Köln Total,,\n010"),
+    "padded comment": CLEAN.replace("\n010", "\n# checked,,,,\n010"),
     "utf-16-be": b"\xfe\xff" + CLEAN.encode("utf-16-be"),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
 }
@@ -103,7 +118,7 @@ def test_standard_input(monkeypatch, content):
     [
         ("title", "line 3 was taken as the header"),
         ("totals", "line 6 .'Total'. was left out"),
-        ("cp1252", "--encoding"),
+        ("cp1252", "encoding"),
     ],
 )
 def test_what_was_left_out_or_guessed_is_said(saved, form, said):
@@ -121,7 +136,7 @@ def test_utf8_is_never_taken_for_anything_else(saved, text):
 def test_another_encoding_can_be_given(saved):
     path = saved("город,n\nИжд,1\n", encoding="cp1251")
     assert read_table(path, encoding="cp1251").to_dicts() == [{"город": "Ижд", "n": 1}]
-    with pytest.raises(RarekinError, match="--encoding"):
+    with pytest.raises(RarekinError, match="encoding"):
         read_table(path, encoding="utf-8")
 
 
@@ -129,6 +144,35 @@ def test_a_category_named_total_is_a_row(saved):
     assert len(read_table(saved("loss,paid\nTotal,5\nPartial,2\nTotal,9\n"))) == 3
     assert len(read_table(saved("loss,paid\nPartial,5\nPartial,2\nTotal,9\n"))) == 3
     assert len(read_table(saved("grade,paid\ngood,5\nbad,2\naverage,9\n"))) == 3
+
+
+@pytest.mark.parametrize(
+    "last", ["Total Energies,9,", "Max,4,x", "John Doe,,", "Total,9,x", ",5,", "All Saints,3,"]
+)
+def test_a_last_case_that_looks_like_a_footer_is_kept(saved, last):
+    assert len(read_table(saved(f"name,paid,kind\nAnn Lee,5,x\nBo Li,3,y\nAl Ng,4,x\n{last}\n"))) == 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind amount y\nA1 1.5 0\nB2 2 1\n",
+        "  kind   amount  y \n    A1      1.5  0\n    B2        2  1  \n",
+        "kind amount\ty\nA1   1.5\t0\nB2   2\t1\n",
+        "kind amount y\nA1 1,5 0\nB2 2 1\n",
+    ],
+)
+def test_cells_between_spaces(saved, text):
+    with pytest.warns(RarekinWarning, match="split at spaces"):
+        assert read_table(saved(text)).rows() == [("A1", 1.5, 0), ("B2", 2, 1)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["full name\nAnn Lee\nBo Li\n", "date of birth\n1 May 1980\n2 May 1981\n", "net weight\n5 kg\n6 kg\n"],
+)
+def test_one_column_with_spaces(saved, text):
+    assert read_table(saved(text)).shape == (2, 1)
 
 
 @pytest.mark.parametrize("last", ["Total;1.000,5", "Average;500,25"])
@@ -153,7 +197,7 @@ def test_unnamed_and_numbered_columns(saved):
 
 def test_a_file_without_a_header_needs_the_option(saved):
     path = saved("5.1,3.5,ok\n4.9,3.0,ok\n")
-    with pytest.raises(RarekinError, match="--header 0"):
+    with pytest.raises(RarekinError, match="header=0"):
         read_table(path)
     assert read_table(path, header=0).to_dict(as_series=False) == {
         "column_1": [5.1, 4.9],
@@ -184,9 +228,8 @@ def test_one_column(saved):
         ('a,b\n1,"open\n2,"again\n3,4\n', "line 2: a cell opens a quote"),
         ('a,b\n1,2\n3,"open', "line 3: a cell opens a quote"),
         ("a,b,a\n1,2,3\n", "more than one column named 'a'"),
-        ("red,small,yes\nblue,big,no\nred,big,yes\n", "--header 0"),
-        (bz2.compress(b"a,b\n1,2\n" * 3), "unpack it"),
-        ('{"a": 1}', "is JSON"),
+        ("red,small,yes\nblue,big,no\nred,big,yes\n", "header=0"),
+        (b"\x02\x03a,b\n", "unpack it"),
         ("\n<html><table><tr><td>1,2", "HTML"),
         (gzip.compress(CLEAN.encode())[:-20], "incomplete gzip"),
         (bytes(range(256)) * 4, "usual encoding"),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rarekin import RarekinError, RarekinWarning, read_table
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing.numbers import parse_numbers
-from rarekin.tables.read import infer_and_read
+from rarekin.tables.read import infer_and_read, read_with_schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -90,6 +90,37 @@ def test_dates(column, spelling):
     assert column([spelling, "NA"]) == [dt.date(2024, 1, 31), None]
 
 
+@pytest.mark.parametrize(
+    "spelling", ["2011-10", "10/2011", "Oct-2011", "October 2011", "Oct-11", "2011M10", "2011Q4", "Q4 2011"]
+)
+def test_a_month_is_its_first_day(column, spelling):
+    assert column([spelling, "2011-03-05"])[0] == column([spelling])[0] == dt.date(2011, 10, 1)
+
+
+@pytest.mark.parametrize("cells", [["2010-11", "2011-12"], ["1234-05", "1234-06"], ["70:30", "50:50"]])
+@pytest.mark.filterwarnings("error")
+def test_seasons_codes_and_ratios_are_text(column, cells):
+    assert column(cells) == cells
+
+
+@pytest.mark.parametrize(
+    "spelling", ["26:30:00", "1 days 02:30:00", "1 day, 2:30:00", "P1DT2H30M", "PT95400S"]
+)
+def test_durations(column, spelling):
+    hours = [
+        value / dt.timedelta(hours=1)
+        for value in column([spelling, "00:15:00", "-1 days +23:00:00", "-0:30:00"])
+    ]
+    assert hours == [26.5, 0.25, -1, -0.5]
+
+
+@pytest.mark.parametrize("name", ["DOB", "date_of_birth", "Geburtsdatum"])
+def test_nobody_is_born_in_the_future(saved, name):
+    table = infer_and_read(saved(f"{name},y\n16-Mar-38,a\n16-Mar-05,b\n"))
+    later = read_with_schema(saved(f"{name},y\n3/16/39,a\n"), table.schema)
+    assert [day.year for day in [*table.frame[name], *later.frame[name]]] == [1938, 2005, 1939]
+
+
 def test_the_first_of_a_french_month(column):
     assert column(["1er mars 2024"]) == [dt.date(2024, 3, 1)]
 
@@ -110,7 +141,7 @@ def test_numbers_are_dates_only_under_such_a_name(saved):
 def test_a_guess_at_codes_or_dates_can_be_overruled(saved):
     path = saved("paid,update date\n000125,45322\n000090,45323\n")
     assert read_table(path, number=["PAID", "update date"]).rows() == [(125, 45322), (90, 45323)]
-    with pytest.raises(RarekinError, match="both --text and --number"):
+    with pytest.raises(RarekinError, match="both text and number"):
         read_table(path, number=["paid"], text=["paid"])
 
 
@@ -120,12 +151,21 @@ def test_a_guess_at_codes_or_dates_can_be_overruled(saved):
         (range(45300, 45320), "If these are a spreadsheet's dates"),
         (["Wed Jan 31 10:00:00 2024"], "no spelling of a date"),
         (["true", "false", "maybe", "maybe"], "'maybe', and other text beside booleans"),
+        (["11-Dec", "12-Dec"], "no spelling of a date"),
+        (["2024-W05", "2024-W06"], "no spelling of a date"),
+        ([*map(str, range(50)), "V57", "E880"], "looks like a code"),
         (["007", "008"], r"number=\['x'\]"),
     ],
 )
 def test_a_column_that_may_be_meant_otherwise_gets_a_note(column, cells, said):
     with pytest.warns(RarekinWarning, match=said):
         assert column(cells) == list(cells)
+
+
+@pytest.mark.parametrize(("cell", "year"), [("16-Mar-39", 2039), ("16-Mar-45", 1945)])
+def test_a_doubtful_century_gets_a_note(column, cell, year):
+    with pytest.warns(RarekinWarning, match="'x'.*two-digit year"):
+        assert column([cell])[0].year == year
 
 
 def test_a_decimal_comma_between_commas_is_carried_over_with_a_note(saved):
@@ -248,5 +288,5 @@ def test_an_infinite_value_is_refused_by_line(saved):
     "option", [{"decimal": ";"}, {"dates": "iso"}, {"separator": ";;"}, {"encoding": "hex"}, {"header": -1}]
 )
 def test_a_wrong_option_is_named(option):
-    with pytest.raises(RarekinError, match=f"--{next(iter(option))} takes"):
+    with pytest.raises(RarekinError, match=f"{next(iter(option))} takes"):
         ReadOptions(**option)

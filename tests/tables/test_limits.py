@@ -1,8 +1,10 @@
 """Small files that describe vast tables. Each is read in a process with a cap on memory and CPU time."""
 
+import bz2
 import gzip
 import io
 import json
+import lzma
 import os
 import re
 import subprocess
@@ -87,6 +89,16 @@ FILES = {
     "cell.csv": (lambda: b"x,y\n1,a\n" + b"x" * 100_001 + b",b\n", "line 3.*limit of 100,000 characters"),
     "line.csv.gz": (lambda: repeated(b"x,y\n", b"x" * MEGABYTE, 4000), "line of more than"),
     "quote.csv.gz": (lambda: repeated(b'x,y\n1,"', b"2,a\n" * (MEGABYTE // 4), 4000), "line 2.*limit"),
+    "text.csv.bz2": (
+        lambda: bz2.compress(b"x,y\n") + bz2.compress((b"x" * 99_000 + b",a\n") * 10) * 30_000,
+        "bytes of text",
+    ),
+    "text.csv.xz": (
+        lambda: lzma.compress(b"x,y\n") + lzma.compress((b"x" * 99_000 + b",a\n") * 10) * 30_000,
+        "bytes of text",
+    ),
+    "large.parquet.gz": (lambda: repeated(b"PAR1\x15", bytes(MEGABYTE), 6000), "unpacked size"),
+    "keys.jsonl": (lambda: json.dumps(dict.fromkeys(range(30_000), 1)).encode(), "number of columns"),
     "columns.arff": (lambda: arff(limits.COLUMNS + 1, "{}\n"), "limit of 20,000 columns"),
     "sparse.arff": (lambda: arff(10_000, "{}\n" * 1_000_000), "limit of 200,000,000 cells"),
     "dense.arff.gz": (

@@ -7,6 +7,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning
+from rarekin.tables.formats import delimited
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import infer_and_read, read_batches, read_with_schema
 from rarekin.tables.schema import TableSchema
@@ -114,6 +115,42 @@ def test_kinds_and_gaps_are_remembered(saved, learned):
 def test_faults_in_a_later_file(saved, learned, text, message):
     with pytest.raises(RarekinError, match=message):
         list(read_batches(saved(text), learned("id,amount,y\n1,$5,a\n")))
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("7,ä,0\n", {"header": 0}),
+        ("a:b:c\n7:ä:0\n", {"separator": ":"}),
+        ("7 ä 0\n", {"header": 0, "separator": "space"}),
+        ("Remark\n" * 120 + "a,b,c\n7,ä,0\n", {"header": 121}),
+        ("a,b,c\n7,ä,0\n".encode("cp850"), {"encoding": "cp850"}),
+    ],
+)
+def test_the_layout_is_remembered_and_yields_to_a_clean_file(saved, text, options):
+    learned = infer_and_read(saved(text), ReadOptions(**options)).schema
+    schema = TableSchema.from_json(json.loads(json.dumps(learned.select(learned.names[:2]).to_json())))
+    for later in (text, ",".join(schema.names) + ",x y\n7,ä,1:2 3\n"):
+        assert read_with_schema(saved(later), schema).frame.rows() == [(7, "ä")]
+    given = ReadOptions(separator="~", header=2, encoding="cp1250")
+    later = f"Title\n{'~'.join(schema.names)}\n7~ä\n".encode("cp1250")
+    assert read_with_schema(saved(later), schema, given).frame.rows() == [(7, "ä")]
+
+
+@pytest.mark.parametrize(("first", "later"), [("10:00+09:00", "10:00"), ("10:00", "10:00Z")])
+def test_a_zone_in_only_one_of_the_files_gets_a_note(saved, learned, first, later):
+    schema = learned(f"id,at,y\n1,2024-01-31 {first},a\n")
+    with pytest.warns(RarekinWarning, match="line 2: column 'at'.*time zone"):
+        read_with_schema(saved(f"id,at\n1,2024-01-31 {later}\n"), schema)
+
+
+def test_a_wide_file_gets_batches_of_as_many_rows(saved, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 100_000)
+    counts = []
+    for width in (250, 1000):
+        frame = pl.DataFrame({f"c{n}": ["1.25"] * 400 for n in range(width)})
+        counts.append(len(list(read_batches(saved(frame.write_csv()), TableSchema.of(frame[:1, :3])))))
+    assert 1 < counts[1] <= 2 * counts[0]
 
 
 def test_an_optional_column_may_be_absent(saved, learned):

@@ -4,8 +4,10 @@ import zipfile
 
 import openpyxl
 import pytest
+import xlsxwriter
 
 from rarekin import RarekinError, RarekinWarning, read_table
+from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import infer_and_read, read_with_schema
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
@@ -50,12 +52,56 @@ def test_the_choice_of_sheet(workbook):
     path = workbook(
         ["Old"], Old=[["a", "b"], [0, 0]], First=[["a", "b"], [1, 2]], Second=[["a", "y"], [3, 4]]
     )
-    with pytest.warns(RarekinWarning, match="'First'.*'Second'.*--sheet"):
+    with pytest.warns(RarekinWarning, match="'First'.*'Second'.*give sheet"):
         assert read_table(path).row(0) == (1, 2)
     assert {read_table(path, sheet=sheet).row(0) for sheet in ("second", 3, "3")} == {(3, 4)}
     assert infer_and_read(path, targets=["y"]).frame.row(0) == (3, "4")
     with pytest.raises(RarekinError, match="Did you mean 'Second'"):
         read_table(path, sheet="Secnod")
+
+
+DATA = [["Age", "Churn", "Spend", "Region"], *([20 + n, n % 2, 1.5 * n, "a"] for n in range(12))]
+ABOUT = [["Variable", "Meaning"], *([name, "Told here"] for name in [*DATA[0], *"ABCDEFGHIJKLMNOP"])]
+
+
+@pytest.mark.parametrize("targets", [None, ["Churn"]])
+@pytest.mark.parametrize("first", [ABOUT, ABOUT[1:], [["Read me"], [], *ABOUT], [DATA[0], ["Told here"] * 4]])
+def test_a_sheet_that_describes_the_data_is_passed_over(workbook, first, targets):
+    assert infer_and_read(workbook(About=first, Data=DATA), targets=targets).frame.shape == (12, 4)
+
+
+def test_a_summary_is_passed_over(workbook):
+    path = workbook(Summary=[row[:2] for row in DATA], Data=DATA + DATA[1:] * 6)
+    assert infer_and_read(path, targets=["Churn"]).frame.shape == (84, 4)
+
+
+def test_the_sheet_of_training_is_read_again_if_it_has_the_columns(workbook):
+    schema = infer_and_read(workbook(Old=DATA, New=DATA[:5]), ReadOptions(sheet="New")).schema
+    books = [{"Old": DATA, "New": DATA[:3]}, {"Only": DATA[:3]}, {"New": ABOUT, "Other": DATA[:3]}]
+    assert [len(read_with_schema(workbook(**book), schema).frame) for book in books] == [2, 2, 2]
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_times_and_durations(tmp_path, date_1904):
+    columns = {"hh:mm": [0.25, 0], "[h]:mm:ss": [0.5, 70.25], "[h]": [2, -1], "yyyy-mm-dd": [400, 500]}
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx", {"date_1904": date_1904}) as book:
+        sheet = book.add_worksheet()
+        for index, (pattern, values) in enumerate(columns.items()):
+            sheet.write_column(0, index, ["abcd"[index], *values], book.add_format({"num_format": pattern}))
+    days, epoch = dt.timedelta, dt.date(1904, 1, 1) if date_1904 else dt.date(1899, 12, 30)
+    assert read_table(tmp_path / "t.xlsx").rows() == [
+        (dt.time(6), days(0.5), days(2), epoch + days(400)),
+        (dt.time(0), days(70.25), days(-1), epoch + days(500)),
+    ]
+
+
+@pytest.mark.parametrize("error", [b"#GETTING_DATA", b"#SPILL!"])
+def test_any_error_cell_is_missing(workbook, saved, error):
+    path, changed = workbook(Other=[["#N/A"]], S=[["a", "b"], [1, "#N/A"], [2, 3]]), io.BytesIO()
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(changed, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b"#N/A", error))
+    assert read_table(saved(changed.getvalue(), "new.xlsx")).rows() == [(1, None), (2, 3)]
 
 
 def test_stored_numbers_beside_typed_ones(workbook):
@@ -117,10 +163,7 @@ def test_a_chart_sheet_prints_nothing_among_the_results(workbook, capfd):
 
 def test_a_damaged_or_foreign_file(workbook, saved):
     content = workbook(S=[HEADER, *ROWS]).read_bytes()
-    other = io.BytesIO()
-    with zipfile.ZipFile(other, "w") as archive:
-        archive.writestr("a.csv", "a,b\n1,2\n")
-    for damaged in (content[:-100], content[:900] + bytes(2000) + content[2900:], other.getvalue()):
+    for damaged in (content[:-100], content[:900] + bytes(2000) + content[2900:]):
         with pytest.raises(RarekinError, match="damaged"):
             read_table(saved(damaged, "bad.xlsx"))
     with pytest.raises(RarekinError, match="is empty"):

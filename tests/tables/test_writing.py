@@ -2,6 +2,7 @@ import csv
 import datetime as dt
 import subprocess
 import sys
+from decimal import Decimal
 
 import openpyxl
 import polars as pl
@@ -36,6 +37,42 @@ def test_batches_are_read_back_as_one_table(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == [name]
 
 
+ODD = {
+    "duration": (pl.Series([dt.timedelta(days=70, seconds=1.5), dt.timedelta(hours=-1)]), None),
+    "time": (pl.Series([dt.time(1, 2, 3), dt.time(0)]), None),
+    "early": (pl.Series([dt.date(1, 1, 1), dt.date(1899, 12, 31), dt.date(9999, 12, 31)]), None),
+    "long": (pl.Series([2**62 + 1, 7]), None),
+    "zoned": (
+        pl.Series([dt.datetime(2024, 1, 1, 9)]).dt.replace_time_zone("Asia/Tokyo"),
+        ["2024-01-01 09:00:00+09:00"],
+    ),
+    "decimal": (pl.Series([Decimal("12345678901234567.25")]), ["12345678901234567.25"]),
+    "int128": (pl.Series([2**100], dtype=pl.Int128), [str(2**100)]),
+    "bytes": (pl.Series([b"\x00\xff"]), ["00ff"]),
+    "list": (pl.Series([[1, 2]]), ["[1, 2]"]),
+}
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.parquet"])
+@pytest.mark.parametrize("kind", ODD)
+def test_no_type_loses_its_values(tmp_path, name, kind):
+    values, as_text = ODD[kind]
+    write_table(pl.DataFrame({"n": 1, "x": values}), tmp_path / name)
+    if name == "a.parquet":
+        assert pl.read_parquet(tmp_path / name)["x"].equals(values, check_dtypes=True)
+    else:
+        found = read_table(tmp_path / name, ids=["x"] if as_text else [])["x"]
+        assert found.to_list() == (as_text or values.to_list())
+
+
+def test_a_parquet_column_holds_the_values_of_every_batch(tmp_path):
+    rows = [(1, dt.date(2024, 1, 1), None), (1.5, dt.datetime(2024, 1, 1, 5), "a")]
+    with table_writer(tmp_path / "a.parquet") as write:
+        for row in rows:
+            write(pl.DataFrame([row], orient="row"))
+    assert pl.read_parquet(tmp_path / "a.parquet").rows() == [(1, dt.datetime(2024, 1, 1), None), rows[1]]
+
+
 def test_standard_output(capsysbinary):
     write_table(pl.DataFrame({"é": [1], "b": ["x,y"]}), None)
     assert capsysbinary.readouterr().out == 'é,b\n1,"x,y"\n'.encode()
@@ -47,7 +84,7 @@ def test_formulas_are_neutralised_in_csv_unless_kept(tmp_path):
         with (tmp_path / "a.csv").open(newline="") as file:
             return [row[0] for row in csv.reader(file)]
 
-    with pytest.warns(RarekinWarning, match="8 cells.*--keep-formulas"):
+    with pytest.warns(RarekinWarning, match="8 cells.*keep_formulas"):
         assert written() == [f"'{text}" for text in ["=id", *FORMULAS]] + HARMLESS
     assert written(keep_formulas=True) == ["=id", *FORMULAS, *HARMLESS]
 

@@ -69,7 +69,8 @@ class FrameReader:
     Examples
     --------
     >>> import polars as pl
-    >>> reader = FrameReader.fit(pl.DataFrame({"paid": ["$1,200.50", "$80"], "branch": ["007", "012"]})).reader
+    >>> training = pl.DataFrame({"paid": ["$1,200.50", "$80"], "branch": ["007", "012"]})
+    >>> reader = FrameReader.fit(training).reader
     >>> table = reader.read(pl.DataFrame({"paid": [95], "branch": [7]}))
     >>> table.numbers.tolist(), table.strings(1).values
     ([[95.0]], ['007'])

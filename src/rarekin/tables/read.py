@@ -1,4 +1,4 @@
-"""Reads a table from a file: afresh, or the way that an earlier one was read."""
+"""Reads a table from a file: inferring its schema, or by the schema of an earlier one."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
@@ -9,11 +9,11 @@ import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
-from rarekin.notes import note
+from rarekin.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.formats import read_raw
 from rarekin.tables.formats.sources import Location
-from rarekin.tables.options import ReadOptions
+from rarekin.tables.options import LAYOUT, Hints, ReadOptions
 from rarekin.tables.parsing.convert import SchemaReader, refuse_infinite, refuse_repeated_names
 from rarekin.tables.parsing.infer import infer
 from rarekin.tables.parsing.raw import Origin, RawTable
@@ -24,7 +24,7 @@ _NO_OPTIONS = ReadOptions()
 
 @dataclass(frozen=True)
 class Table:
-    """A typed frame, the parts that its columns play, and where its rows stand in the file."""
+    """A typed frame, the roles of its columns, and where its rows stand in the file."""
 
     frame: pl.DataFrame
     schema: TableSchema
@@ -76,9 +76,11 @@ def read_table(
     number: Sequence[str] = (),
     ids: Sequence[str] = (),
 ) -> pl.DataFrame:
-    """Read a CSV, TSV, Excel, Parquet, ARFF or KEEL file as people save it.
+    """Read a table from a file, as people save it.
 
-    The format is told from the content, and text may be gzipped. The options are for files that can be read
+    The format is told from the content: delimited text, JSON Lines, Excel, Parquet, Arrow, ARFF or KEEL,
+    plain or in a zip, gzip, bzip2 or xz file. The header, the separator and each column's type are inferred,
+    and titles, totals and footnotes are left out with a warning. The options are for files that can be read
     in more than one way; the error that such a file raises names the option that settles it.
 
     Parameters
@@ -86,11 +88,11 @@ def read_table(
     path : str or path
         The file, a folder of Parquet files, or "-" for standard input.
     sheet : str or int, default=None
-        A workbook's sheet, by name or counted from 1. By default, the first that holds a table.
+        A workbook's sheet, by name or counted from 1. By default, the first that holds data.
     encoding : str, default=None
         The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     separator : str, default=None
-        The character between cells. By default, whichever of comma, semicolon, tab and bar fits.
+        The character between raw. By default, whichever of comma, semicolon, tab, bar and space fits.
     header : int, default=None
         The line that holds the column names, counted from 1, or 0 if there is none.
     decimal : {"point", "comma"}, default=None
@@ -98,7 +100,7 @@ def read_table(
     dates : {"dmy", "mdy", "ymd"}, default=None
         The order of day, month and year in dates such as 01/02/03.
     missing : sequence of str, default=()
-        More words or numbers that stand for a gap.
+        More words or numbers that stand for a missing value.
     text : sequence of str, default=()
         Columns to read as categories, whatever they look like, with no spellings merged.
     number : sequence of str, default=()
@@ -109,7 +111,12 @@ def read_table(
     Returns
     -------
     polars.DataFrame
-        Every column of the file, as numbers, booleans, dates, times or text, with null for gaps.
+        Every column of the file, as numbers, booleans, dates, times, durations or text, with null for
+        missing values.
+
+    See Also
+    --------
+    TableEncoder : Turns the frame into finite numbers.
 
     Examples
     --------
@@ -119,8 +126,8 @@ def read_table(
     """
     options = ReadOptions(sheet, encoding, separator, header, decimal, dates, missing, text, number)
     ids = [ids] if isinstance(ids, str) else ids
-    cells = _whole(path, options, ids)
-    return _learn(cells, options, dict.fromkeys(ids, "id"), cells.frame.columns, keep_types=True)[0]
+    raw = _whole(path, options, ids)
+    return _learn(raw, options, dict.fromkeys(ids, "id"), raw.frame.columns, keep_types=True)[0]
 
 
 def infer_and_read(
@@ -133,14 +140,14 @@ def infer_and_read(
     numeric_targets: bool = False,
 ) -> Table:
     """Read training rows. `targets=None` means the declared target, or else the last column that is free."""
-    cells = _whole(source, options, [*(targets or ()), *ids, *drop])
-    origin, present = cells.origin, cells.frame.columns
-    ids, drop, text, number = (_found(given, cells) for given in (ids, drop, options.text, options.number))
-    nameless = _nameless(cells)
+    raw = _whole(source, options, [*(targets or ()), *ids, *drop])
+    origin, present = raw.origin, raw.frame.columns
+    ids, drop, text, number = (_found(given, raw) for given in (ids, drop, options.text, options.number))
+    nameless = _nameless(raw)
     if targets is None:
         taken = {*ids, *drop, *nameless}
         targets = origin.targets[:1] or [name for name in present if name not in taken][-1:] or present[-1:]
-    targets = _found(targets, cells)
+    targets = _found(targets, raw)
     for name in targets:
         if name in ids or name in drop:
             raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
@@ -151,27 +158,27 @@ def infer_and_read(
     origin = _leaving_out(origin, [name for name in nameless if name not in asked_for])
 
     roles: dict[str, ColumnKind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
-    frame, schema = _learn(cells, options, roles | dict.fromkeys(ids, "id"), kept)
-    refuse_infinite(cells, frame)
+    frame, schema = _learn(raw, options, roles | dict.fromkeys(ids, "id"), kept)
+    refuse_infinite(raw, frame)
     for name in () if numeric_targets else targets:
         limits.require(
             frame[name].drop_nulls().n_unique(),
             limits.CLASSES,
             f"The number of classes in column {name!r} of {origin.name}",
-            "Check that it is the right target. To predict a number, use --method knn-regressor.",
+            f"Is it the right target? To predict a number, use {option('method', 'knn-regressor')}.",
         )
-    return Table(frame, schema, targets, ids, origin, cells.lines)
+    return Table(frame, schema, targets, ids, origin, raw.lines)
 
 
 def read_with_schema(
     source: Location, schema: TableSchema, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
 ) -> Table:
     """Read the columns of `schema`, under its names, from a whole file."""
-    cells = _joined(source, options, schema.names)
-    frame = SchemaReader(schema, cells, options, optional).convert(cells)
+    raw = _joined(source, options, Hints(schema.names, schema.layout))
+    frame = SchemaReader(schema, raw, options, optional).convert(raw)
     schema = schema.select(frame.columns)
     targets, ids = ([n for n in schema.names if schema.columns[n].kind == kind] for kind in ("label", "id"))
-    return Table(frame, schema, targets, ids, replace(cells.origin, unused=()), cells.lines)
+    return Table(frame, schema, targets, ids, replace(raw.origin, unused=()), raw.lines)
 
 
 def read_batches(
@@ -179,52 +186,51 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Like `read_with_schema`, but CSV and Parquet of any length take constant memory."""
     reader, start = None, 0
-    with closing(read_raw(source, options, schema.names)) as runs:
-        for cells in runs:
-            reader = reader or SchemaReader(schema, cells, options, optional)
-            yield Batch(reader.convert(cells), start, cells.share)
-            start += len(cells.frame)
+    with closing(read_raw(source, options, Hints(schema.names, schema.layout))) as batches:
+        for raw in batches:
+            reader = reader or SchemaReader(schema, raw, options, optional)
+            yield Batch(reader.convert(raw), start, raw.share)
+            start += len(raw.frame)
 
 
-def _joined(source: Location, options: ReadOptions, expected: Sequence[str]) -> RawTable:
+def _joined(source: Location, options: ReadOptions, hints: Hints) -> RawTable:
     advice = "Use a sample of its rows. Only predict and explain take a table of any length."
-    runs, cells, size, share = [], 0, 0, 0.0
-    with closing(read_raw(source, options, expected)) as read:
-        for run in read:
-            runs.append(run)
-            cells += run.frame.height * run.frame.width
-            size += run.text_bytes().cast(pl.Int64).sum().to_numpy().sum()
-            share += run.share
+    held, n_cells, n_bytes, share = [], 0, 0, 0.0
+    with closing(read_raw(source, options, hints)) as batches:
+        for raw in batches:
+            held.append(raw)
+            n_cells += raw.frame.height * raw.frame.width
+            n_bytes += raw.text_bytes().cast(pl.Int64).sum().to_numpy().sum()
+            share += raw.share
             for what, found, limit in (
-                ("number of cells in", cells, limits.TABLE_CELLS),
-                ("number of bytes of text in", size, limits.TABLE_TEXT_BYTES),
+                ("cells", n_cells, limits.TABLE_CELLS),
+                ("bytes of text", n_bytes, limits.TABLE_TEXT_BYTES),
             ):
-                what = f"Going by its start, the {what} {run.origin.name}"
+                what = f"Going by its start, the number of {what} in {raw.origin.name}"
                 limits.require(round(found / (share or 1)), limit, what, advice)
-    frame, lines = pl.concat([run.frame for run in runs]), pl.concat([run.lines for run in runs])
-    return RawTable(frame, lines, runs[0].origin)
+    return RawTable.joined(held)
 
 
 def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> RawTable:
     """All the cells, less the columns that have neither a name nor a value."""
-    cells = _joined(source, options, expected)
+    raw = _joined(source, options, Hints(expected))
     kept = [
         column
-        for column in cells.frame
-        if column.name not in cells.origin.unnamed or column.cast(pl.String).str.contains(r"\S").any()
+        for column in raw.frame
+        if column.name not in raw.origin.unnamed or column.cast(pl.String).str.contains(r"\S").any()
     ]
-    return replace(cells, frame=pl.DataFrame(kept))
+    return replace(raw, frame=pl.DataFrame(kept))
 
 
-def _found(typed: Sequence[str], cells: RawTable) -> list[str]:
+def _found(typed: Sequence[str], raw: RawTable) -> list[str]:
     """The columns that the user means, each once, as the file spells them."""
-    return list(dict.fromkeys(names.find(name, cells.frame.columns, cells.origin.name) for name in typed))
+    return list(dict.fromkeys(names.find(name, raw.frame.columns, raw.origin.name) for name in typed))
 
 
-def _nameless(cells: RawTable) -> list[str]:
+def _nameless(raw: RawTable) -> list[str]:
     """The columns without a name in a table that has names, such as the index that pandas and R write."""
-    nameless = [name for name in cells.frame.columns if name in cells.origin.unnamed]
-    return nameless if len(nameless) < cells.frame.width else []
+    nameless = [name for name in raw.frame.columns if name in raw.origin.unnamed]
+    return nameless if len(nameless) < raw.frame.width else []
 
 
 def _leaving_out(origin: Origin, nameless: list[str]) -> Origin:
@@ -237,24 +243,28 @@ def _leaving_out(origin: Origin, nameless: list[str]) -> Origin:
 
 
 def _learn(
-    cells: RawTable,
+    raw: RawTable,
     options: ReadOptions,
     roles: dict[str, ColumnKind],
     kept: list[str],
     keep_types: bool = False,
 ) -> tuple[pl.DataFrame, TableSchema]:
-    origin, present = cells.origin, cells.frame.columns
+    origin, present = raw.origin, raw.frame.columns
     refuse_repeated_names(origin, kept)
-    text, number = _found(options.text, cells), _found(options.number, cells)
+    text, number = _found(options.text, raw), _found(options.number, raw)
     for name in sorted(set(text) & set(number)):
-        raise RarekinError(f"Column {name!r} can't be both --text and --number. Give one of them.")
+        raise RarekinError(
+            f"Column {name!r} can't be both {option('text')} and {option('number')}. Give one of them."
+        )
     fixed: dict[str, ColumnKind] = dict.fromkeys(text, "text")
     fixed |= dict.fromkeys(number, "number")
     fixed |= {names.find(name, present, origin.name): kind for name, kind in roles.items()}
     frame, columns = infer(
-        replace(cells, frame=cells.frame[kept]), fixed, replace(options, text=text), keep_types
+        replace(raw, frame=raw.frame[kept]), fixed, replace(options, text=text), keep_types
     )
-    return frame, TableSchema(columns, origin.separator)
+    return frame, TableSchema(
+        columns, origin.separator, ReadOptions(**{key: getattr(options, key) for key in LAYOUT})
+    )
 
 
 learn_table, read_as = infer_and_read, read_with_schema  # ALIAS

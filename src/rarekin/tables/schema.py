@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError, did_you_mean
-from rarekin.tables.options import DATE_ORDERS, DECIMALS
+from rarekin.tables.options import DATE_ORDERS, DECIMALS, LAYOUT, ReadOptions
 from rarekin.tables.parsing import strings
 
 # An "id" is text that is never tidied. "other" is a nested type, left as it is.
@@ -75,15 +75,17 @@ _KINDS_OF_TYPES: dict[object, ColumnKind] = {
     pl.String: "text",
     pl.Categorical: "text",
     pl.Enum: "text",
+    pl.Binary: "text",
 }
 
 
 @dataclass(frozen=True)
 class TableSchema:
-    """The schemas of a table's columns, by name, and the separator of its file."""
+    """The schemas of a table's columns, by name, with its file's separator and the options that found it."""
 
     columns: dict[str, ColumnSchema]
     separator: str | None = None
+    layout: ReadOptions = field(default_factory=ReadOptions)
     # Files give zoned dates in UTC, without the zone. An estimator that was fitted in Python expects it.
     keeps_zones: bool = False
 
@@ -122,7 +124,8 @@ class TableSchema:
             | {key: list(v) if isinstance(v := getattr(column, key), tuple) else v for key in _IS_VALID}
             for name, column in self.columns.items()
         ]
-        return {"separator": self.separator, "columns": columns}
+        layout = {key: value for key in LAYOUT if (value := getattr(self.layout, key)) is not None}
+        return {"separator": self.separator, "layout": layout, "columns": columns}
 
     @classmethod
     def from_json(cls, saved: object) -> Self:
@@ -131,6 +134,8 @@ class TableSchema:
             and isinstance(entries := saved.get("columns"), list)
             and len(entries) <= limits.COLUMNS
             and isinstance(separator := saved.get("separator"), str | None)
+            and isinstance(layout := saved.get("layout", {}), dict)
+            and all(isinstance(value, LAYOUT.get(key, ())) for key, value in layout.items())
             and all(map(_is_column, entries))
             and len({entry["name"] for entry in entries}) == len(entries)
         ):
@@ -141,7 +146,7 @@ class TableSchema:
                 k: tuple(v) if isinstance(v := entry.get(k), list) else v for k in _IS_VALID
             }
             columns[entry["name"]] = ColumnSchema(**fields)
-        return cls(columns, separator)
+        return cls(columns, separator, ReadOptions(**layout))
 
 
 def is_text(value: object) -> bool:

@@ -14,7 +14,9 @@ import polars as pl
 
 from rarekin.errors import RarekinError
 from rarekin.files import check_writable, replacing
-from rarekin.notes import note
+from rarekin.notes import note, option
+from rarekin.tables.formats.columnar import batch_rows
+from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.raw import shown
 
 Destination = str | os.PathLike[str] | None
@@ -22,6 +24,7 @@ Destination = str | os.PathLike[str] | None
 _EXTENSIONS = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20][\s\S])"
 _SIGNED_NUMBER = r"^\s*[+-](?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?\s*$"
+_DATETIME = "%Y-%m-%d %H:%M:%S%.f"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
@@ -75,6 +78,16 @@ def _extension(path: Path) -> str:
     return found or ".csv"
 
 
+def _flat(column: pl.Series) -> pl.Series:
+    """As strings, if a cell can't hold its type: categories, bytes, lists, and times with their zone."""
+    if getattr(column.dtype, "time_zone", None):
+        return column.dt.to_string(f"{_DATETIME}%:z")
+    is_plain = (
+        column.dtype.is_numeric() or column.dtype.is_temporal() or column.dtype in (pl.Boolean, pl.Null)
+    )
+    return column if is_plain else strings.as_text(column)
+
+
 class _Delimited:
     def __init__(self, file: IO[bytes], separator: str, keep_formulas: bool) -> None:
         self._file, self._separator, self._keep_formulas = file, separator, keep_formulas
@@ -88,27 +101,27 @@ class _Delimited:
         self._write_rows(frame)
 
     def _write_rows(self, frame: pl.DataFrame) -> None:
-        if not self._keep_formulas:
-            frame = pl.DataFrame(
-                [self._without_formulas(cells.alias(str(n))) for n, cells in enumerate(frame)]
-            )
+        columns = (column.alias(str(index)) for index, column in enumerate(frame))
         # Through Python's file, so that a full disk or a closed pipe raises the usual error.
         text = io.BytesIO()
-        frame.write_csv(
-            text, include_header=False, separator=self._separator, datetime_format="%Y-%m-%d %H:%M:%S%.f"
+        pl.DataFrame(list(map(self._printable, columns))).write_csv(
+            text, include_header=False, separator=self._separator, datetime_format=_DATETIME
         )
         self._file.write(text.getvalue())
 
-    def _without_formulas(self, column: pl.Series) -> pl.Series:
-        if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+    def _printable(self, column: pl.Series) -> pl.Series:
+        if column.dtype == pl.Duration:
+            return dates.format_durations(column)
+        column = _flat(column)
+        if column.dtype != pl.String or self._keep_formulas:
             return column
-        text = column.cast(pl.String)
-        runs = (text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)).fill_null(False)
-        if not runs.any():
+        text = column
+        is_formula = (text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)).fill_null(False)
+        if not is_formula.any():
             return column
-        self._neutralised += int(runs.sum())
-        self._example = self._example or text.filter(runs)[0]
-        return ("'" + text).zip_with(runs, text).alias(column.name)
+        self._neutralised += int(is_formula.sum())
+        self._example = self._example or text.filter(is_formula)[0]
+        return ("'" + text).zip_with(is_formula, text).alias(column.name)
 
     def finish(self) -> None:
         self._file.flush()
@@ -116,7 +129,8 @@ class _Delimited:
             cells = f"{self._neutralised:,} cells, such as" if self._neutralised > 1 else "one cell,"
             note(
                 f"An apostrophe was put before {cells} {shown(self._example)}, which a spreadsheet would run "
-                "as a formula. To leave such text as it is, give --keep-formulas, or write .xlsx or .parquet."
+                f"as a formula. To leave such text as it is, give {option('keep_formulas', True)}, or write "
+                ".xlsx or .parquet."
             )
 
 
@@ -126,29 +140,52 @@ class _Parquet:
     def __init__(self, file: IO[bytes], scratch: Path) -> None:
         self._file, self._scratch = file, scratch
         self._parts: list[Path] = []
-        self._schema = pl.Schema()
+        self._no_rows = pl.DataFrame()
 
     def write(self, frame: pl.DataFrame) -> None:
-        self._schema = self._schema or frame.schema
+        # A column may hold integers in one batch and floats in the next. The file's type holds them all.
+        if frame.schema != self._no_rows.schema:
+            self._no_rows = pl.concat([self._no_rows, frame.clear()], how="diagonal_relaxed")
         self._parts.append(self._scratch / str(len(self._parts)))
         packed = io.BytesIO()
-        pl.DataFrame([column.cast(self._schema[column.name]) for column in frame]).write_ipc(
-            packed, compression="lz4"
-        )
+        frame.write_ipc(packed, compression="lz4")
         self._parts[-1].write_bytes(packed.getvalue())
 
     def finish(self) -> None:
         from polars.io.plugins import register_io_source
 
+        schema = self._no_rows.schema
+
         def batches(*_: object) -> Iterator[pl.DataFrame]:
             for part in self._parts:
-                yield pl.read_ipc(part.read_bytes())
+                frame = pl.read_ipc(part.read_bytes())
+                yield pl.DataFrame({column.name: column.cast(schema[column.name]) for column in frame})
                 part.unlink()
 
         try:
-            register_io_source(batches, schema=self._schema).sink_parquet(self._file)
+            rows = min(2 * batch_rows(len(schema)), 1 << 18)
+            register_io_source(batches, schema=schema).sink_parquet(self._file, row_group_size=rows)
         except pl.exceptions.ComputeError as error:
             raise OSError(str(error)) from error
+
+
+def _excel_cells(column: pl.Series) -> list[object]:
+    """As text, what Excel would round or can't show: over 15 digits, negative durations, early dates."""
+    cells = (column.fill_nan(None) if column.dtype.is_float() else column).to_list()
+    if column.dtype.is_integer() or column.dtype == pl.Decimal:
+        as_text = column.cast(pl.String).str.contains(r"[1-9](\.?\d){14,}\.?[1-9]|^-?\d{16}")
+    elif column.dtype in (pl.Date, pl.Datetime):
+        as_text = column.dt.year() <= 1900
+    elif column.dtype == pl.Duration:
+        as_text = column.to_physical() < 0
+        # As days, since xlsxwriter adds the leap day that Excel has in 1900.
+        cells = (column.dt.total_microseconds() / 86_400e6).to_list()
+        column = dates.format_durations(column)
+    else:
+        return cells
+    for row in as_text.arg_true():
+        cells[row] = str(column[row])
+    return cells
 
 
 class _Workbook:
@@ -156,7 +193,7 @@ class _Workbook:
         import xlsxwriter
 
         settings = {"constant_memory": True, "tmpdir": scratch, "nan_inf_to_errors": True, "use_zip64": True}
-        self._book = xlsxwriter.Workbook(file, settings | {"remove_timezone": True})
+        self._book = xlsxwriter.Workbook(file, settings)
         self._sheet = self._book.add_worksheet("Results")
         self._formats = {
             dtype: self._book.add_format({"num_format": pattern})
@@ -164,6 +201,7 @@ class _Workbook:
                 pl.Date: "yyyy-mm-dd",
                 pl.Datetime: "yyyy-mm-dd hh:mm:ss",
                 pl.Time: "hh:mm:ss",
+                pl.Duration: "[h]:mm:ss",
             }.items()
         }
         self._rows = 0
@@ -174,27 +212,30 @@ class _Workbook:
                 f"A sheet holds at most {_SHEET_ROWS - 1:,} rows and {_SHEET_COLUMNS:,} columns, and "
                 "the results have more. Write .csv or .parquet instead."
             )
+        # Under its own name, polars would take a column called ^a$ for a pattern.
+        columns = [_flat(column.alias("")) for column in frame]
+        cells = list(map(_excel_cells, columns))
         if not self._rows:
-            self._write_header(frame)
-        formats = [self._formats.get(dtype.base_type()) for dtype in frame.dtypes]
-        for row in frame.fill_nan(None).iter_rows():
-            for place, cell in enumerate(row):
+            self._write_header(frame.columns, cells)
+        formats = [self._formats.get(column.dtype.base_type()) for column in columns]
+        for row in zip(*cells, strict=True):
+            for index, cell in enumerate(row):
                 if isinstance(cell, str):
-                    self._write_text(place, cell)
+                    self._write_text(index, cell)
                 elif cell is not None:
-                    self._sheet.write(self._rows, place, cell, formats[place])
+                    self._sheet.write(self._rows, index, cell, formats[index])
             self._rows += 1
 
-    def _write_header(self, frame: pl.DataFrame) -> None:
+    def _write_header(self, names: list[str], cells: list[list[object]]) -> None:
         bold = self._book.add_format({"bold": True})
-        for place, column in enumerate(frame.head(100)):
-            widest = max(len(str(cell)) for cell in [column.name, *column])
-            self._sheet.set_column(place, place, min(widest + 3, 40))
-            self._write_text(place, column.name, bold)
+        for index, (name, column) in enumerate(zip(names, cells, strict=True)):
+            widest = max(len(str(cell)) for cell in [name, *column[:100]])
+            self._sheet.set_column(index, index, min(widest + 3, 40))
+            self._write_text(index, name, bold)
         self._sheet.freeze_panes(1, 0)
         self._rows = 1
 
-    def _write_text(self, place: int, text: str, style: object = None) -> None:
+    def _write_text(self, index: int, text: str, style: object = None) -> None:
         if len(text) > _SHEET_CELL_CHARACTERS:
             raise RarekinError(
                 f"An Excel cell holds at most {_SHEET_CELL_CHARACTERS:,} characters, and {shown(text)} has "
@@ -202,9 +243,9 @@ class _Workbook:
             )
         if text.startswith("<r>") and text.endswith("</r>"):
             # xlsxwriter would paste this in as the markup of rich text, so make it rich text in earnest.
-            self._sheet.write_rich_string(self._rows, place, text[:1], text[1:2], text[2:])
+            self._sheet.write_rich_string(self._rows, index, text[:1], text[1:2], text[2:])
         else:
-            self._sheet.write_string(self._rows, place, text, style)
+            self._sheet.write_string(self._rows, index, text, style)
 
     def finish(self) -> None:
         from xlsxwriter.exceptions import FileCreateError

@@ -1,7 +1,6 @@
 """Reads Weka's ARFF format, dense and sparse, and KEEL's dialect of it."""
 
 import datetime as dt
-import io
 import math
 import re
 from collections.abc import Iterator
@@ -14,15 +13,17 @@ from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.notes import note
 from rarekin.tables import names
-from rarekin.tables.formats.sources import Text
+from rarekin.tables.formats.sources import Source
+from rarekin.tables.parsing.dates import CENTURY_PIVOT
 from rarekin.tables.parsing.raw import Origin, RawTable, shown
 
 QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _VALUE = re.compile(rf"""\s*+({QUOTED}|(?!['"])[^,%{{}}]*+)\s*+""")
 _SPACED_VALUE = re.compile(rf"""{QUOTED}|[^\s,'"%{{}}]++""")
-_SPACED_ROW = re.compile(rf"(?:(?:{_SPACED_VALUE.pattern})(?:\s++|$))++")
+# Weka takes spaces and tabs for commas. KEEL doesn't, and leaves values with spaces unquoted.
+_SPACED_VALUES = re.compile(rf"[\s,]*+(?:(?:{_SPACED_VALUE.pattern})(?:[\s,]++|(?=[%{{}}])|$))*+")
 _SPECIAL = re.compile(r"""['"%{}]""")
-_INDEX = re.compile(r"\s*+([0-9]{1,9})\s")
+_INDEX = re.compile("[0-9]{1,9}")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 
@@ -35,27 +36,26 @@ def split_values(text: str) -> tuple[list[str], str]:
     if not _SPECIAL.search(text):
         return list(map(str.strip, text.split(","))), ""
     tokens, position = [], 0
-    while True:
-        token, position = _value_at(text, position)
-        tokens.append(token)
-        if not text.startswith(",", position):
-            return tokens, text[position:]
-        position += 1
+    while found := _VALUE.match(text, position):
+        tokens.append(found[1].rstrip())
+        if not text.startswith(",", found.end()):
+            return tokens, text[found.end() :]
+        position = found.end() + 1
+    raise _ParseError("a quote is opened and never closed")
 
 
-def _value_at(text: str, position: int) -> tuple[str, int]:
-    found = _VALUE.match(text, position)
-    if not found:
-        raise _ParseError("a quote is opened and never closed")
-    return found[1].rstrip(), found.end()
+def split_spaced(text: str) -> tuple[list[str], str]:
+    """Like `split_values`, where spaces separate values too."""
+    end = found.end() if (found := _SPACED_VALUES.match(text)) else 0
+    return _SPACED_VALUE.findall(text, 0, end), text[end:]
 
 
 def dense_row(line: str, width: int) -> tuple[list[tuple[int, str]], str]:
     if line.count(",") >= limits.COLUMNS + limits.CELL_CHARACTERS:
         raise _ParseError(f"there are far more values than the {width} attributes")
     tokens, rest = split_values(line)
-    if len(tokens) < width and _SPACED_ROW.fullmatch(line):  # Weka takes spaces and tabs for commas.
-        tokens, rest = _SPACED_VALUE.findall(line), ""
+    if len(tokens) < width:
+        tokens, rest = split_spaced(line)
     elif not tokens[-1] and (len(tokens) == width + 1 or rest.startswith("{")):
         tokens.pop()
     if len(tokens) != width:
@@ -64,22 +64,15 @@ def dense_row(line: str, width: int) -> tuple[list[tuple[int, str]], str]:
 
 
 def sparse_row(line: str, width: int) -> tuple[list[tuple[int, str]], str]:
-    tokens: dict[int, str] = {}
-    position = 1
-    while index := _INDEX.match(line, position):
-        place = int(index[1])
-        if place >= width or place in tokens:
-            raise _ParseError(f"the index {place} comes twice, or is past the last attribute's, {width - 1}")
-        tokens[place], position = _value_at(line, index.end())
-        if not tokens[place]:
-            raise _ParseError(f"the index {place} has no value")
-        if not line.startswith(",", position):
-            break
-        position += 1
-    rest = line[position:].lstrip()
-    if not rest.startswith("}"):
+    tokens, rest = split_spaced(line[1:])
+    if len(tokens) % 2 or not rest.startswith("}") or not all(map(_INDEX.fullmatch, tokens[::2])):
         raise _ParseError("a sparse row must look like {0 2.5, 3 yes}")
-    return list(tokens.items()), rest[1:].lstrip()
+    values: dict[int, str] = {}
+    for index, token in zip(map(int, tokens[::2]), tokens[1::2], strict=True):
+        if index >= width or index in values:
+            raise _ParseError(f"the index {index} comes twice, or is above the last attribute's, {width - 1}")
+        values[index] = token
+    return list(values.items()), rest[1:].lstrip()
 
 
 def require_end(rest: str) -> None:
@@ -99,33 +92,35 @@ _ATTRIBUTE = re.compile(rf"""({QUOTED}|[^\s{{'"][^\s{{]*+)\s*+(.*)""")
 _SPACED_ATTRIBUTE = re.compile(r"(?i)([^{\[%]*?\S)\s++((?:numeric|real|integer)\s*+(?:\[.*)?|\{.*)")
 _TYPE = re.compile(r"(?i)(numeric|real|integer|string|date|relational)\b\s*+(.*)")
 _NUMBER = re.compile(r"(?i)[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|inf(?:inity)?+|nan)")
-_GAPS = ("?", "<null>", "")
+_MISSING = ("?", "<null>", "")
+# By a pattern's letter, or by the whole code where its length matters.
 _DATE_CODES = {
-    "yyyy": "%Y",
+    **dict(
+        zip(
+            "yMdDHhmsSaEZXz",
+            ["%Y", "%m", "%d", "%j", "%H", "%I", "%M", "%S", "%f", "%p", "%a", "%z", "%z", "%z"],
+            strict=True,
+        )
+    ),
     "yy": "%y",
-    "MMMM": "%B",
     "MMM": "%b",
-    "MM": "%m",
-    "M": "%m",
-    "dd": "%d",
-    "d": "%d",
-    "HH": "%H",
-    "H": "%H",
-    "hh": "%I",
-    "h": "%I",
-    "mm": "%M",
-    "m": "%M",
-    "ss": "%S",
-    "s": "%S",
-    "SSS": "%f",
-    "a": "%p",
+    "MMMM": "%B",
     "EEEE": "%A",
-    "EEE": "%a",
-    "Z": "%z",
-    "X": "%z",
-    "XX": "%z",
-    "XXX": "%z",
 }
+_ZONE_HOURS = {
+    "UTC": 0,
+    "GMT": 0,
+    "WET": 0,
+    "WEST": 1,
+    "BST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+    "JST": 9,
+}
+_ZONE_HOURS |= {"EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
+_ZONE = re.compile(rf"(?<![A-Z])({'|'.join(_ZONE_HOURS)})(?![A-Z])([+-]\d\d:?\d\d)?")
 
 
 @dataclass
@@ -134,34 +129,34 @@ class Attribute:
     kind: str
     declared: dict[str, None] = field(default_factory=dict)
     date_format: str | None = None
+    is_zoned: bool = False
     # The cells that the file spells out, and their rows.
     rows: list[int] = field(default_factory=list)
     values: list[Any] = field(default_factory=list)
 
     def add(self, row: int, token: str) -> None:
         self.rows.append(row)
-        self.values.append(None if token in _GAPS else self._parse(unquoted(token)))
+        self.values.append(None if token in _MISSING else self._parse(unquoted(token)))
 
     def _parse(self, text: str) -> Any:
         if self.kind == "nominal":
             if text not in self.declared:
                 raise self._unlike(text, "one of the values that its @attribute line lists")
         elif self.kind == "date":
-            return self._moment(text)
+            return self._date(text)
         elif self.kind != "string":
             if not _NUMBER.fullmatch(text):
                 raise self._unlike(text, "a number")
             return None if math.isnan(number := float(text)) else number
         return text
 
-    def _moment(self, text: str) -> dt.datetime:
+    def _date(self, text: str) -> dt.datetime:
         try:
-            moment = (
-                dt.datetime.strptime(text, self.date_format)
-                if self.date_format
-                else dt.datetime.fromisoformat(text)
+            date = (
+                _parsed_date(text, self.date_format) if self.date_format else dt.datetime.fromisoformat(text)
             )
-            return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
+            self.is_zoned |= date.tzinfo is not None
+            return date.astimezone(dt.UTC).replace(tzinfo=None) if date.tzinfo else date
         except (ValueError, OverflowError, re.error):
             raise self._unlike(text, "a date in the format that its @attribute line gives") from None
 
@@ -179,11 +174,13 @@ class Attribute:
         series = pl.Series(self.values, dtype=dtype)
         if len(series) < n_rows:
             # The omitted value goes last, and every row that the file skipped points at it.
-            places = pl.repeat(len(series), n_rows, dtype=pl.UInt32, eager=True)
-            places.scatter(pl.Series(self.rows, dtype=pl.UInt32), pl.int_range(len(series), eager=True))
-            series = series.append(pl.Series([omitted], dtype=dtype)).gather(places)
+            indices = pl.repeat(len(series), n_rows, dtype=pl.UInt32, eager=True)
+            indices.scatter(pl.Series(self.rows, dtype=pl.UInt32), pl.int_range(len(series), eager=True))
+            series = series.append(pl.Series([omitted], dtype=dtype)).gather(indices)
         if self.kind == "integer" and ((series == series.floor()) & (series.abs() < 2**53)).all():
             return series.cast(pl.Int64)
+        if self.is_zoned:
+            return series.dt.replace_time_zone("UTC")
         # Categorical, so that the declared values {1,2,3} are never taken for numbers.
         return series.cast(pl.Categorical) if dtype == pl.String else series
 
@@ -195,11 +192,15 @@ def declared_attribute(text: str) -> Attribute:
     if not found or not (name := unquoted(found[1])):
         raise _ParseError("@attribute must be followed by a name and a type")
     if found[2].startswith("{"):
-        tokens, rest = split_values(found[2][1:])
-        if not rest.startswith("}"):
+        splits = [
+            split for split in (split_spaced(found[2][1:]), split_values(found[2][1:])) if split[1][:1] == "}"
+        ]
+        if not splits:
             raise _ParseError(f"the values of {name!r} must be separated by commas and end with }}")
-        require_end(rest[1:])
-        return Attribute(name, "nominal", dict.fromkeys(unquoted(token) for token in tokens if token))
+        require_end(splits[0][1][1:])
+        return Attribute(
+            name, "nominal", {unquoted(token): None for split in splits for token in split[0] if token}
+        )
     declared = _TYPE.fullmatch(found[2])
     if not declared or (kind := declared[1].lower()) == "relational":
         raise _ParseError(
@@ -210,20 +211,31 @@ def declared_attribute(text: str) -> Attribute:
     return Attribute(name, kind, date_format=_date_format(pattern) if pattern else None)
 
 
+def _parsed_date(text: str, pattern: str) -> dt.datetime:
+    if "%z" in pattern:
+        text = _ZONE.sub(lambda zone: zone[2] or f"{_ZONE_HOURS[zone[1]]:+03}00", text)
+    date = dt.datetime.strptime(text, pattern)
+    # Java counts milliseconds, so .5 is .005.
+    if "%f" in pattern and (short := re.search(r":\d\d[.,:](\d\d?)(?![\d.,:])", text[text.find(":") :])):
+        date = date.replace(microsecond=1000 * int(short[1]))
+    return (
+        date.replace(year=date.year - 100) if "%y" in pattern and date.year >= 2000 + CENTURY_PIVOT else date
+    )
+
+
 def _date_format(pattern: str) -> str:
     """Java's SimpleDateFormat in the terms of strptime."""
 
     def translate(found: re.Match[str]) -> str:
         if found[2] is None:
             return (found[1] or found[0].replace("''", "'")).replace("%", "%%")
-        if found[0] not in _DATE_CODES:
+        if found[2] not in _DATE_CODES:
             raise _ParseError(f"rarekin doesn't know {shown(found[0])} in the date format {shown(pattern)}")
-        return _DATE_CODES[found[0]]
+        return _DATE_CODES.get(found[0]) or _DATE_CODES[found[2]]
 
     return re.sub(r"'([^']*+)'|([A-Za-z])\2*+|%", translate, pattern)
 
 
-_START = re.compile(r"(?i)(?:\s*+[%#][^\r\n]*+)*+\s*+@(?:relation|attribute)\s")
 _WEIGHT = re.compile(r",?\s*+\{[^{}]*+\}")
 
 
@@ -233,48 +245,40 @@ class _Header(NamedTuple):
     unused: tuple[str, ...]
 
 
-def is_arff(start: str) -> bool:
-    return bool(_START.match(start))
-
-
-def read_arff(text: Text, start: str) -> RawTable:
-    """`start` is the block that has been taken from `text` already."""
-    parser = _Parser(text, start)
+def read_arff(source: Source) -> Iterator[RawTable]:
+    parser = _Parser(source)
     try:
-        return parser.cells()
-    except _ParseError as fault:
-        raise RarekinError(f"{text.source.name}, line {parser.line_number}: {fault}.") from None
+        yield parser.table()
+    except _ParseError as error:
+        raise RarekinError(f"{source.name}, line {parser.line_number}: {error}.") from None
 
 
 class _Parser:
-    def __init__(self, text: Text, start: str) -> None:
-        self._name, self._share_read = text.source.name, text.source.share_read
+    def __init__(self, source: Source) -> None:
+        self._name, self._share_read = source.name, source.share_read
         self.line_number = 0
-        self._lines = self._meaningful_lines(text, start)
+        self._lines = self._without_comments(source)
 
-    def _meaningful_lines(self, text: Text, block: str) -> Iterator[str]:
-        while block:
-            for line in io.StringIO(block, newline=""):
-                self.line_number += 1
-                if (line := line.strip()) and line[0] != "%":
-                    yield line
-            block = text.block(1 << 20)
+    def _without_comments(self, source: Source) -> Iterator[str]:
+        for self.line_number, line in source.numbered_lines():
+            if line[0] != "%":
+                yield line
 
-    def cells(self) -> RawTable:
+    def table(self) -> RawTable:
         attributes, targets, unused = self._header()
         numbers: list[int] = []
         weighted = False
         for row, line in enumerate(self._lines):
             if (row + 1) * len(attributes) > limits.ARFF_CELLS * self._share_read():
                 raise _ParseError(
-                    f"at this rate, the table grows past rarekin's limit of {limits.ARFF_CELLS:,} cells"
+                    f"at this rate, the table grows above rarekin's limit of {limits.ARFF_CELLS:,} cells"
                 )
             tokens, rest = (sparse_row if line[0] == "{" else dense_row)(line, len(attributes))
             if weight := _WEIGHT.match(rest):
                 weighted, rest = True, rest[weight.end() :]
             require_end(rest)
-            for place, token in tokens:
-                attributes[place].add(row, token)
+            for index, token in tokens:
+                attributes[index].add(row, token)
             numbers.append(self.line_number)
         if weighted:
             note(f"{self._name} gives its rows weights, which are not used.")

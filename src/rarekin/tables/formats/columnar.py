@@ -1,59 +1,277 @@
-"""Reads a Parquet file, or a folder of them, in batches."""
+"""Reads Parquet and Arrow files, and folders of Parquet files, in batches."""
 
+import base64
+import json
+import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
+from rarekin.notes import note
+from rarekin.tables.formats.sources import Source
+from rarekin.tables.parsing import dates
 from rarekin.tables.parsing.raw import Origin, RawTable
 
 BATCH_CELLS = 1 << 21
+# The mark, then a page's header or, in a file with no rows, the footer.
+PARQUET = rb"PAR1[\x15\x19\x26\0]"
 
 # What pandas and Dask call an index that has no name.
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+# These keep deleted and replaced rows in their files, and only their logs say which.
+_TABLE_FORMATS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file of a table. Any process that has it can read its rows, as the whole table gives them."""
+
+    path: str  # Text, so that a worker on another system can unpickle it.
+    is_arrow: bool
+    n_rows: int
+    stored: pl.Schema
+    # The whole table's origin and types, and the number of its rows before this file.
+    origin: Origin
+    schema: pl.Schema
+    start: int = 0
+    # The values that the names of its folders give, as in year=2024.
+    constants: tuple[tuple[str, Any], ...] = ()
+
+    def read(self, start: int, stop: int) -> RawTable:
+        """Rows `start` to `stop` of this file."""
+        _allow_offset_zones(str(self.stored).encode())
+        with _named_errors(self.origin.name):
+            frame = _scan(self.path, self.is_arrow, self.stored).slice(start, stop - start).collect()
+            found = {column.name: plain(column, self.origin.name) for column in frame}
+            constants, first = dict(self.constants), self.start + start + 1
+            for name, dtype in self.schema.items():
+                if name not in found:
+                    found[name] = pl.repeat(constants.get(name), len(frame), dtype=dtype, eager=True)
+                elif found[name].dtype != dtype:
+                    found[name] = found[name].cast(dtype)
+        frame = pl.DataFrame({name: found[name] for name in self.schema})
+        return RawTable(frame, pl.int_range(first, first + len(frame), eager=True), self.origin)
+
+
+def batch_rows(n_columns: int) -> int:
+    """A wide table gets larger batches, since each costs something for every column."""
+    return BATCH_CELLS // min(max(n_columns, 1), 2000)
+
+
+def parts_in(path: Path) -> list[Part]:
+    """The parts of a Parquet file or folder, in the order of their rows."""
+    if not path.is_dir():
+        return [_part(os.fspath(path.absolute()), path.name)]
+    name, files = path.absolute().name, parts_of(path)
+    parts = [
+        _part(os.fspath(file.absolute()), f"{name}/{file.relative_to(path).as_posix()}") for file in files
+    ]
+    # Only folders below `path` give columns, and a file's own column comes first.
+    keys = [_partition_keys(file.relative_to(path).parent) for file in files]
+    in_paths = {
+        key: _partition_values([found.get(key) for found in keys]) for key in dict.fromkeys(chain(*keys))
+    }
+    schema = _common_schema(name, [part for part in parts if part.n_rows] or parts)
+    schema.update({key: values.dtype for key, values in in_paths.items() if key not in schema})
+    origin, start = _origin(name, schema), 0
+    for index, part in enumerate(parts):
+        constants = tuple((key, values[index]) for key, values in in_paths.items())
+        parts[index] = replace(part, origin=origin, schema=schema, start=start, constants=constants)
+        start += part.n_rows
+    return parts
 
 
 def parts_of(folder: Path) -> list[Path]:
-    """A folder's Parquet files, with part.2 before part.10."""
-
-    def natural(path: Path) -> str:
-        return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix())
-
-    parts = [path for path in folder.rglob("*.parquet") if path.is_file() and path.name[0] not in "._"]
-    if not parts:
+    """A folder's Parquet files, with part.2 before part.10. What is hidden or unfinished is left out."""
+    root = folder.absolute()
+    while "=" in root.name:
+        root = root.parent
+    for table_format, log in _TABLE_FORMATS.items():
+        if (
+            any(folder.glob(log))
+            or any(root.glob(log))
+            or any(folder.glob(f"*/{log}"))
+            or (root.name == "data" and any(root.parent.glob(log)))
+        ):
+            raise RarekinError(
+                f"{folder} is a {table_format} table, whose files hold deleted rows too. Export its current "
+                "rows as plain Parquet or CSV."
+            )
+    files = []
+    for path in folder.rglob("*"):
+        *folders, name = path.relative_to(folder).parts
+        is_hidden = name[0] in "._" or any(f[0] == "." or (f[0] == "_" and "=" not in f) for f in folders)
+        # Hive and Athena give their files no extension.
+        if not is_hidden and path.is_file() and (name.lower().endswith(".parquet") or is_parquet(path)):
+            files.append(path)
+    if not files:
         raise RarekinError(f"{folder} is a folder with no Parquet files. Give the name of a file.")
-    return sorted(parts, key=natural)
+    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path.as_posix()))
 
 
-def read_parquet(parts: list[Path] | IO[bytes], name: str) -> Iterator[RawTable]:
-    with refusing_damage(name):
-        if isinstance(parts, list):
-            table = pl.scan_parquet(parts, glob=False, hive_partitioning=parts[0].parent != parts[-1].parent)
-        else:
-            table = pl.scan_parquet(parts)
-        schema = table.collect_schema()
-        origin = Origin(name, unit="row", typed=True, unnamed=frozenset(filter(_INDEX.fullmatch, schema)))
-        width = len(schema)
-        limits.require(width, limits.COLUMNS, f"The number of columns in {name}")
-        total, step = table.select(pl.len()).collect().item(), BATCH_CELLS // max(width, 1)
+def is_parquet(path: Path) -> bool:
+    with _named_errors(path.name), path.open("rb") as file:
+        return bool(re.match(PARQUET, file.read(5)))
+
+
+def read_file(source: Source) -> Iterator[RawTable]:
+    is_arrow = source.head(6) == b"ARROW1"
+    with source.as_file() as path:
+        yield from in_batches([_part(path, source.name, is_arrow)])
+
+
+def read_arrow_stream(source: Source) -> Iterator[RawTable]:
+    """A stream has no index of its rows, so it is read whole."""
+    _allow_offset_zones(source.head(1 << 20))
+    with source.as_file() as path, _named_errors(source.name):
+        frame = pl.read_ipc_stream(path)
+    frame = pl.DataFrame({column.name: plain(column, source.name) for column in frame})
+    yield RawTable(frame, pl.int_range(1, len(frame) + 1, eager=True), _origin(source.name, frame.schema))
+
+
+def in_batches(parts: Sequence[Part]) -> Iterator[RawTable]:
+    """Small files are joined, and large ones are cut."""
+    total, size = sum(part.n_rows for part in parts), batch_rows(len(parts[0].schema))
+    held: list[RawTable] = []
+    n_held = 0
+    for part in parts:
         # polars' own batches read far ahead of a slow consumer. Slices touch only their row groups.
-        for start in range(0, max(total, 1), step):
-            frame = table.slice(start, step).collect()
-            rows = pl.int_range(start + 1, start + len(frame) + 1, eager=True)
-            yield RawTable(frame, rows, origin, len(frame) / total if total else 1.0)
+        for start in range(0, part.n_rows, size):
+            held.append(part.read(start, min(start + size, part.n_rows)))
+            n_held += len(held[-1].frame)
+            if 2 * n_held > size or held[-1].lines[-1] == total:
+                yield replace(RawTable.joined(held), share=n_held / total)
+                held, n_held = [], 0
+    if not total:
+        yield parts[0].read(0, 0)
+
+
+def plain(column: pl.Series, table: str) -> pl.Series:
+    """A column in the types that the rest of the package knows. Dates that Python can't hold become null."""
+    if extension := getattr(column.dtype, "ext_name", None):
+        metadata, column = column.dtype.ext_metadata(), column.ext.storage()  # type: ignore[attr-defined]
+        if extension() == "pandas.period":
+            column = dates.from_periods(column, json.loads(metadata)["freq"])
+        elif extension() == "arrow.bool8":
+            column = column != 0
+    if column.dtype in (pl.Date, pl.Datetime):
+        if (beyond := dates.is_out_of_range(column)).any():
+            note(f"Column {column.name!r} of {table} has dates outside the years 1 to 9999, read as missing.")
+            column = column.set(beyond, None)
+        if isinstance(column.dtype, pl.Datetime):
+            column = column.cast(pl.Datetime("us", column.dtype.time_zone and "UTC"))
+    return column
+
+
+def _scan(path: str, is_arrow: bool, stored: pl.Schema | None = None) -> pl.LazyFrame:
+    if is_arrow:
+        return pl.scan_ipc(path, glob=False, hive_partitioning=False)
+    # Spark's INT96 timestamps are taken for nanoseconds, which end in 2262, unless asked for otherwise.
+    schema = stored and {
+        name: pl.Datetime("us", dtype.time_zone)
+        if isinstance(dtype, pl.Datetime) and dtype.time_unit == "ns"
+        else dtype
+        for name, dtype in stored.items()
+    }
+    casts = pl.ScanCastOptions(datetime_cast="nanosecond-downcast")
+    schema = None if schema == stored else schema
+    return pl.scan_parquet(path, glob=False, hive_partitioning=False, schema=schema, cast_options=casts)
+
+
+def _part(path: str, name: str, is_arrow: bool = False) -> Part:
+    with _named_errors(name), Path(path).open("rb") as file:
+        in_arrow = None if is_arrow else pl.read_parquet_metadata(file).get("ARROW:schema", "")
+        _allow_offset_zones(file.read(1 << 20) if in_arrow is None else base64.b64decode(in_arrow))
+        table = _scan(path, is_arrow)
+        stored = table.collect_schema()
+        origin = _origin(name, stored)
+        n_rows = table.select(pl.len()).collect().item()
+    schema = pl.Schema(stored, check_dtypes=False)
+    for column, dtype in stored.items():
+        if dtype == pl.Datetime or hasattr(dtype, "ext_name"):
+            schema[column] = plain(pl.Series(dtype=dtype), name).dtype
+        elif isinstance(dtype, pl.Decimal) and dtype.precision > 38:
+            raise RarekinError(
+                f"Column {column!r} of {name} holds decimals of over 38 digits. Store it as floats."
+            )
+    return Part(path, is_arrow, n_rows, stored, origin, schema)
+
+
+def _allow_offset_zones(schema: bytes) -> None:
+    """polars panics at the zone +05:30 unless told not to check zones. `plain` then changes it to UTC."""
+    if re.search(rb"[+-]\d\d:?(?:15|30|45)[\0']", schema):
+        os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+
+
+def _origin(name: str, schema: pl.Schema) -> Origin:
+    limits.require(len(schema), limits.COLUMNS, f"The number of columns in {name}")
+    return Origin(name, unit="row", typed=True, unnamed=frozenset(filter(_INDEX.fullmatch, schema)))
+
+
+def _common_schema(table: str, parts: list[Part]) -> pl.Schema:
+    """Every column of any part, in a type that holds all its values."""
+    schema = pl.Schema(parts[0].schema)
+    for part in parts[1:]:
+        if 2 * len(schema.keys() & part.schema.keys()) < len(part.schema):
+            raise RarekinError(
+                f"{part.origin.name} has other columns than {parts[0].origin.name}. Give one table."
+            )
+        for name, dtype in part.schema.items():
+            if schema.setdefault(name, dtype) != dtype:
+                both = [pl.DataFrame(schema={"": found}) for found in (schema[name], dtype)]
+                try:
+                    if schema[name].is_temporal() != dtype.is_temporal() and pl.Null not in (
+                        schema[name],
+                        dtype,
+                    ):
+                        raise pl.exceptions.SchemaError
+                    schema[name] = pl.concat(both, how="vertical_relaxed").dtypes[0]
+                except pl.exceptions.PolarsError:
+                    raise RarekinError(
+                        f"Column {name!r} is stored as {dtype} in {part.origin.name}, and as {schema[name]} "
+                        "in an earlier file. Give it one type."
+                    ) from None
+    for name in [name for name in schema if any(name not in part.schema for part in parts)][:5]:
+        note(f"Only some files of {table} have the column {name!r}. In the others' rows it is missing.")
+    return schema
+
+
+def _partition_keys(folder: Path) -> dict[str, str]:
+    pairs = (name.partition("=") for name in folder.parts)
+    return {unquote(key): unquote(value) for key, sign, value in pairs if sign}
+
+
+def _partition_values(written: list[str | None]) -> pl.Series:
+    text = pl.Series(written, dtype=pl.String).replace(["__HIVE_DEFAULT_PARTITION__", ""], None)
+    if text.count() and text.str.contains("(?i)^(true|false)$").all():
+        return text.str.to_lowercase() == "true"
+    with suppress(pl.exceptions.PolarsError):
+        if text.str.contains(r"^\d{4}-\d\d-\d\d").all():
+            return (
+                text.str.to_date("%Y-%m-%d") if (text.str.len_bytes() == 10).all() else text.str.to_datetime()
+            )
+        return text.cast(pl.Float64 if text.str.contains(r"^-?\d+\.").any() else pl.Int64)
+    return text
 
 
 @contextmanager
-def refusing_damage(name: str) -> Iterator[None]:
+def _named_errors(name: str) -> Iterator[None]:
     try:
         yield
+    except pl.exceptions.DuplicateError as error:
+        raise RarekinError(f"{name} has two columns of one name: {error}. Rename or remove one.") from error
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).partition("\n")[0]
-        raise RarekinError(
-            f"{name} can't be read as Parquet; it may be damaged or cut short: {reason}"
-        ) from error
+        raise RarekinError(f"{name} can't be read; it may be damaged or cut short: {reason}") from error
+
+
+refusing_damage = _named_errors  # ALIAS

@@ -1,60 +1,106 @@
-"""Splits CSV and TSV text into a grid of cells, a block at a time."""
+"""Reads text with a row on each line: CSV, TSV, space-separated values and JSON Lines."""
 
 import csv
 import io
+import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain, islice, zip_longest
+from typing import Any
 
 import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError
-from rarekin.tables.formats.layout import LINE, WIDTH, CellGrid, cells_under_header
-from rarekin.tables.formats.sources import Text
-from rarekin.tables.options import ReadOptions
+from rarekin.notes import note, option
+from rarekin.tables.formats.layout import FIGURE, LINE, WIDTH, CellGrid, Row, count_names, rows_under_header
+from rarekin.tables.formats.sources import Source
+from rarekin.tables.parsing.dates import parse_dates
 from rarekin.tables.parsing.raw import Origin, RawTable
 
 BLOCK_CHARACTERS = 2 << 20
+AS_JSON_LINES = "Save the table as JSON Lines, with one object for each row on a line of its own, or as CSV."
 
 # In a tie the comma loses, being the likeliest to stand inside a cell.
 _SEPARATORS = "\t;|,"
 _SAMPLE_ROWS = 200
 
 
-def read_delimited(
-    text: Text, start: str, options: ReadOptions, expected: Sequence[str]
-) -> Iterator[RawTable]:
-    """`start` is the block that has been taken from `text` already."""
-    separator = options.separator
-    if hint := re.match(r'"?sep=([\t -~])"?(?=[\r\n])', start):  # Excel's way to declare it
-        separator, start = separator or hint[1], start[hint.end() :]
-    separator = separator or max(_SEPARATORS, key=lambda mark: _regularity(start, mark))
-    origin = Origin(text.source.name, separator=separator)
-    splitter = _Splitter(text, origin, separator, _is_padded(start, separator))
-    return cells_under_header(splitter.grids(start), origin, options.header, expected)
+def read_delimited(source: Source) -> Iterator[RawTable]:
+    start, separator = source.start, source.options.separator
+    if declared := re.match(r'"?sep=([\t -~])"?(?=[\r\n])', start):  # Excel's way to declare it
+        separator, start = separator or declared[1], start[declared.end() :]
+    separator = separator or _detect_separator(source, start)
+    origin = Origin(source.name, separator=separator)
+    grids = _Splitter(source, origin, separator, _is_padded(start, separator)).grids(start)
+    return rows_under_header(grids, origin, source.options.header, source.hints)
 
 
-def _sample(block: str, separator: str) -> list[list[str]]:
-    rows: list[list[str]] = []
+def _detect_separator(source: Source, block: str) -> str:
+    samples = {mark: _sample(block, mark) for mark in _SEPARATORS}
+    best = max(
+        samples,
+        key=lambda mark: (_regularity(samples[mark]), mark == "," and not _regularity(samples[mark])[0]),
+    )
+    n_regular, width = _regularity(samples[best])
+
+    def n_names(rows: list[Row]) -> int:
+        return max(count_names(rows[:100], source.hints.names), default=0)
+
+    if (learned := source.hints.layout.separator) not in (None, best):
+        rows = _sample(block, learned)
+        if _regularity(rows)[0] and (n_names(rows), _regularity(rows)[1]) >= (n_names(samples[best]), width):
+            return learned
+    # Spaces also stand inside cells, so they are tried last: where nothing else cuts the header or the rows.
+    is_aligned = (
+        best == "\t" and 2 * sum(bool(re.search(r"\d  +-?\d", row[0])) for row in samples[best]) > n_regular
+    )
+    if n_regular and len(samples[best][0]) > 1 and not is_aligned:
+        return best
+    rows = _sample(block, " ")
+    n_spaced, width = _regularity(rows)
+    figures = [sum(bool(FIGURE.fullmatch(cell)) for cell in row) for row in rows]
+    looks_spaced = 2 * sum(count >= (1 if width > 2 else 2) for count in figures) >= len(rows) - 1
+    if n_spaced < max(0.8 * len(rows), n_regular + (not is_aligned), 2) or n_names(rows) < n_names(
+        samples[best]
+    ):
+        return best
+    are_dates = parse_dates(pl.Series([" ".join(row) for row in rows[1:][-5:]])).readable.all()
+    if are_dates or not (looks_spaced or n_names(rows) > n_names(samples[best])):
+        return best
+    note(f"{source.name} was split at spaces. If that is wrong, give its {option('separator')}.")
+    return " "
+
+
+def _spaced(text: str) -> str:
+    """Where spaces separate cells, so do tabs, and those at the end of a line start no cell."""
+    return re.sub(r"(?<! ) ++(?=[\r\n]|$)", "", text.replace("\t", " "))
+
+
+def _sample(block: str, separator: str) -> list[Row]:
+    rows: list[Row] = []
     with suppress(csv.Error):
-        reader = csv.reader(io.StringIO(block, newline=""), delimiter=separator)
+        lines: Iterator[str] = io.StringIO(block, newline="")
+        is_spaced = separator == " "
+        reader = csv.reader(
+            map(_spaced, lines) if is_spaced else lines, delimiter=separator, skipinitialspace=is_spaced
+        )
         rows.extend(islice((row for row in reader if "".join(row).strip()), _SAMPLE_ROWS))
     return rows
 
 
-def _regularity(block: str, separator: str) -> tuple[int, int]:
-    """How many rows this separator cuts into one number of cells, and that number."""
-    widths = Counter(map(len, _sample(block, separator)))
-    rows, width = max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
-    return (rows, width) if 4 * rows > widths.total() else (0, separator == ",")
+def _regularity(rows: list[Row]) -> tuple[int, int]:
+    """How many rows have the commonest number of cells, and that number. Zeros if too few have several."""
+    widths = Counter(map(len, rows))
+    count, width = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    return (count, width) if 4 * count > len(rows) else (0, 0)
 
 
 def _is_padded(block: str, separator: str) -> bool:
-    """Whether a space follows the separator by habit, and so is no part of an id."""
+    """Whether a space follows the separator throughout, and so is no part of an id."""
     rows = [row for row in _sample(block, separator) if len(row) > 1 and row[1]]
     return separator == " " or 2 * sum(row[1].startswith(" ") for row in rows) > len(rows)
 
@@ -62,16 +108,21 @@ def _is_padded(block: str, separator: str) -> bool:
 class _Splitter:
     """polars splits regular blocks. It can't say which line is ragged, so the csv module takes the rest."""
 
-    def __init__(self, text: Text, origin: Origin, separator: str, padded: bool) -> None:
-        self._text, self._origin, self._separator, self._padded = text, origin, separator, padded
+    def __init__(self, source: Source, origin: Origin, separator: str, padded: bool) -> None:
+        self._source, self._origin, self._separator, self._padded = source, origin, separator, padded
         self._lines_done = 0
 
     def grids(self, block: str) -> Iterator[CellGrid]:
+        # Each batch costs something for every column, so a wide table gets larger ones.
+        width = _regularity(_sample(block[: 1 << 18], self._separator))[1]
+        size = BLOCK_CHARACTERS * min(1 + width // 300, 16)
+        if size > BLOCK_CHARACTERS:
+            block += self._source.block(size)
         while block:
             regular = None if self._padded else self._split_regular(block)
-            for frame in self._split_any(block) if regular is None else [regular]:
-                yield CellGrid(frame, self._text.source.share_read())
-            block = self._text.block(BLOCK_CHARACTERS)
+            for frame in self._split_any(block, size) if regular is None else [regular]:
+                yield CellGrid(frame, self._source.share_read())
+            block = self._source.block(size)
 
     def _split_regular(self, block: str) -> pl.DataFrame | None:
         mark = f"\\x{ord(self._separator):02x}"
@@ -83,7 +134,7 @@ class _Splitter:
         widths = bare.str.count_matches(self._separator, literal=True).cast(pl.Int64) + 1
         if widths.n_unique() > 1 or widths[0] == 1:
             return None
-        self._require_width(widths[0])
+        _require_width(widths[0], self._origin)
         frame = pl.read_csv(
             # The mark keeps polars from taking text that starts like a zlib stream for one.
             block.encode("utf-8-sig", errors="replace"),
@@ -95,28 +146,28 @@ class _Splitter:
         self._lines_done += len(lines)
         return frame.with_columns(pl.int_range(first, self._lines_done + 1).alias(LINE), widths.alias(WIDTH))
 
-    def _split_any(self, block: str) -> Iterator[pl.DataFrame]:
-        rows: list[list[str]] = []
+    def _split_any(self, block: str, most_cells: int) -> Iterator[pl.DataFrame]:
+        rows: list[Row] = []
         numbers: list[int] = []
         widest = 0
         for number, row in self._records(block):
-            self._require_width(len(row))
+            _require_width(len(row), self._origin)
             rows.append(row)
             numbers.append(number)
             widest = max(widest, len(row))
-            if widest * len(rows) > BLOCK_CHARACTERS:
+            if widest * len(rows) > min(most_cells, 2 * BLOCK_CHARACTERS):
                 yield _frame_of(rows, numbers)
                 rows, numbers, widest = [], [], 0
         if rows:
             yield _frame_of(rows, numbers)
 
-    def _records(self, block: str) -> Iterator[tuple[int, list[str]]]:
-        lines = io.StringIO(block, newline="").readlines()
+    def _records(self, block: str) -> Iterator[tuple[int, Row]]:
+        lines = io.StringIO(_spaced(block) if self._separator == " " else block, newline="").readlines()
         in_block = len(lines)
 
         def overrun() -> Iterator[str]:
             """A quoted line break may carry the last record past the block."""
-            for line in iter(self._text.line, ""):
+            for line in iter(self._source.line, ""):
                 lines.append(line)
                 yield line
 
@@ -134,17 +185,54 @@ class _Splitter:
                     yield self._lines_done + start + 1, row
                 start = reader.line_num
         except csv.Error as error:
-            fault = 'opens a quote (") that is never closed properly. Close it, or remove it'
+            cause = 'opens a quote (") that is never closed properly. Close it, or remove it'
             if "field limit" in str(error):
-                fault = f"is longer than rarekin's limit of {limits.CELL_CHARACTERS:,} characters, or {fault}"
-            raise RarekinError(f"{self._origin.at(self._lines_done + start + 1)}: a cell {fault}.") from None
+                cause = f"is longer than rarekin's limit of {limits.CELL_CHARACTERS:,} characters, or {cause}"
+            raise RarekinError(f"{self._origin.at(self._lines_done + start + 1)}: a cell {cause}.") from None
         self._lines_done += start
 
-    def _require_width(self, width: int) -> None:
-        if width > limits.COLUMNS:
-            limits.require(width, limits.COLUMNS, f"The number of columns in {self._origin.name}")
+
+def _require_width(width: int, origin: Origin) -> None:
+    if width > limits.COLUMNS:
+        limits.require(width, limits.COLUMNS, f"The number of columns in {origin.name}")
 
 
-def _frame_of(rows: list[list[str]], numbers: list[int]) -> pl.DataFrame:
-    columns = [pl.Series(str(place), cells, pl.String) for place, cells in enumerate(zip_longest(*rows))]
+def _frame_of(rows: list[Row], numbers: list[int]) -> pl.DataFrame:
+    columns = [pl.Series(str(index), cells, pl.String) for index, cells in enumerate(zip_longest(*rows))]
     return pl.DataFrame([*columns, pl.Series(LINE, numbers), pl.Series(WIDTH, list(map(len, rows)))])
+
+
+def read_json_lines(source: Source) -> Iterator[RawTable]:
+    """Each batch has a column for every key so far. polars' reader refuses NaN, and can't name a bad line."""
+    origin, keys, done = Origin(source.name), dict[str, Any](), 0.0
+    lines = source.numbered_lines()
+    while True:
+        rows: dict[int, dict[str, Any]] = {}
+        size = 0
+        for number, line in lines:
+            try:
+                rows[number] = row = json.loads(line)
+                keys.update(row.items())
+            except (ValueError, AttributeError, RecursionError):
+                raise RarekinError(f"{origin.at(number)} is no JSON object. {AS_JSON_LINES}") from None
+            _require_width(len(keys), origin)
+            size += len(line)
+            if max(size / 4, len(keys) * len(rows)) > BLOCK_CHARACTERS:
+                break
+        if not rows:
+            return
+        if len(rows) == 1 and not done and all(isinstance(value, dict | list) for value in keys.values()):
+            raise RarekinError(f"{source.name} is one JSON document. {AS_JSON_LINES}")
+        frame = pl.DataFrame({key: _json_column([row.get(key) for row in rows.values()]) for key in keys})
+        yield RawTable(frame, pl.Series(list(rows)), origin, source.share_read() - done)
+        done = source.share_read()
+
+
+def _json_column(cells: list[Any]) -> pl.Series:
+    """Numbers as numbers. Anything else as text, to be inferred like the cells of a CSV file."""
+    types = set(map(type, cells)) - {type(None)}
+    if types <= {int, float}:
+        with suppress(OverflowError, TypeError):
+            return pl.Series(cells, dtype=pl.Float64 if float in types else pl.Int64)
+    text = [c if c is None or type(c) is str else json.dumps(c, ensure_ascii=False) for c in cells]
+    return pl.Series(text, dtype=pl.String)

@@ -1,4 +1,4 @@
-"""Finds the table in a grid of cells: its header, and the rows between that and any totals."""
+"""Finds the table in a grid of cells: its header, and its rows apart from comments, totals and footnotes."""
 
 import math
 import re
@@ -10,15 +10,30 @@ from typing import NamedTuple
 import polars as pl
 
 from rarekin.errors import RarekinError
-from rarekin.notes import note
+from rarekin.notes import note, option
 from rarekin.tables import names
+from rarekin.tables.options import Hints
 from rarekin.tables.parsing import strings
 from rarekin.tables.parsing.numbers import parse_numbers
 from rarekin.tables.parsing.raw import Origin, RawTable, shown
 
 LINE, WIDTH = "line", "width"
-CELLS = pl.exclude(LINE, WIDTH)
 FIGURE = re.compile(r"[^\w]*+\d[\W\d]*+([eE][+-]?\d+)?")
+TOP_ROWS = 100
+
+_CELLS = pl.exclude(LINE, WIDTH)
+_BOTTOM_ROWS = 30
+_UNIT = re.compile(r"[(\[].*[)\]]|\D{1,7}[23]?")
+_SUM = r"(?:(?:grand |sub[- ]?)?total(?:s|e|es)?|totaal|sum|(?:zwischen|gesamt)?summe|gesamt|insgesamt)"
+_STATISTIC = (
+    rf"(?:{_SUM}|average|avg|mean|median|min(?:imum)?|max(?:imum)?|count|std(?:ev| dev)?|all|overall)"
+)
+_TOTAL = re.compile(rf"(?i){_STATISTIC}\W*")
+# "Total Energies" is a customer, so these need more evidence.
+_MAY_BE_TOTAL = re.compile(rf"(?i){_STATISTIC}\b.*|.* {_SUM}\W*")
+_REMARK = re.compile(
+    rf"(?i)(?:{_SUM}|notes?|sources?|generated|exported|printed|end of|copyright)\b.*[:\d]|[*†©]"
+)
 
 Row = list[str]
 
@@ -30,114 +45,187 @@ class CellGrid(NamedTuple):
     share_read: float
 
 
-def rows_of(grid: pl.DataFrame) -> list[Row]:
-    return [[(cell or "").strip() for cell in row] for row in grid.select(CELLS).iter_rows()]
-
-
-_BOTTOM_ROWS = 10
-_TOTAL = re.compile(r"(?i)((grand |sub-?)?total(s|e|es)?|totaal|sum(me)?|gesamt(summe)?|average|mean)\W*")
-
-
-def cells_under_header(
-    grids: Iterator[CellGrid], origin: Origin, header: int | None, expected: Sequence[str]
+def rows_under_header(
+    grids: Iterator[CellGrid], origin: Origin, header: int | None, hints: Hints
 ) -> Iterator[RawTable]:
-    """`header` is the header's line if the user gave it; `expected` are names that it should hold."""
-    grids = (CellGrid(_without_empty_rows(grid.frame), grid.share_read) for grid in grids)
+    """The table's rows in batches. `header` is the header's line, if the user gave it."""
     body: _Body | None = None
     held, done, share_read = pl.DataFrame(), 0.0, 0.0
     for grid in grids:
+        frame = without_empty_rows(grid.frame)
         # A block is held until the next one shows that it isn't the last, where footnotes may stand.
-        if len(grid.frame) and len(held) > TOP_ROWS + (header or 0):
-            body = body or _Body(held, origin, header, expected)
-            yield body.cells(held[:-_BOTTOM_ROWS], share_read - done)
+        if len(frame) and len(held) > TOP_ROWS + (header or hints.layout.header or 0):
+            body = body or _Body(held, origin, header, hints)
+            yield body.rows(held[:-_BOTTOM_ROWS], share_read - done)
             held, done = held[-_BOTTOM_ROWS:], share_read
-        held = pl.concat([held, grid.frame], how="diagonal") if len(held) else grid.frame
+        held = pl.concat([held, frame], how="diagonal") if len(held) else frame
         share_read = grid.share_read
     if held.is_empty():
         raise RarekinError(f"{origin.name} is empty.")
-    body = body or _Body(held, origin, header, expected)
-    yield body.cells(body.without_footer(held), 1 - done)
+    body = body or _Body(held, origin, header, hints)
+    yield body.rows(body.without_footer(held), 1 - done)
+
+
+def top_rows(grid: pl.DataFrame) -> list[Row]:
+    """The rows among which a header is looked for."""
+    return _rows_of(grid.head(min(TOP_ROWS, max(10, 100_000 // grid.width))))
+
+
+def count_names(rows: list[Row], expected: Sequence[str]) -> list[int]:
+    """How many of the expected names each row holds."""
+    wanted = set(map(names.normalize_name, expected))
+    # Only a figure that is wanted can be a name, and most cells are figures.
+    has_figures = any(map(FIGURE.fullmatch, expected))
+    return [
+        len(
+            wanted.intersection(
+                names.normalize_name(cell)
+                for cell in set(row)
+                if cell and (has_figures or not FIGURE.fullmatch(cell))
+            )
+        )
+        if wanted
+        else 0
+        for row in rows
+    ]
+
+
+def likeliest_header(rows: list[Row], widths: list[int]) -> int:
+    """The first row that is mostly filled, unless a fuller row of words heads the figures below it."""
+    counts = [sum(map(bool, row)) for row in rows]
+    usual_width = Counter(reversed(widths[: len(rows)])).most_common(1)[0][0]
+    indices = [
+        i for i, row in enumerate(rows) if widths[i] == usual_width or not row[0].startswith(("#", "%", "//"))
+    ]
+    fullest = max(counts[i] for i in indices if widths[i] <= max(usual_width, widths[indices[0]]))
+    # pandas leaves the first column, its index, without a name.
+    first = next(i for i in indices if 2 * (counts[i] + (counts[i] == 1 and not rows[i][0])) > fullest)
+    fuller = next((i for i in indices if i > first and counts[i] > counts[first]), None)
+    if fuller is not None and not any(map(FIGURE.fullmatch, rows[fuller])):
+        below = [any(map(FIGURE.fullmatch, row)) for row in rows[fuller + 1 :]]
+        if fuller - first < len(below) + 3 and 2 * sum(below) > len(below):
+            return fuller
+    return first
+
+
+def without_empty_rows(grid: pl.DataFrame) -> pl.DataFrame:
+    first_is_filled = grid.select(_filled(pl.col("0")).all()).item()
+    return grid if first_is_filled else grid.filter(_filled(_CELLS))
 
 
 class _Body:
     """The rows below the header."""
 
-    def __init__(
-        self, top: pl.DataFrame, origin: Origin, header: int | None, expected: Sequence[str]
-    ) -> None:
+    def __init__(self, top: pl.DataFrame, origin: Origin, header: int | None, hints: Hints) -> None:
         if header is None:
-            header = find_header(top.head(TOP_ROWS), origin, expected)
+            header = _find_header(top, origin, hints)
         self._header_line = header
         found = top.filter(pl.col(LINE) == header) if header else top.head(1)
         if found.is_empty():
-            raise RarekinError(f"{origin.at(header)} is empty, so --header can't name it.")
+            raise RarekinError(f"{origin.at(header)} is empty, so {option('header')} can't name it.")
         self._width: int = found[WIDTH][0]
-        self._header = rows_of(found)[0][: self._width] if header else [""] * self._width
-        named = [place for place, name in enumerate(self._header) if name]
+        self._header = _rows_of(found)[0][: self._width] if header else [""] * self._width
+        named = [index for index, name in enumerate(self._header) if name]
         self._least_width = named[-1] + 1 if named else self._width
-        self._names, repeated = distinct_names(self._header)
+        self._names, repeated = _distinct_names(self._header)
         unnamed = frozenset(name for name, given in zip(self._names, self._header, strict=True) if not given)
         self._origin = replace(origin, unnamed=unnamed, repeated_names=repeated)
-        below = top.filter(pl.col(LINE) > header).head(_BOTTOM_ROWS)
-        if header and starts_with_units(rows_of(below)):
+        below = top.filter(pl.col(LINE) > header).head(10)
+        if header and _starts_with_units(_rows_of(below)):
             self._header_line = below[LINE][0]
             note(f"{origin.at(self._header_line)} was left out, as the units of the columns.")
 
-    def cells(self, grid: pl.DataFrame, share: float) -> RawTable:
-        grid = self._without_interruptions(grid.filter(pl.col(LINE) > self._header_line))
+    def rows(self, grid: pl.DataFrame, share: float) -> RawTable:
+        grid = grid.filter(pl.col(LINE) > self._header_line)
+        if self._least_width > 1 and len(grid):
+            grid = self._without(grid, self._interruptions(grid), "a comment, dashes or a second header")
+            grid = self._without(grid, _subtotals(grid), "a total")
         self._refuse_ragged(grid)
         found, empty = grid.to_dict(), pl.repeat(None, len(grid), dtype=pl.String, eager=True)
-        frame = pl.DataFrame({name: found.get(str(place), empty) for place, name in enumerate(self._names)})
+        frame = pl.DataFrame({name: found.get(str(index), empty) for index, name in enumerate(self._names)})
         return RawTable(frame, grid[LINE], self._origin, share)
 
     def without_footer(self, grid: pl.DataFrame) -> pl.DataFrame:
-        end = len(grid)
-        for row in reversed(rows_of(grid.tail(_BOTTOM_ROWS))):
-            line, is_second = grid[LINE][end - 1], end < 2 or grid[LINE][end - 2] <= self._header_line
-            if is_second or not self._is_footer(row, grid.head(end)):
+        """Without the totals and footnotes at the end."""
+        grid = grid.filter(pl.col(LINE) > self._header_line)
+        rows, lines = _rows_of(grid.tail(_BOTTOM_ROWS)), grid[LINE].tail(_BOTTOM_ROWS).to_list()
+        n_above = len(grid) - len(rows)
+        # The footer starts at the first row that is no case by its own evidence, if none follows that may be.
+        start = len(rows)
+        for index in reversed(range(len(rows))):
+            filled = [cell for cell in rows[index] if cell]
+            if not n_above + index or not filled:
                 break
+            if self._is_footer(rows[index], grid.head(n_above + index + 1)):
+                start = index
+            elif (
+                not (len(filled) == 1 < self._least_width - 1 or _MAY_BE_TOTAL.fullmatch(filled[0]))
+                or (grid[str(rows[index].index(filled[0]))].str.strip_chars() == filled[0]).sum() > 1
+            ):
+                break
+        for row, line in zip(rows[start:], lines[start:], strict=True):
             first = shown(next(filter(None, row)))
             note(f"{self._origin.at(line)} ({first}) was left out, as a total or a footnote.")
-            end -= 1
-        return grid.head(end)
+        return grid.head(n_above + start)
 
     def _is_footer(self, row: Row, grid: pl.DataFrame) -> bool:
         """`row` is the last of `grid`."""
-        (place, first), *others = [(place, cell) for place, cell in enumerate(row) if cell] or [(0, "")]
-        if (grid[str(place)].str.strip_chars() == first).sum() > 1:
+        (index, first), *others = filled = [(index, cell) for index, cell in enumerate(row) if cell]
+        is_full = len(filled) >= sum(map(bool, self._header))
+        if all(FIGURE.fullmatch(cell) for _, cell in filled):
+            # Sums with no label. One of them is enough only if the first column, which names cases, is empty.
+            sums = (_adds_up(grid[str(at)]) for at, _ in filled[:10])
+            return any(sums) if index and not is_full else len(filled) > 1 and all(sums)
+        column = grid[str(index)].str.strip_chars()
+        if (column == first).sum() > 1:
             return False
-        if _TOTAL.fullmatch(first):
-            if not others or not all(FIGURE.fullmatch(cell) for _, cell in others):
+        above = [cell for cell in column.tail(TOP_ROWS).to_list()[:-1] if cell]
+        is_out_of_place = len(above) > 2 and (
+            all(map(FIGURE.fullmatch, above)) or (" " in first and not any(" " in cell for cell in above))
+        )
+        stands_apart = grid[LINE][-1] > grid[LINE][-2] + 1
+        if not others:
+            if self._least_width < 2:
                 return False
-            # A full row may belong to a category named "total" or "average", unless its figures bear it out.
-            is_full = 1 + len(others) >= sum(map(bool, self._header))
-            above = grid.filter(pl.col(LINE) > self._header_line)
-            return not is_full or len(above) > TOP_ROWS or any(_adds_up(above[str(at)]) for at, _ in others)
-        if others or self._least_width < 2 or FIGURE.fullmatch(first):
+            is_phrase = " " in first or not first[:1].isalnum()
+            is_marked = stands_apart or grid[WIDTH][-1] == 1 or is_out_of_place or _REMARK.match(first)
+            return bool(is_phrase and is_marked)
+        figures = [at for at, cell in others if re.search(r"\d", cell)]
+        if not _MAY_BE_TOTAL.fullmatch(first) or not figures:
             return False
-        stands_apart = grid[LINE][-1] > grid[LINE][-2] + 1 or grid[WIDTH][-1] == 1
-        return stands_apart and (" " in first or not first[:1].isalnum())
+        if all(FIGURE.fullmatch(cell) or cell.lower() in strings.ALL_MISSING for _, cell in others):
+            # A full row may belong to a category named "total" or "average", unless its figures bear it out.
+            is_sum = re.fullmatch(rf"(?i)(?:{_SUM}|average|mean)\W*", first)
+            if (
+                (is_sum and (not is_full or len(grid) > TOP_ROWS))
+                or is_out_of_place
+                or (stands_apart and not is_full)
+            ):
+                return True
+        elif is_out_of_place and _TOTAL.fullmatch(first):
+            return True
+        return any(_adds_up(grid[str(at)], first) for at in figures[:10])
 
-    def _without_interruptions(self, grid: pl.DataFrame) -> pl.DataFrame:
-        """Leave out comments, rows of dashes, and the header where it comes again."""
-        if self._least_width < 2 or grid.is_empty():
-            return grid
+    def _interruptions(self, grid: pl.DataFrame) -> pl.Series:
+        """The lines of comments, rows of dashes, and the header where it comes again."""
         first = pl.col("0").fill_null("").str.strip_chars()
         suspects = grid.filter(first.str.contains("^(#|-*$)") | (first == self._header[0]))
         if suspects.is_empty():
-            return grid
-        cells = pl.concat_str(CELLS.fill_null("").str.strip_chars())
-        odd = (
-            (first.str.starts_with("#") & (pl.col(WIDTH) == 1))
-            | cells.str.contains("^-+$")
-            | (cells == "".join(self._header))
+            return suspects[LINE]
+        cells = pl.concat_str(_CELLS.fill_null("").str.strip_chars())
+        # A spreadsheet pads a comment with empty cells, and #12 alone may be an id.
+        is_comment = first.str.starts_with("#") & (
+            (pl.col(WIDTH) == 1) | (first.str.starts_with("# ") & (cells == first))
         )
-        lines = suspects.filter(odd)[LINE]
-        if len(lines):
-            more = f", like {len(lines) - 1:,} more" if len(lines) > 1 else ""
-            note(
-                f"{self._origin.at(lines[0])} was left out{more}: it is a comment, dashes or a second header."
-            )
+        return suspects.filter(is_comment | cells.str.contains("^-+$") | (cells == "".join(self._header)))[
+            LINE
+        ]
+
+    def _without(self, grid: pl.DataFrame, lines: pl.Series, what: str) -> pl.DataFrame:
+        if lines.is_empty():
+            return grid
+        more = f", like {len(lines) - 1:,} more" if len(lines) > 1 else ""
+        note(f"{self._origin.at(lines[0])} was left out{more}: it is {what}.")
         return grid.filter(~pl.col(LINE).is_in(lines.implode()))
 
     def _refuse_ragged(self, grid: pl.DataFrame) -> None:
@@ -153,128 +241,116 @@ class _Body:
             )
             raise RarekinError(
                 f"{self._origin.at(line)} has {width} cell{'s' * (width > 1)}, but the header has "
-                f"{self._width}. {advice}; or, if the layout was misjudged, give --separator or --header."
+                f"{self._width}. {advice}; or, if the layout was misjudged, give {option('separator')} or "
+                f"{option('header')}."
             )
 
 
-def _adds_up(column: pl.Series) -> bool:
-    """Whether the last figure is the sum or the mean of the others."""
+def _subtotals(grid: pl.DataFrame) -> pl.Series:
+    """The lines of totals among the rows: "Subtotal", or "North Total" below North's rows.
+
+    A category may be called Total. But totals hold only figures, and leave empty a column that cases fill.
+    """
+    for name in grid.columns[: min(3, grid.width - 2)]:
+        if not grid[name].str.contains(f"(?i){_SUM}").any():
+            continue
+        cell = pl.col(name).str.strip_chars()
+        group = cell.str.extract(rf"(?i)^(?:{_SUM}\W*(.*)|.*)$").fill_null(
+            cell.str.extract(rf"(?i)^(.*?)\W+{_SUM}\W*$")
+        )
+        is_total = grid.select((group == "") | (group == cell.shift())).to_series().fill_null(False)
+        totals, cases = grid.filter(is_total).drop(name), grid.filter(~is_total).drop(name)
+        if 0 < len(totals) < len(cases):
+            n_filled = [rows.select(_CELLS.str.contains(r"\S").sum()).row(0) for rows in (totals, cases)]
+            has_words = totals.select(pl.any_horizontal(_CELLS.str.contains(r"^\W*\p{L}").any())).item()
+            if not has_words and any(a == 0 and b > 0.9 * len(cases) for a, b in zip(*n_filled, strict=True)):
+                return totals[LINE]
+    return grid[LINE].clear()
+
+
+def _adds_up(column: pl.Series, label: str = "") -> bool:
+    """Whether the last figure is the sum of the others, or their mean if `label` says so."""
+    is_mean = re.match("(?i)average|avg|mean", label)
     for figures in parse_numbers(strings.trimmed(column)).values.readings.values():
         above, last = figures[:-1], figures[-1]
-        if (
-            last
-            and above.count() > 1
-            and any(math.isclose(last, above.sum() / n, rel_tol=0.002) for n in (1, above.count()))
-        ):
-            return True
+        # Totals are rounded. But with no plain label, only an exact one of several figures is evidence.
+        fewest, tolerance = (2, 0.002) if _TOTAL.fullmatch(label) else (3, 1e-6)
+        if last and (above != 0).sum() >= fewest:
+            expected = above.sum() / (above.count() if is_mean else 1)
+            if math.isclose(last, expected, rel_tol=tolerance):
+                return True
     return False
 
 
-def _filled(cells: pl.Expr) -> pl.Expr:
-    return pl.any_horizontal(cells.str.contains(r"[^\s\x1a\x1c-\x1f]")).fill_null(False)
-
-
-def _without_empty_rows(grid: pl.DataFrame) -> pl.DataFrame:
-    first_is_filled = grid.select(_filled(pl.col("0")).all()).item()
-    return grid if first_is_filled else grid.filter(_filled(CELLS))
-
-
-TOP_ROWS = 100
-
-_UNIT = re.compile(r"[(\[].*[)\]]|\D{1,7}[23]?")
-
-
-def names_found(grid: pl.DataFrame, expected: Sequence[str]) -> int:
-    """The most of the expected names that any of a grid's top rows holds."""
-    return max(_hits(rows_of(grid.head(TOP_ROWS)), expected), default=0)
-
-
-def _hits(rows: list[Row], expected: Sequence[str]) -> Iterator[int]:
-    wanted = set(map(names.normalize_name, expected))
-    for row in rows:
-        yield (
-            len(wanted.intersection(names.normalize_name(cell) for cell in set(row) if cell)) if wanted else 0
-        )
-
-
-def find_header(top: pl.DataFrame, origin: Origin, expected: Sequence[str]) -> int:
-    rows = rows_of(top.head(max(10, 100_000 // top.width)))
-    counts = [sum(map(bool, row)) for row in rows]
-    place = _likeliest_header(rows, counts, top[WIDTH].to_list())
-    hits = list(_hits(rows, expected))
+def _find_header(top: pl.DataFrame, origin: Origin, hints: Hints) -> int:
+    rows, learned = top_rows(top), hints.layout.header
+    index = likeliest_header(rows, top[WIDTH].head(len(rows)).to_list())
+    hits = count_names(rows, hints.names)
+    # The line that `fit` was given holds, unless the names stand elsewhere.
+    if learned == 0 and not any(hits):
+        return 0
+    in_learned = count_names(_rows_of(top.filter(pl.col(LINE) == learned)), hints.names) if learned else []
+    if learned and sum(in_learned) >= max(1, *hits):
+        return learned
     if any(hits):
         # A title may hold a wanted name too, so the fuller row wins a tie.
-        if hits[place] < max(hits):
-            place = max(range(len(rows)), key=lambda row: (hits[row], counts[row], -row))
-    elif _holds_values(rows[place], rows[place + 1 :]):
-        line = top[LINE][place]
+        if hits[index] < max(hits):
+            index = max(range(len(rows)), key=lambda i: (hits[i], sum(map(bool, rows[i])), -i))
+    elif _holds_values(rows[index], rows[index + 1 :]):
+        line = top[LINE][index]
         raise RarekinError(
-            f"{origin.at(line)} seems to hold values, not the names of columns. Give --header 0 if there "
-            f"are no names (they become column_1, column_2 and so on), or --header {line} if these are names."
+            f"{origin.at(line)} seems to hold values, not the names of columns. Give {option('header', 0)} "
+            f"if there are no names (they become column_1, column_2 and so on), or {option('header', line)} "
+            "if these are names."
         )
-    header: int = top[LINE][place]
-    if place:
-        note(f"{origin.at(header)} was taken as the header, and what is above it left out. See --header.")
+    header: int = top[LINE][index]
+    if index:
+        advice = f"If that is wrong, give {option('header')}."
+        note(f"{origin.at(header)} was taken as the header, and what is above it left out. {advice}")
     return header
-
-
-def _likeliest_header(rows: list[Row], counts: list[int], widths: list[int]) -> int:
-    """The first row that is mostly filled, unless a fuller row of words heads the figures below it."""
-    usual_width = Counter(reversed(widths[: len(rows)])).most_common(1)[0][0]
-    places = [
-        place
-        for place, row in enumerate(rows)
-        if widths[place] == usual_width or not row[0].startswith(("#", "%", "//"))
-    ]
-    fullest = max(counts[place] for place in places if widths[place] <= max(usual_width, widths[places[0]]))
-    # pandas leaves the first column, its index, without a name.
-    first = next(
-        place
-        for place in places
-        if 2 * (counts[place] + (counts[place] == 1 and not rows[place][0])) > fullest
-    )
-    fuller = next((place for place in places if place > first and counts[place] > counts[first]), None)
-    if fuller is not None and not any(map(FIGURE.fullmatch, rows[fuller])):
-        below = [any(map(FIGURE.fullmatch, row)) for row in rows[fuller + 1 :]]
-        if fuller - first < len(below) + 3 and 2 * sum(below) > len(below):
-            return fuller
-    return first
 
 
 def _holds_values(row: Row, below: list[Row]) -> bool:
     figures = [cell for cell in row if FIGURE.fullmatch(cell)]
-    labels = [(place, cell) for place, cell in enumerate(row) if cell and not FIGURE.fullmatch(cell)]
+    labels = [(index, cell) for index, cell in enumerate(row) if cell and not FIGURE.fullmatch(cell)]
     if labels:
-        recurring = sum(
-            any(other[place] == cell for other in below if other != row) for place, cell in labels
-        )
+        others = [other for other in below if other != row]
+        recurring = sum(any(other[index] == cell for other in others) for index, cell in labels)
         return recurring > (0 if figures else max(1, len(labels) // 2))
     # Columns may be numbered, or named after years.
     start = int(figures[0]) if re.fullmatch("[01]|(19|20)[0-9][0-9]", figures[0]) else None
     return start is None or figures != [str(start + step) for step in range(len(figures))]
 
 
-def starts_with_units(rows: list[Row]) -> bool:
-    """Whether the first row has nothing but signs such as kg and (EUR), each above a column of figures."""
+def _starts_with_units(rows: list[Row]) -> bool:
+    """Whether the first row has nothing but units such as kg and (EUR), each above a column of figures."""
     if len(rows) < 2:
         return False
-    signs = {place: cell for place, cell in enumerate(rows[0]) if cell}
+    units = {index: cell for index, cell in enumerate(rows[0]) if cell}
     return (
         len(rows[0]) > 1
-        and all(_UNIT.fullmatch(cell) and not FIGURE.fullmatch(cell) for cell in signs.values())
-        and not strings.ALL_MISSING.issuperset(map(str.lower, signs.values()))
-        and all(2 * sum(bool(FIGURE.match(row[place])) for row in rows) >= len(rows) for place in signs)
+        and all(_UNIT.fullmatch(cell) and not FIGURE.fullmatch(cell) for cell in units.values())
+        and not strings.ALL_MISSING.issuperset(map(str.lower, units.values()))
+        and all(2 * sum(bool(FIGURE.match(row[index])) for row in rows) >= len(rows) for index in units)
     )
 
 
-def distinct_names(header: Row) -> tuple[list[str], tuple[str, ...]]:
+def _distinct_names(header: Row) -> tuple[list[str], tuple[str, ...]]:
     """A name for each column, and the names that the header has more than once."""
     given = list(map(names.tidy, header))
     taken, distinct = set(given), dict[str, None]()
-    for place, name in enumerate(given):
+    for index, name in enumerate(given):
         if not name or name in distinct:
-            name = f"column_{place + 1}"
+            name = f"column_{index + 1}"
             while name in taken:
                 name += "_"
         distinct[name] = None
     return list(distinct), tuple(name for name, count in Counter(given).items() if name and count > 1)
+
+
+def _rows_of(grid: pl.DataFrame) -> list[Row]:
+    return [[(cell or "").strip() for cell in row] for row in grid.drop(LINE, WIDTH).iter_rows()]
+
+
+def _filled(cells: pl.Expr) -> pl.Expr:
+    return pl.any_horizontal(cells.str.contains(r"[^\s\x1a\x1c-\x1f]")).fill_null(False)

@@ -5,26 +5,28 @@ import io
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import fastexcel
 import polars as pl
 
 from rarekin import limits
 from rarekin.errors import RarekinError, did_you_mean
-from rarekin.notes import note
+from rarekin.notes import note, option
 from rarekin.tables import names
-from rarekin.tables.formats.layout import LINE, WIDTH, CellGrid, cells_under_header, names_found
+from rarekin.tables.formats import layout
+from rarekin.tables.formats.layout import LINE, WIDTH, CellGrid
 from rarekin.tables.formats.sources import Source
-from rarekin.tables.options import ReadOptions
+from rarekin.tables.parsing.dates import format_durations
 from rarekin.tables.parsing.numbers import GROUP_OR_FRACTION, parse_numbers
 from rarekin.tables.parsing.raw import Origin, RawTable
 from rarekin.tables.parsing.strings import trimmed
 
+_ADVICE = "Save the table as CSV or Parquet instead."
 _DAMAGE = (
     fastexcel.FastExcelError,
     zipfile.BadZipFile,
@@ -36,24 +38,28 @@ _DAMAGE = (
 )
 
 
-def read_workbook(source: Source, options: ReadOptions, expected: Sequence[str]) -> RawTable:
+def read_workbook(source: Source) -> Iterator[RawTable]:
     content = source.head(limits.WORKBOOK_BYTES + 1)
-    limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", ADVICE)
+    limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", _ADVICE)
     with _refusing_damage(source.name):
-        if content.startswith(b"PK"):
-            check_archive(content, source.name)
-        book = fastexcel.read_excel(content)
-        sheet, text = _choose_sheet(book, source.name, options.sheet, expected)
+        book = fastexcel.read_excel(
+            _checked_archive(content, source.name) if content[:2] == b"PK" else content
+        )
+        sheet, text = _choose_sheet(book, source)
         name = source.name if len(book.sheet_names) == 1 else f"{source.name}, sheet {sheet!r}"
         if text.is_empty():
             raise RarekinError(f"{name} is empty.")
         numbers = _number_cells(book, sheet, text)
+        text = _with_durations(book, sheet, text)
 
     grid = CellGrid(_as_grid(_restored(text, numbers)), 1.0)
-    (cells,) = cells_under_header(iter([grid]), Origin(name, unit="row"), options.header, expected)
-    columns = zip(cells.frame, numbers[cells.lines - 1], strict=True)
-    typed = {words.name: _typed(words.alias(""), values) for words, values in columns}
-    return replace(cells, frame=pl.DataFrame(typed))
+    (raw,) = layout.rows_under_header(
+        iter([grid]), Origin(name, unit="row"), source.options.header, source.hints
+    )
+    columns = zip(raw.frame, numbers[raw.lines - 1], strict=True)
+    yield replace(
+        raw, frame=pl.DataFrame({cells.name: _typed(cells.alias(""), values) for cells, values in columns})
+    )
 
 
 @contextmanager
@@ -68,47 +74,116 @@ def _refusing_damage(name: str) -> Iterator[None]:
             raise
         raise RarekinError(
             f"{name} is damaged, locked with a password, or no workbook. Open it in a spreadsheet "
-            "and save it again as .xlsx; if it is a zip of other files, unpack it."
+            "and save it again as .xlsx; if it is a zip, get a new copy."
         ) from error
 
 
 def _load(
-    book: fastexcel.ExcelReader, sheet: str, kind: Literal["string", "float", "boolean"]
+    book: fastexcel.ExcelReader, sheet: str, kind: Literal["string", "float", "boolean", "duration"]
 ) -> pl.DataFrame:
     """Every cell from row 1 down, as that kind or null."""
     return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
 
 
-def _choose_sheet(
-    book: fastexcel.ExcelReader, file: str, asked: str | int | None, expected: Sequence[str]
-) -> tuple[str, pl.DataFrame]:
-    sheets = book.sheet_names
-    if asked is not None:
-        numbered = {str(number): sheet for number, sheet in enumerate(sheets, 1)}
-        by_name = {names.folded(sheet): sheet for sheet in sheets}
-        sheet = (numbered | by_name if isinstance(asked, str) else numbered).get(names.folded(str(asked)))
-        if sheet is None:
-            raise RarekinError(f"{file} has no sheet {asked!r}." + did_you_mean(str(asked), sheets))
-        return sheet, _load(book, sheet, "string")
+class _Sheet(NamedTuple):
+    """What the choice among sheets goes by."""
 
-    best: tuple[tuple[bool, int, bool, bool], str, pl.DataFrame] | None = None
-    tables = []
-    for sheet in sheets:
-        loaded = book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes="string")
-        text, is_visible = loaded.to_polars(), loaded.visible == "visible"
-        is_table = min(text.shape) > 1
-        found = names_found(_as_grid(text), expected) if len(text) else 0
-        merit = (is_visible and not text.is_empty(), found, is_table, len(text) > 10)
-        if best is None or merit > best[0]:
-            best = (merit, sheet, text)
-        if is_visible and is_table:
-            tables.append(sheet)
-    if best is None:
-        raise RarekinError(f"{file} has no sheets.")
-    _, sheet, text = best
-    if others := [repr(other) for other in tables if other != sheet]:
-        note(f"Sheet {sheet!r} of {file} was read. To read {' or '.join(others[:5])} instead, give --sheet.")
-    return sheet, text
+    name: str
+    is_visible: bool
+    shape: tuple[int, int]
+    rows: list[layout.Row]  # At its top.
+    header: int  # Among `rows`.
+
+    def describes(self, other: "_Sheet") -> bool:
+        """Whether this is a data dictionary, with the other sheet's column names down one of its columns."""
+        header = {
+            names.normalize_name(cell)
+            for cell in other.rows[other.header]
+            if cell and not layout.FIGURE.fullmatch(cell)
+        }
+        columns = zip(*self.rows[self.header + 1 :], strict=True)
+        listed = (header.intersection(map(names.normalize_name, column)) for column in columns)
+        is_short = self.shape[0] <= 10 * len(header) + 20
+        return is_short and any(
+            2 * len(found) > max(2, min(len(header), layout.TOP_ROWS)) for found in listed
+        )
+
+
+def _choose_sheet(book: fastexcel.ExcelReader, source: Source) -> tuple[str, pl.DataFrame]:
+    """The sheet's name, and its cells as text."""
+    file, asked = source.name, source.options.sheet
+    if asked is not None:
+        if (name := _sheet_called(book, asked)) is None:
+            raise RarekinError(f"{file} has no sheet {asked!r}." + did_you_mean(str(asked), book.sheet_names))
+        return name, _load(book, name, "string")
+    sheets, largest = [], ("", pl.DataFrame())
+    for name in book.sheet_names:
+        loaded = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
+        text = loaded.to_polars()
+        if len(book.sheet_names) == 1:
+            return name, text
+        if len(text) and len(grid := layout.without_empty_rows(_as_grid(text))):
+            rows = layout.top_rows(grid)
+            header = layout.likeliest_header(rows, [text.width] * len(rows))
+            sheets.append(_Sheet(name, loaded.visible == "visible", (len(grid), text.width), rows, header))
+            largest = max(largest, (name, text), key=lambda pair: pair[1].estimated_size())
+    if not sheets:
+        raise RarekinError(f"{file} is empty.")
+    learned = _sheet_called(book, source.hints.layout.sheet)
+
+    def merit(sheet: _Sheet) -> tuple[int, ...]:
+        hits, (height, width) = layout.count_names(sheet.rows, source.hints.names), sheet.shape
+        others = [other for other in sheets[:20] if other is not sheet and other.is_visible]
+        is_dictionary = any(sheet.describes(other) and other.shape[1] > width for other in others)
+        is_summary = any(other.shape[0] > 5 * height and other.shape[1] > 1.5 * width for other in others)
+        is_learned = sheet.name == learned and any(hits) == (source.hints.layout.header != 0)
+        found = (max(hits), is_learned, hits[sheet.header], min(height, width) > 1)
+        return (
+            sheet.is_visible or is_learned,
+            not is_dictionary or is_learned,
+            *found,
+            not is_summary,
+            height > 10,
+        )
+
+    name = max(sheets, key=merit).name
+    others = [
+        repr(sheet.name)
+        for sheet in sheets
+        if sheet.is_visible and min(sheet.shape) > 1 and sheet.name != name
+    ]
+    if others:
+        advice = f"To read {' or '.join(others[:5])} instead, give {option('sheet')}."
+        note(f"Sheet {name!r} of {file} was read. {advice}")
+    return largest if largest[0] == name else (name, _load(book, name, "string"))
+
+
+def _sheet_called(book: fastexcel.ExcelReader, asked: str | int | None) -> str | None:
+    numbered = {str(number): sheet for number, sheet in enumerate(book.sheet_names, 1)}
+    by_name = {names.folded(sheet): sheet for sheet in book.sheet_names}
+    return (numbered | by_name if isinstance(asked, str) else numbered).get(names.folded(str(asked)))
+
+
+def _with_durations(book: fastexcel.ExcelReader, sheet: str, text: pl.DataFrame) -> pl.DataFrame:
+    """The reader writes times and durations as dates near the workbook's epoch, which is in 1900 or 1904."""
+    is_date = text.select(pl.all().str.contains(r"^\d{4}-\d\d-\d\d \d\d:").fill_null(False))
+    early = [
+        cells.name
+        for cells, where in zip(text, is_date, strict=True)
+        if where.any() and (cells.filter(where) < "1930").all()
+    ]
+    durations = _load(book, sheet, "duration") if early else text
+    for name in early:
+        elapsed = durations[name]
+        if elapsed.count() and not (elapsed.dt.total_days() == 0).any():
+            # These may be real dates. Only the type that the reader gives to one cell tells.
+            row = book.load_sheet(
+                sheet, header_row=None, skip_rows=elapsed.is_not_null().arg_true()[0], n_rows=1
+            )
+            if row.available_columns()[text.get_column_index(name)].dtype != "duration":
+                continue
+        text = text.with_columns(format_durations(elapsed).fill_null(text[name]))
+    return text
 
 
 def _number_cells(book: fastexcel.ExcelReader, sheet: str, text: pl.DataFrame) -> pl.DataFrame:
@@ -116,8 +191,8 @@ def _number_cells(book: fastexcel.ExcelReader, sheet: str, text: pl.DataFrame) -
     # Asked for floats, the reader also parses text. Asked for booleans, it converts only numbers.
     floats, booleans = _load(book, sheet, "float"), _load(book, sheet, "boolean")
     return pl.DataFrame(
-        values.set(truths.is_null() | words.is_in(["true", "false"]), None)
-        for words, values, truths in zip(text, floats, booleans, strict=True)
+        values.set(truths.is_null() | cells.is_in(["true", "false"]), None)
+        for cells, values, truths in zip(text, floats, booleans, strict=True)
     )
 
 
@@ -126,47 +201,48 @@ def _restored(text: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
     return pl.DataFrame(
         values.cast(pl.String)
         .zip_with(
-            ((words.cast(pl.Float64, strict=False) != values) | (values.abs() >= 1e19)).fill_null(False),
-            words,
+            ((cells.cast(pl.Float64, strict=False) != values) | (values.abs() >= 1e19)).fill_null(False),
+            cells,
         )
         .str.replace(r"^1899-12-31 (\d\d:\d\d:\d\d)", "$1")
         .str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-        for words, values in zip(text, numbers, strict=True)
+        for cells, values in zip(text, numbers, strict=True)
     )
 
 
 def _as_grid(text: pl.DataFrame) -> pl.DataFrame:
-    return text.rename({name: str(place) for place, name in enumerate(text.columns)}).with_columns(
+    return text.rename({name: str(index) for index, name in enumerate(text.columns)}).with_columns(
         pl.int_range(1, len(text) + 1).alias(LINE), pl.lit(text.width).alias(WIDTH)
     )
 
 
-def _has_codes(words: pl.Series) -> bool:
+def _has_codes(cells: pl.Series) -> bool:
     """Beside V58.61, 250.001 is a code too, and must keep its spelling."""
-    with_digits = words.filter(words.str.contains(r"\d").fill_null(False))
+    with_digits = cells.filter(cells.str.contains(r"\d").fill_null(False))
     return not parse_numbers(trimmed(with_digits)).values.readable.all()
 
 
-def _typed(words: pl.Series, values: pl.Series) -> pl.Series:
-    if values.null_count() == words.null_count() < len(words):
-        whole = words.cast(pl.Int64, strict=False)
-        return whole if whole.null_count() == words.null_count() else values
+def _typed(cells: pl.Series, values: pl.Series) -> pl.Series:
+    if values.null_count() == cells.null_count() < len(cells):
+        whole = cells.cast(pl.Int64, strict=False)
+        return whole if whole.null_count() == cells.null_count() else values
     # Among text, a stored 1.234 must not pass for a thousand and more. 1.2340 can't.
-    is_ambiguous = values.is_not_null() & words.str.contains(GROUP_OR_FRACTION).fill_null(False)
-    if not is_ambiguous.any() or _has_codes(words):
-        return words
-    return (words + "0").zip_with(is_ambiguous, words)
+    is_ambiguous = values.is_not_null() & cells.str.contains(GROUP_OR_FRACTION).fill_null(False)
+    if not is_ambiguous.any() or _has_codes(cells):
+        return cells
+    return (cells + "0").zip_with(is_ambiguous, cells)
 
 
-ADVICE = "Save the table as CSV or Parquet instead."
-
+# The reader can't be stopped and reports nothing, so the zip's XML is looked through first.
 _FILLED_CELL = re.compile(
     rb"""[<:]c\s[^<>]{0,200}?\br=["']([A-Za-z]{1,9})(\d{1,12})["'][^<>]{0,200}(?<!/)>"""
 )
 _TEXT_USED = re.compile(rb"""t=["']s["'][^<>]{0,200}>\s*<[\w:]*v>(\d{1,12})""")
+# The reader gives up on a sheet that has one of these, such as #SPILL!. They become #N/A.
+_NEW_ERROR = re.compile(rb"v>#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)(?:[A-Z_]+[!?]|GETTING_DATA)<")
 _TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
 # What looks filled in a spreadsheet and is read as empty, by a tag that is quick to find and a pattern.
-_HIDDEN_GAPS = {
+_HIDDEN_NULLS = {
     "formulas that were never calculated. Open it in a spreadsheet and save it again.": (
         b"</f>",
         re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v ?/>|<v></v>)?</c>'),
@@ -178,16 +254,17 @@ _HIDDEN_GAPS = {
 }
 
 
-def check_archive(content: bytes, name: str) -> None:
+def _checked_archive(content: bytes, name: str) -> bytes:
     """Refuse a workbook that would unpack to too much, and tell of cells that only seem filled."""
-    faults: set[str] = set()
+    causes: set[str] = set()
+    has_new_errors = False
     what = f"The unpacked size of {name} in bytes"
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         parts = archive.infolist()
         if any(part.filename in ("xl/workbook.bin", "content.xml") for part in parts):
             raise RarekinError(f"{name} is an .xlsb or .ods workbook. Save it as .xlsx or CSV.")
         size = sum(part.file_size for part in parts)
-        limits.require(size, limits.WORKBOOK_BYTES, what, ADVICE)
+        limits.require(size, limits.WORKBOOK_BYTES, what, _ADVICE)
         shared = [part for part in parts if part.filename.lower().endswith("sharedstrings.xml")]
         ends = [end.start() for part in shared[:1] for end in _TEXT_END.finditer(archive.read(part))]
         lengths = [after - before for before, after in pairwise([0, *ends])]
@@ -199,20 +276,30 @@ def check_archive(content: bytes, name: str) -> None:
                     rows = max(rows, *map(int, set(numbers)))
                     columns = max(columns, *map(_column_number, set(letters)))
                     filled += len(found)
-                faults.update(
-                    f for f, (tag, sign) in _HIDDEN_GAPS.items() if tag in chunk and sign.search(chunk)
+                causes.update(
+                    f for f, (tag, sign) in _HIDDEN_NULLS.items() if tag in chunk and sign.search(chunk)
                 )
+                has_new_errors = has_new_errors or (b"v>#" in chunk and bool(_NEW_ERROR.search(chunk)))
                 # A text is stored once, and unpacked for each cell that shows it.
                 size += sum(lengths[n] for n in map(int, _TEXT_USED.findall(chunk)) if n < len(lengths))
-                limits.require(size, limits.WORKBOOK_BYTES, what, ADVICE)
+                limits.require(size, limits.WORKBOOK_BYTES, what, _ADVICE)
             limits.require(
                 rows * columns - filled,
                 limits.WORKBOOK_EMPTY_CELLS,
                 f"The number of empty cells before the last filled one, in a sheet of {name},",
                 "Clear any stray cell far from the table, or save the table as CSV.",
             )
-    for fault in sorted(faults):
-        note(f"{name} has gaps in place of {fault}")
+    for cause in sorted(causes):
+        note(f"{name} has gaps in place of {cause}")
+    if not has_new_errors:
+        return content
+    with (
+        zipfile.ZipFile(io.BytesIO(content)) as archive,
+        zipfile.ZipFile(patched := io.BytesIO(), "w") as new,
+    ):
+        for part in parts:
+            new.writestr(part.filename, _NEW_ERROR.sub(b"v>#N/A<", archive.read(part)))
+    return patched.getvalue()
 
 
 def _chunks(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:

@@ -152,6 +152,40 @@ def from_numbers(values: pl.Series) -> pl.Series:
     )
 
 
+def from_periods(ordinals: pl.Series, frequency: str) -> pl.Series:
+    """The starts of pandas' periods, which it stores as counts from 1970. Unknown kinds stay counts."""
+    unit, _, end = frequency.lstrip("0123456789").partition("-")
+    count = pl.col("count")
+    if months := {"M": 1, "Q": 3, "Y": 12, "A": 12}.get(unit):
+        # A financial year is named after the year in which it ends.
+        month = count * months + MONTHS.get(end.lower(), 12) - 12
+        start = _day(1970 + month // 12, month % 12 + 1, pl.lit(1))
+    elif unit == "W":
+        start = (7 * count - 10 + "SUN MON TUE WED THU FRI SAT".find(end) // 4).cast(pl.Date, strict=False)
+    elif seconds := {"D": 86400, "h": 3600, "H": 3600, "min": 60, "T": 60, "s": 1, "S": 1}.get(unit):
+        start = (count * seconds * 1_000_000).cast(DATETIME).cast(pl.Date if unit == "D" else DATETIME)
+    else:
+        return ordinals
+    return ordinals.to_frame("count").select(start.alias(ordinals.name)).to_series()
+
+
+def is_out_of_range(column: pl.Series) -> pl.Series:
+    """Which dates lie outside the years 1 to 9999, which are all that Python can hold."""
+    per_day = {"ms": 86_400_000, "us": 86_400_000_000, "ns": 86_400_000_000_000}
+    days = column.to_physical() // per_day.get(getattr(column.dtype, "time_unit", ""), 1)
+    return ~days.is_between(-719_162, 2_932_896).fill_null(True)
+
+
+def format_durations(column: pl.Series) -> pl.Series:
+    """As spreadsheets write and read them: 26:30:00."""
+    size = pl.col("value").dt.total_microseconds().abs()
+    minutes, seconds = ((size // (n * 1_000_000) % 60).cast(pl.String).str.zfill(2) for n in (60, 1))
+    fraction = ("." + (size % 1_000_000).cast(pl.String).str.zfill(6)).str.replace(r"\.?0*$", "")
+    sign = pl.when(pl.col("value").to_physical() < 0).then(pl.lit("-")).otherwise(pl.lit(""))
+    text = pl.format("{}{}:{}:{}{}", sign, size // 3_600_000_000, minutes, seconds, fraction)
+    return column.to_frame("value").select(text.alias(column.name)).to_series()
+
+
 def _parts(text: pl.Series, pattern: str) -> pl.DataFrame:
     """The pattern's groups for each cell. Each distinct cell is matched once."""
     cell = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(" +(del? )?", " ")

@@ -58,9 +58,11 @@ def infer(
             kinds[column.name] = roles[column.name]
         elif not raw.origin.typed:
             kinds[column.name] = infer_kind(raw, column.name, missing)
+        elif keep_types:
+            kinds[column.name] = "other" if column.dtype == pl.Binary else kind_of(column.dtype)
         else:
             # An empty column is text, so that whatever a later file holds there is accepted.
-            kinds[column.name] = kind_of(column.dtype) if keep_types or column.count() else "text"
+            kinds[column.name] = kind_of(column.dtype) if column.count() else "text"
     values, columns = _convert(raw, {n: k for n, k in kinds.items() if k not in ("text", "label")}, options)
     if raw.origin.typed and not keep_types:
         free = [column for column in raw.frame if column.dtype == pl.String and column.name not in roles]
@@ -74,6 +76,8 @@ def infer(
         schema = ColumnSchema(kinds[name], missing=missing)
         values[name], columns[name] = _categories(raw, name, schema, exact, markers)
     frame = pl.DataFrame([_narrowest(raw.frame[name], values[name], columns[name]) for name in kinds])
+    if not keep_types:  # NumPy has no such integers.
+        frame = frame.cast({pl.Int128: pl.Float64, pl.UInt128: pl.Float64})
     return frame, {name: columns[name] for name in kinds}
 
 
@@ -196,10 +200,15 @@ def _kind_of_text(raw: RawTable, name: str, text: pl.Series) -> ColumnKind:
         return "boolean" if _is_all(raw, name, text, is_boolean.fill_null(False), "boolean") else "text"
     with_digits = text.filter(text.str.contains(r"\d").fill_null(False))
     sample = with_digits.gather_every(1 + len(with_digits) // _SAMPLE)
-    if sample.is_empty():
+    if 2 * sum(bool(MAY_BE_VALUE.match(value)) for value in sample.to_list()) < max(len(sample), 1):
         return "text"
     if _are_durations(sample) and _are_durations(text):
         return "duration"
+    if 2 * dates.parse_months(sample).count() >= len(sample) and not _are_seasons(sample):
+        is_date = dates.parse_months(text).is_not_null() | dates.parse_dates(text).readable
+        if is_date.sum() < text.count():
+            note(raw.message(name, is_date, "and other text beside dates, so it is read as categories."))
+        return "date" if is_date.sum() == text.count() else "text"
     for kind, readable in _READABLE.items():
         # A few values such as 70:30 are ratios.
         if (kind != "duration" or sample.n_unique() > _FEW_VALUES) and 2 * readable(sample).sum() >= len(
@@ -207,14 +216,10 @@ def _kind_of_text(raw: RawTable, name: str, text: pl.Series) -> ColumnKind:
         ):
             return kind if _is_all(raw, name, text, readable(text), kind) else "text"
     like_dates = text.str.contains(_UNKNOWN_DATE)
-    if 2 * dates.parse_months(sample).count() >= len(sample) and not _are_seasons(sample):
-        like_dates = dates.parse_months(text).is_not_null() | dates.parse_dates(text).readable
-        if like_dates.sum() == text.count():
-            return "date"
     if 2 * like_dates.sum() > text.count():
         remark = (
-            "which is no spelling of a date that rarekin knows, or stands among other text, so its values "
-            "are categories. Write dates like 2024-01-31 17:30."
+            "which is no spelling of a date that rarekin knows, so its values are categories. "
+            "Write dates like 2024-01-31 17:30."
         )
         note(raw.message(name, like_dates, remark))
     return "text"

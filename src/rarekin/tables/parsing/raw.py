@@ -1,6 +1,6 @@
 """A batch of rows as its source holds them, and the messages that point at one of its cells."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -45,10 +45,20 @@ class RawTable:
     origin: Origin
     share: float = 1.0  # Of the source.
 
+    @classmethod
+    def joined(cls, batches: Sequence["RawTable"]) -> "RawTable":
+        """A column that a batch lacks is missing in its rows."""
+        frames = [batch.frame for batch in batches]
+        is_alike = all(frame.schema == frames[0].schema for frame in frames[1:])
+        frame = pl.concat(frames, how="vertical" if is_alike else "diagonal_relaxed")
+        return cls(frame, pl.concat([batch.lines for batch in batches]), batches[0].origin)
+
     def renamed(self, new: Mapping[str, str]) -> "RawTable":
         def renamed(old: Iterable[str]) -> tuple[str, ...]:
             return tuple(new.get(name, name) for name in old)
 
+        if not new:
+            return self
         frame, origin = self.frame.clone(), self.origin
         frame.columns = renamed(frame.columns)
         origin = replace(

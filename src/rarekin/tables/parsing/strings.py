@@ -4,6 +4,7 @@ import re
 import unicodedata
 import uuid
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -13,6 +14,7 @@ import polars as pl
 MISSING = frozenset(
     {"n/a", "n.a.", "n.a", "nan", "nat", "null", "(null)", "<null>", "<na>", "\\n", "?", "(blank)", "#na"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#nv", "#wert!"}
+    | {"#spill!", "#calc!", "#field!", "#blocked!", "#connect!", "#busy!", "#unknown!", "#getting_data"}
 )
 # Missing among numbers and dates. Among text it may be a value: NA is a region, None a diagnosis.
 AMBIGUOUS_MISSING = frozenset(
@@ -44,10 +46,22 @@ def as_text(column: pl.Series) -> pl.Series:
     """Any column as strings. A code is 7 whether or not a missing value beside it made it 7.0."""
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Binary, pl.Object):
-        cells = [cell if cell is None else as_string(cell) for cell in column.to_list()]
+    if column.dtype == pl.Binary:
+        return _from_bytes(column)
+    if column.dtype.is_nested() or column.dtype in (pl.Duration, pl.Object):
+        cells = [cell if cell is None else str(cell) for cell in column.to_list()]
         return pl.Series(column.name, cells, pl.String)
     return column.cast(pl.String)
+
+
+def _from_bytes(column: pl.Series) -> pl.Series:
+    """One spelling for the whole column, so that no two ids share one."""
+    with suppress(pl.exceptions.ComputeError):
+        if not (text := column.cast(pl.String)).str.contains(r"[\p{C}&&\S]").any():
+            return text
+    digits = column.bin.encode("hex")
+    is_uuid = (column.bin.size() == 16).all()
+    return digits.str.replace("(.{8})(.{4})(.{4})(.{4})(.*)", "$1-$2-$3-$4-$5") if is_uuid else digits
 
 
 def as_string(cell: object) -> str:
@@ -59,7 +73,7 @@ def as_string(cell: object) -> str:
     text = cell.decode(errors="surrogateescape")
     if "".join(text.split()).isprintable():
         return text
-    return str(found) if len(cell) == 16 and (found := uuid.UUID(bytes=cell)).version else cell.hex()
+    return str(uuid.UUID(bytes=cell)) if len(cell) == 16 else cell.hex()
 
 
 def as_booleans(text: pl.Series) -> pl.Series:
