@@ -6,7 +6,7 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 
-from rarekin.cluster import connection
+from rarekin.cluster import client as cluster_client
 
 PATIENCE = 600
 
@@ -33,7 +33,7 @@ def cluster(on_loopback):
 
 @pytest.fixture
 def client(cluster, monkeypatch):
-    monkeypatch.setattr(connection, "SECONDS_TO_CONNECT", PATIENCE)
+    monkeypatch.setattr(cluster_client, "SECONDS_TO_CONNECT", PATIENCE)
     with Client(cluster) as client:
         client.wait_for_workers(2, PATIENCE)
         yield client

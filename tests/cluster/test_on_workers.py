@@ -1,6 +1,8 @@
 """What only real worker processes can show."""
 
 import os
+import pickle
+import queue
 from collections import Counter
 
 import dask.array as da
@@ -68,3 +70,11 @@ def test_workers_with_another_rarekin_are_refused(on_the_workers):
         cluster.ShardedNearestNeighbors().fit(da.from_array(X))
     with pytest.raises(RarekinError, match=r"has rarekin 0\.0\.1"):
         cluster.predict(DummyRegressor().fit(X, X), da.from_array(X))
+
+
+def test_notes_on_a_worker_reach_the_client(client):
+    table = pd.DataFrame(X + 1, columns=list("abc"))
+    model, heard = rarekin.DNNClassifier().fit(table, Y), queue.Queue()
+    client.subscribe_topic("warn", heard.put)
+    cluster.predict(model, dd.from_pandas(table.assign(b=table["b"] * 1000), 1)).compute()
+    assert "column 'b' are far larger" in pickle.loads(heard.get(timeout=60)[1]["message"])

@@ -25,10 +25,9 @@ from rarekin.cluster import (
     ShardedKNeighborsClassifier,
     ShardedKNeighborsRegressor,
     ShardedNearestNeighbors,
-    sharded,
+    base,
 )
-from rarekin.cluster.nearest import Shard
-from rarekin.cluster.votes import NearestVotes
+from rarekin.cluster.reductions import NearestVotes, Shard
 
 pytestmark = pytest.mark.usefixtures("in_this_process")
 
@@ -148,7 +147,7 @@ def test_a_state_stays_small_however_many_rows_tie():
     single = rarekin.KNeighborsClassifier().fit(np.zeros((5000, 1)), np.arange(5000) % 2)
     votes = NearestVotes(5, "uniform", single._index.metric, 2)
     state = votes.merge([votes.scan(Shard(0, single._index, single._accumulator), np.ones((1, 1)))] * 3)
-    assert state.held.tolist() == [[[7500, 7500, 15000]]]
+    assert state.values.tolist() == [[[7500, 7500, 15000]]]
 
 
 @settings(max_examples=15)
@@ -185,7 +184,7 @@ def table():
 
 
 def test_frames_with_an_emptied_partition(table, monkeypatch):
-    monkeypatch.setattr(sharded, "_MOST_QUERIES", 7)
+    monkeypatch.setattr(base, "_MAX_QUERIES", 7)
     frame = dd.from_pandas(table.assign(row=table.index), npartitions=3)
     frame = frame[(frame.row < 30) | (frame.row >= 60)]
     kept, features = frame.compute(), ["a", "b", "c"]
@@ -267,7 +266,11 @@ ROWS, LABELS = da.from_array(np.arange(12.0).reshape(6, 2), 2), np.arange(6) % 2
         ({}, (ROWS, LABELS + 0.5), "continuous"),
         ({}, (ROWS, np.c_[LABELS, LABELS]), "1d array"),
         ({}, (ROWS, LABELS, np.zeros(6)), "all zero"),
-        ({}, (ROWS, LABELS, [1, 1, 1, -1, 1, 1]), "at row 3"),
+        (
+            {},
+            (ROWS, LABELS, [1, 1, 1, -1, 1, 1]),
+            "at row 1. Rows are counted within the partition that starts at row 2",
+        ),
         ({"n_neighbors": "auto"}, (ROWS, LABELS), "'sqrt', 'all'"),
         ({"metric": "precomputed"}, (ROWS, LABELS), "can't be sharded"),
         ({"scale": "robust"}, (ROWS, LABELS), "scale must be"),
@@ -276,3 +279,30 @@ ROWS, LABELS = da.from_array(np.arange(12.0).reshape(6, 2), 2), np.arange(6) % 2
 def test_mistakes_are_named(parameters, arguments, message):
     with pytest.raises(ValueError, match=message):
         ShardedKNeighborsClassifier(**parameters).fit(*arguments)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [5e-324, 0.1, 1e15, 1e200, 1.7e308])
+def test_huge_and_tiny_weights_count_as_in_one_process(size):
+    rng = np.random.default_rng(0)
+    X, y, weights = rng.normal(size=(40, 2)), np.arange(40) % 5 == 0, np.full(40, size)
+    weights[:10], weights[30:] = 0, size / 2
+    rows, options = da.from_array(X, (10, 2)), {"class_weight": "balanced"}
+    np.testing.assert_allclose(
+        ShardedKNeighborsClassifier(**options).fit(rows, y.astype(object), weights).predict_proba(X),
+        rarekin.KNeighborsClassifier(**options).fit(X, y, weights).predict_proba(X),
+        atol=1e-12,
+    )
+    np.testing.assert_allclose(
+        ShardedKernelDensity(bandwidth="scott").fit(rows, None, weights).score_samples(X),
+        rarekin.KernelDensity(bandwidth="scott").fit(X, None, weights).score_samples(X),
+    )
+
+
+def test_columns_named_by_integers_may_come_in_any_order():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=[2023, 2024])
+    model, swapped = ShardedNearestNeighbors(n_neighbors=1).fit(dd.from_pandas(frame, 2)), frame.iloc[:, ::-1]
+    for queries in swapped, dd.from_pandas(swapped, 2):
+        assert np.asarray(model.kneighbors(queries, return_distance=False)).ravel().tolist() == list(
+            range(30)
+        )

@@ -5,17 +5,19 @@ import sys
 from contextlib import nullcontext
 from threading import Thread
 
+import cloudpickle
 import polars as pl
 import pytest
-from distributed import LocalCluster
+from distributed import Client, Future, LocalCluster
 from typer.testing import CliRunner
 
-from rarekin import datasets, progress, read_table
+from rarekin import RarekinError, datasets, notes, progress, read_table
 from rarekin.cli.app import app
-from rarekin.cluster import connection, streaming
+from rarekin.cluster import client as cluster_client
+from rarekin.cluster import streaming
 from rarekin.tables.options import ReadOptions
-from rarekin.workflow.saving import open_table_model
-from rarekin.workflow.tally import Tally
+from rarekin.workflow.model import open_table_model
+from rarekin.workflow.predict import Tally
 
 CREDIT = read_table(datasets.path("credit_data")).with_row_index("id")
 NEW = CREDIT[500:].with_columns(pl.when(pl.col("id") % 700 == 0).then(900).otherwise("Age").alias("Age"))
@@ -62,7 +64,7 @@ def here(model):
 
 @pytest.fixture
 def nothing_is_sent(monkeypatch):
-    monkeypatch.delattr(streaming, "_cut")
+    monkeypatch.delattr(streaming, "_split_batches")
 
 
 @pytest.mark.parametrize("flags", [(), ("--top", 7), ("--sort", "--threshold", 0.9)])
@@ -112,11 +114,40 @@ def test_numbers_stored_as_text_are_read_in_order(here, there):
     assert "must be read in order" in found.stderr
 
 
-def test_a_file_that_the_workers_lack_is_sent_to_them(here, there, on_the_workers):
-    on_the_workers("rarekin.cluster.slices._stamp", lambda path: None)
+@pytest.mark.parametrize("stamp", [lambda path: None, lambda path: 1 / 0], ids=["absent", "an error"])
+def test_a_file_that_the_workers_lack_is_sent_to_them(here, there, on_the_workers, stamp):
+    on_the_workers("rarekin.cluster.streaming._stamp", stamp)
     found = there("new.parquet")
     assert found.stdout == here("new.parquet").stdout
     assert "Not all of them find it" in found.stderr
+
+
+def test_paths_travel_as_text(there, monkeypatch):
+    """Linux can't unpickle a WindowsPath, nor Windows a PosixPath."""
+    pickles = []
+
+    def spying(method):
+        def spy(client, *arguments, **options):
+            pickles.append(cloudpickle.dumps([part for part in arguments if not isinstance(part, Future)]))
+            return method(client, *arguments, **options)
+
+        return spy
+
+    for name in "submit", "run":
+        monkeypatch.setattr(Client, name, spying(getattr(Client, name)))
+    there("new.parquet", "--output-folder", "out")
+    assert sum(b"new.parquet" in pickled for pickled in pickles) > 8
+    assert not any(b"pathlib" in pickled for pickled in pickles)
+
+
+def test_a_folder_of_another_system_is_refused_by_the_workers(client, model, tmp_path):
+    predictor = streaming.Predictor(client, open_table_model(model), Tally())
+    batches = predictor._batches(tmp_path / "new.csv", ReadOptions())
+    with (
+        notes.spelled_by(lambda name, value: f"<{name}>"),
+        pytest.raises(RarekinError, match="<output_folder>"),
+    ):
+        next(predictor._results(batches, r"C:\out\.draft"))
 
 
 def test_a_bad_cell_is_named_alike_and_nothing_is_written(here, there, tmp_path):
@@ -136,7 +167,7 @@ def test_a_killed_worker_costs_only_time(here, there, kill_a_worker, monkeypatch
         killed.append(killed or kill_a_worker())
 
     monkeypatch.setattr(Tally, "merge", merge_and_kill)
-    monkeypatch.setattr(streaming, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(streaming, "_MIN_ROWS", 1)
     expected, found = here("new.csv", "-o", "expected.parquet"), there("new.csv", "--output-folder", "out")
     assert len(killed) > 20
     assert pl.read_parquet("out").equals(pl.read_parquet("expected.parquet"))
@@ -168,7 +199,7 @@ def test_a_port_with_no_scheduler(here, manner, monkeypatch):
         with port.accept()[0] as caller:
             caller.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
 
-    monkeypatch.setattr(connection, "SECONDS_TO_CONNECT", 0.5)
+    monkeypatch.setattr(cluster_client, "SECONDS_TO_CONNECT", 0.5)
     with socket.socket() as port:
         port.bind(("127.0.0.1", 0))
         if manner != "refuses":
@@ -185,8 +216,8 @@ def test_the_address_of_a_worker_is_not_that_of_a_scheduler(here, client):
 
 
 def test_a_scheduler_with_no_workers(here, on_loopback, monkeypatch):
-    monkeypatch.setattr(connection, "SECONDS_FOR_A_WORKER", 0.2)
-    monkeypatch.setattr(connection, "SECONDS_TO_CONNECT", 600)
+    monkeypatch.setattr(cluster_client, "SECONDS_FOR_A_WORKER", 0.2)
+    monkeypatch.setattr(cluster_client, "SECONDS_TO_CONNECT", 600)
     with LocalCluster(n_workers=0, **on_loopback) as idle:
         assert "has no workers" in here("new.csv", "--scheduler", idle.scheduler_address, expect=2).stderr
 

@@ -9,10 +9,13 @@ if not (find_spec("dask") and find_spec("distributed")):
         name="distributed",
     )
 
-from rarekin.cluster.density import ShardedKernelDensity
-from rarekin.cluster.nearest import ShardedNearestNeighbors
-from rarekin.cluster.predicting import predict
-from rarekin.cluster.voters import ShardedKNeighborsClassifier, ShardedKNeighborsRegressor
+from rarekin.cluster.inference import predict
+from rarekin.cluster.sharded import (
+    ShardedKernelDensity,
+    ShardedKNeighborsClassifier,
+    ShardedKNeighborsRegressor,
+    ShardedNearestNeighbors,
+)
 
 __all__ = [
     "ShardedKNeighborsClassifier",

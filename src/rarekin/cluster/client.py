@@ -1,21 +1,28 @@
-"""Reaches a cluster, and refuses one that can't do the work."""
+"""Reaches a cluster, refuses one that can't do the work, and broadcasts models to it."""
 
 import asyncio
+import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pkgutil import resolve_name
-from typing import Any
+from threading import Lock
+from typing import Any, Generic, TypeVar
 
+import cloudpickle
 import dask
 from distributed import Client, Future, KilledWorker, Security, get_client, rpc
 from distributed.client import ClosedClientError
 from distributed.comm import CommClosedError
 
+import rarekin
 from rarekin import __version__
 from rarekin.errors import RarekinError
 from rarekin.notes import note
+
+Content = TypeVar("Content")
 
 SECONDS_TO_CONNECT = 5
 SECONDS_FOR_A_WORKER = 10
@@ -33,7 +40,7 @@ def checked_client() -> Client | None:
 
 @contextmanager
 def connected(address: str) -> Iterator[Client]:
-    """A client of a cluster with workers. What befalls the cluster in the block becomes a `RarekinError`."""
+    """A client of a cluster with workers. A failure of the cluster in the block becomes a `RarekinError`."""
     _require_scheduler(address)
     client = Client(address, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     try:
@@ -75,9 +82,9 @@ def large_tasks_allowed() -> AbstractContextManager[Any]:
     return allowed
 
 
-def require_version(process: str, found: str | None, wanted: str) -> None:
+def require_version(process: str, found: str | Exception, wanted: str) -> None:
     if found != wanted:
-        has = "no rarekin" if found is None else f"rarekin {found}"
+        has = f"rarekin {found}" if isinstance(found, str) else f"no rarekin that works ({found})"
         raise RarekinError(
             f"{process} has {has}, and the client has {wanted}. Install the same version throughout the "
             "cluster, and start it again."
@@ -107,12 +114,52 @@ def _check_versions(client: Client) -> None:
     # Asked through the standard library, since a process with no rarekin could not unpickle code of ours.
     question = resolve_name, "rarekin:__version__"
     for address, answer in client.run(*question, on_error="return").items():
-        # Any other error is from a worker that has just died, which costs only time.
-        if isinstance(answer, str | ImportError):
-            found = answer if isinstance(answer, str) else None
-            require_version(f"The worker at {address}", found, __version__)
+        # A worker that can't be reached has just died, which costs only time.
+        if not isinstance(answer, OSError):
+            require_version(f"The worker at {address}", answer, __version__)
     try:
         found = client.run_on_scheduler(*question)
-    except ImportError:
-        found = None
+    except (ImportError, AttributeError) as error:
+        found = error
     require_version("The scheduler", found, __version__)
+
+
+class LazyHandle(Generic[Content]):
+    """A model or an index that is cheap for Dask to move or spill: only `make` travels, to be called on use.
+
+    Unpickling the content itself would build its index in the worker's event loop, which stalls the worker.
+    Dask places and spills by `size`, the bytes held once made. `version` is the client's rarekin.
+    """
+
+    def __init__(self, make: Callable[[], Content], size: int, version: str) -> None:
+        self._make, self._size, self._version = make, size, version
+        self._content: Content | None = None
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._make, self._size, self._version)
+
+    def __sizeof__(self) -> int:
+        return self._size
+
+    def get(self) -> Content:
+        with self._lock:
+            if self._content is None:
+                # This worker may have joined after the cluster was checked.
+                require_version("A worker", rarekin.__version__, self._version)
+                self._content = self._make()
+            return self._content
+
+
+def broadcast(client: Client | None, model: Any) -> Any:
+    """A handle to `model` as it is now, to give to any number of tasks. Each worker fetches it once.
+
+    It is a task's result, so unlike scattered data it outlives any worker.
+    """
+    pickled = cloudpickle.dumps(model)
+    handle = LazyHandle(partial(pickle.loads, pickled), 2 * len(pickled), rarekin.__version__)
+    task = dask.delayed(handle, traverse=False)
+    if client is None:
+        return task
+    with large_tasks_allowed():
+        return client.persist(task)

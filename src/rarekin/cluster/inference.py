@@ -9,19 +9,21 @@ from typing import Any
 import dask
 import dask.array as da
 import dask.dataframe as dd
+import distributed
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from rarekin import notes
 from rarekin.arrays import Array
-from rarekin.cluster.blocks import partitions_of, require_table, whole_rows
-from rarekin.cluster.connection import checked_client
-from rarekin.cluster.parcels import Parcel, sent
-from rarekin.cluster.sharded import ShardedEstimator
-from rarekin.errors import RarekinError, did_you_mean
-from rarekin.workflow.predictions import PREDICTION, apart
+from rarekin.cluster.base import ShardedEstimator
+from rarekin.cluster.client import LazyHandle, broadcast, checked_client
+from rarekin.cluster.partitions import partitions_of, require_table, whole_rows
+from rarekin.errors import RarekinError, RarekinWarning, did_you_mean
+from rarekin.workflow.predict import PREDICTION, unique_name
 
-# Those that give a line for each row, whatever rows come with it.
+# Those that give one result for each row, whatever rows come with it.
 _METHODS = (
     "predict",
     "predict_proba",
@@ -33,11 +35,17 @@ _METHODS = (
 )
 
 
-def predict(estimator: Any, X: Any, method: str = "predict", *, keep: Sequence[Hashable] = ()) -> Any:
+def predict(
+    estimator: BaseEstimator,
+    X: da.Array | dd.DataFrame,
+    method: str = "predict",
+    *,
+    keep: Sequence[Hashable] = (),
+) -> da.Array | tuple[da.Array, ...] | dd.DataFrame:
     """Apply a fitted estimator to every partition of a Dask array or frame, lazily.
 
     The estimator goes to each worker once, not with each partition. Only the first row is computed here, to
-    learn the form of the answers.
+    learn the form of the answers. Notes that arise on a worker become warnings in the client.
 
     Parameters
     ----------
@@ -56,6 +64,10 @@ def predict(estimator: Any, X: Any, method: str = "predict", *, keep: Sequence[H
     Dask array, tuple of Dask arrays, or Dask DataFrame
         With the partitions of `X`. An array gives what the method gives. A frame gives a frame with its index
         and the columns `prediction`; `p_<label>`; `distance_1`, ..., `row_1`, ...; or the method's name.
+
+    See Also
+    --------
+    ShardedKNeighborsClassifier : For training rows that don't fit in memory.
 
     Examples
     --------
@@ -78,21 +90,22 @@ class _Call:
     method: str
     empty: Sequence[Array]
 
-    def __call__(self, rows: Any, model: Parcel[Any]) -> Sequence[Array]:
-        return _arrays(getattr(model.opened(), self.method)(rows)) if len(rows) else self.empty
+    def __call__(self, rows: Any, model: LazyHandle[Any]) -> Sequence[Array]:
+        with notes.sent_to(partial(distributed.warn, category=RarekinWarning)):
+            return _arrays(getattr(model.get(), self.method)(rows)) if len(rows) else self.empty
 
 
 def _of_array(estimator: Any, X: Any, method: str) -> Any:
-    model, call = sent(checked_client(), estimator), _probed(estimator, X, method)
+    model, call = broadcast(checked_client(), estimator), _probe(estimator, X, method)
     answers = X.map_blocks(call, model, drop_axis=1, meta=np.empty(0, object), token=method)
     arrays = tuple(
         answers.map_blocks(
-            itemgetter(place),
+            itemgetter(index),
             chunks=(X.chunks[0], *empty.shape[1:]),
             new_axis=[1][: empty.ndim - 1],
             meta=empty,
         )
-        for place, empty in enumerate(call.empty)
+        for index, empty in enumerate(call.empty)
     )
     return arrays if arrays[1:] else arrays[0]
 
@@ -102,18 +115,18 @@ def _of_frame(estimator: Any, X: Any, method: str, keep: list[Hashable]) -> Any:
     for name in [*features, *keep]:
         if name not in X.columns:
             raise RarekinError(f"X has no column {name!r}." + did_you_mean(str(name), map(str, X.columns)))
-    model, call = sent(checked_client(), estimator), _probed(estimator, X[features], method)
-    framed = partial(_framed, call, features, keep, _column_names(estimator, call))
+    model, call = broadcast(checked_client(), estimator), _probe(estimator, X[features], method)
+    predict_partition = partial(_predict_partition, call, features, keep, _column_names(estimator, call))
     X = X[list(dict.fromkeys([*keep, *features]))]
-    return X.map_partitions(framed, model, meta=framed(dd.utils.make_meta(X), None))
+    return X.map_partitions(predict_partition, model, meta=predict_partition(dd.utils.make_meta(X), None))
 
 
-def _framed(
+def _predict_partition(
     call: _Call, features: list[Hashable], keep: list[Hashable], names: list[str], rows: Any, model: Any
 ) -> Any:
     arrays = call(rows[features], model)
     columns = [column for array in arrays for column in (array.T if array.ndim == 2 else [array])]
-    kept = {apart(str(name), names): rows[name].array for name in keep}
+    kept = {unique_name(str(name), names): rows[name].array for name in keep}
     return pd.DataFrame(kept | dict(zip(names, columns, strict=True)), rows.index)
 
 
@@ -127,7 +140,7 @@ def _column_names(estimator: Any, call: _Call) -> list[str]:
         prefix = "p" if call.method == "predict_proba" else "log_p"
         return [f"{prefix}_{label}" for label in estimator.classes_]
     name = PREDICTION if call.method == "predict" else call.method
-    return [name] if sum(widths) == 1 else [f"{name}_{place + 1}" for place in range(sum(widths))]
+    return [name] if sum(widths) == 1 else [f"{name}_{index + 1}" for index in range(sum(widths))]
 
 
 def _check_call(estimator: Any, X: Any, method: str) -> None:
@@ -148,7 +161,7 @@ def _check_call(estimator: Any, X: Any, method: str) -> None:
     require_table(X)
 
 
-def _probed(estimator: Any, X: Any, method: str) -> _Call:
+def _probe(estimator: Any, X: Any, method: str) -> _Call:
     """Tries a real row, since an estimator may refuse a made-up one."""
     for partition in partitions_of(X):
         if len(row := dask.delayed(_first_row)(partition).compute()):
