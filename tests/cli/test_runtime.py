@@ -92,6 +92,14 @@ def test_a_reader_that_stops_early_causes_no_complaint(claims):
         assert "Error" not in process.stderr.read()
 
 
+def test_the_page_is_written_though_nobody_reads_the_results(claims, write):
+    command = [*COMMAND, "explain", claims.model("knn"), claims.new_file, "--report", "page.html"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert "100 riskiest of the 200 rows" in Path("page.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
 @pytest.mark.parametrize("redirection", ["2>&1 | head -1", "2>&-"])
 def test_the_model_is_saved_though_nobody_reads_the_messages(redirection, claims, write):

@@ -92,8 +92,8 @@ def _as_flag(flags: frozenset[str], name: str, value: object) -> str:
 def _interruptible() -> Iterator[None]:
     """Ctrl-C stops the block, even if it strikes where Python must drop exceptions.
 
-    That is so in finalizers and in callbacks from C, such as LLVM's. The interrupt is then sent again, and
-    any error that the broken callback causes meanwhile is put down to it.
+    That is so in finalizers, in the import system's weak references and in callbacks from C. The interrupt is
+    then sent again, and any error that the broken callback causes meanwhile is put down to it.
     """
     usual_hook, retries = sys.unraisablehook, []
 

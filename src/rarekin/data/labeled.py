@@ -15,7 +15,7 @@ from rarekin import limits
 from rarekin.arrays import Array, Floats, Integers, Label
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.estimators.labels import positive_class
-from rarekin.estimators.rivals.rows import as_table, take_rows
+from rarekin.estimators.validation import as_table, take_rows
 from rarekin.notes import note, option
 from rarekin.scoring.splits import group_codes
 from rarekin.tables.inputs import columns_of

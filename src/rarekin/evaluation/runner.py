@@ -21,7 +21,7 @@ from rarekin.arrays import Array, Floats, Integers
 from rarekin.data.labeled import LabeledTable
 from rarekin.engine.threads import thread_count
 from rarekin.errors import RarekinError
-from rarekin.estimators.rivals.rows import take_rows
+from rarekin.estimators.validation import take_rows
 from rarekin.evaluation.methods import METHODS, MethodSpec, build_method
 from rarekin.evaluation.worker_start import start_worker
 from rarekin.scoring.metrics import Scores, score_predictions

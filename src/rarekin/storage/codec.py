@@ -226,6 +226,10 @@ def import_frame(state: SavedState, name: str, n_rows: int) -> pl.DataFrame:
 def _export_column(column: pl.Series) -> dict[str, Any]:
     if isinstance(column.dtype, pl.Datetime | pl.Duration):
         column = column.cast(type(column.dtype)("us"))
+    elif column.dtype.is_numeric():
+        whole = column.cast(pl.Int64, strict=False)
+        fits = column.dtype.is_integer() and whole.null_count() == column.null_count()
+        column = whole if fits else column.cast(pl.Float64)
     missing = {"gaps": column.is_null().to_numpy()} if column.has_nulls() else {}
     for kind, (in_frame, in_file, _) in _KINDS.items():
         if column.dtype == in_frame:

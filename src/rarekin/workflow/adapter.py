@@ -1,6 +1,5 @@
 """One view of any estimator or pipeline that a model file can hold. Nothing else asks one what it is."""
 
-from collections.abc import Iterator
 from copy import copy
 from typing import Any
 
@@ -13,6 +12,8 @@ from rarekin import notes
 from rarekin.arrays import Floats
 from rarekin.scoring.out_of_fold import HeldOut, Quality
 from rarekin.scoring.thresholds import DecisionRule
+from rarekin.tables.encoder import TableEncoder
+from rarekin.tables.schema import ColumnSchema, TableSchema
 
 
 def validates_itself(estimator: BaseEstimator) -> bool:
@@ -26,7 +27,7 @@ class EstimatorAdapter:
     def __init__(self, estimator: BaseEstimator) -> None:
         self.estimator = estimator
         *self._transformers, final = _steps(estimator)
-        self.final = final
+        self.final, self._first = final, _first_consumer(estimator)
         self.features: list[str] | None = _listed(getattr(estimator, "feature_names_in_", None))
         # The classes; none for a regressor. A classifier of several outputs has a list of arrays.
         has_labels = is_classifier(final) and isinstance(final.classes_, np.ndarray)
@@ -63,17 +64,16 @@ class EstimatorAdapter:
     @property
     def treatments(self) -> dict[str, str]:
         """How each input column is encoded, if they are."""
-        return next((dict(part.treatments_) for part in self._inputs() if hasattr(part, "treatments_")), {})
+        return self._first.treatments_ if isinstance(self._first, TableEncoder) else {}
 
     @property
-    def kinds(self) -> list[str]:
-        """What each input column was taken to hold."""
-        numbers = ["number"] * self.estimator.n_features_in_
-        for part in self._inputs():
-            if schema := getattr(part, "_schema", None):
-                kinds = dict.fromkeys(schema.nominal, "text") | dict.fromkeys(schema.dates, "date")
-                return [kinds.get(column, "number") for column in range(len(numbers))]
-        return next((list(part.kinds_) for part in self._inputs() if hasattr(part, "kinds_")), numbers)
+    def schema(self) -> TableSchema:
+        """How to read a file for an estimator that was fitted on a frame."""
+        if isinstance(self._first, TableEncoder):
+            return self._first._reader.schema
+        names = self.features or []
+        kinds = getattr(self._first, "kinds_", ["number"] * len(names))  # Only C4.5 takes text unencoded.
+        return TableSchema(dict(zip(names, map(ColumnSchema, kinds), strict=True)))
 
     def own_rule(self, positive: int, goal: str | None = None) -> DecisionRule:
         """The rule behind the estimator's `predict`; for one that validates itself, at any goal."""
@@ -97,12 +97,12 @@ class EstimatorAdapter:
             features = step.transform(features)
         return features
 
-    def _inputs(self) -> Iterator[Any]:
-        """The parts that get the table's own columns, from the outside in."""
-        part = self.estimator
-        while part is not None:
-            yield (part := _steps(part)[0])
-            part = getattr(part, "encoder_", getattr(part, "estimator_", None))
+
+def _first_consumer(estimator: BaseEstimator) -> Any:
+    """The innermost part that gets the table's own columns: an encoder, if there is one."""
+    first = _steps(estimator)[0]
+    inner = getattr(first, "encoder_", getattr(first, "estimator_", None))
+    return first if inner is None else _first_consumer(inner)
 
 
 def _steps(estimator: BaseEstimator) -> list[Any]:

@@ -51,25 +51,26 @@ class Explanation:
         neighbors.insert_column(0, self.neighbor_ids(self.pairs["row"]).alias("neighbour"))
         ids = own.to_series(0).alias(unique_name(own.columns[0], [*own.columns[1:], *neighbors.columns]))
 
-        # Joined by position, since the user's columns may have any names.
+        # Joined by position, since the user's columns may have any names. A null index gives an empty line.
         query = np.concatenate([np.arange(len(own)), self.pairs["query"].to_numpy()])
+        order = pl.Series(np.argsort(query, kind="stable"))
+        is_query = order < len(own)
         parts = [
-            ids.gather(query).to_frame(),
-            pl.concat([neighbors.clear(len(own)), neighbors]),
-            pl.concat([own[:, 1:], own[:, 1:].clear(len(neighbors))]),
+            ids.gather(query[order]).to_frame(),
+            neighbors[(order - len(own)).set(is_query, None)],
+            own[:, 1:][order.set(~is_query, None)],
         ]
         taken = [name for part in parts for name in part.columns]
         values = pl.concat([self.features, self._neighbor_values()], how="diagonal_relaxed")
-        parts.append(values.rename(lambda name: unique_name(name, taken)))
-        return pl.DataFrame([column for part in parts for column in part])[np.argsort(query, kind="stable")]
+        parts.append(values[order].rename(lambda name: unique_name(name, taken)))
+        return pl.DataFrame([column for part in parts for column in part])
 
     def _neighbor_values(self) -> pl.DataFrame:
         model = self.model
         if model.training is None:
             return self.features.clear(len(self.pairs))
-        return model.training.frame[model.features + ([] if model.labels else model.targets)][
-            self.pairs["row"]
-        ]
+        shown = model.features + ([] if model.labels else model.targets)
+        return model.training.frame[shown][self.pairs["row"]]
 
 
 def select_queries(

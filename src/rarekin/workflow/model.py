@@ -10,6 +10,7 @@ import polars as pl
 
 from rarekin import progress
 from rarekin.arrays import Integers
+from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.estimators.labels import positive_class
 from rarekin.notes import note, option
@@ -24,7 +25,7 @@ from rarekin.tables.schema import TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter
 from rarekin.workflow.novelty import NoveltyDetector
 
-_DTYPES = {"number": pl.Float64(), "boolean": pl.Boolean(), "date": pl.Datetime(), "text": pl.String()}
+_MAX_PROBABILITIES = 1 << 21  # In one batch of predictions.
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,8 +156,10 @@ class TableModel:
                     if ids and self.id not in batch.frame.columns:
                         note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")
                     self.note_if_trained_on(batch.frame)
-                yield batch
-                advance(batch.share)
+                for rows in gen_batches(len(batch.frame), _MAX_PROBABILITIES // max(len(self.labels), 1)):
+                    share = batch.share * (rows.stop - rows.start) / len(batch.frame)
+                    yield Batch(batch.frame[rows], batch.start + rows.start, share)
+                    advance(share)
 
     def save(self, path: Path) -> None:
         record = {
@@ -258,5 +261,4 @@ def _wrap_estimator(adapter: EstimatorAdapter, path: Path) -> TableModel:
             f"The model in {path} was fitted on an array, so its columns have no names to match. Fit it on a "
             "data frame, or open it in Python with rarekin.load."
         )
-    dtypes = {name: _DTYPES[kind] for name, kind in zip(adapter.features, adapter.kinds, strict=True)}
-    return TableModel.of(adapter, TableSchema.of(pl.DataFrame(schema=dtypes)), None)
+    return TableModel.of(adapter, adapter.schema, None)
