@@ -2,16 +2,13 @@
 
 import math
 import os
-import secrets
-import shutil
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import polars as pl
 from distributed import Client, futures_of
@@ -20,14 +17,11 @@ from rarekin import notes, progress
 from rarekin.cluster.client import LazyHandle, broadcast, connected, large_tasks_allowed, result_of
 from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
-from rarekin.files import replacing
-from rarekin.notes import note
+from rarekin.files import new_folder, replacing
 from rarekin.tables import names
-from rarekin.tables.formats import refuse_long_cells
-from rarekin.tables.formats.columnar import BATCH_CELLS, parts_of, refusing_damage
+from rarekin.tables.formats import checked, columnar
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing.convert import SchemaReader
-from rarekin.tables.parsing.raw import Origin, RawTable
 from rarekin.tables.read import Batch
 from rarekin.tables.schema import ColumnSchema, TableSchema, kind_of
 from rarekin.workflow.model import TableModel
@@ -39,101 +33,25 @@ _MIN_ROWS = 500
 _FOOTER_BYTES = 1 << 16
 
 
-@dataclass(frozen=True)
-class ParquetFile:
-    """Another machine may have no such file, or a different one. It can't unpickle another OS's Path."""
+class ParquetSlice(NamedTuple):
+    """Rows that a worker reads by itself, as one process would. Its machine may have another file there."""
 
-    path: str
+    part: columnar.Part
     stamp: tuple[int, int] | None
-
-    @classmethod
-    def at(cls, path: Path) -> Self:
-        return cls(str(path), _stamp(str(path)))
-
-    def is_here(self) -> bool:
-        return _stamp(self.path) == self.stamp
-
-
-@dataclass(frozen=True)
-class ParquetLayout:
-    """What all the files of one table share."""
-
-    name: str
-    schema: pl.Schema
-    has_columns_in_paths: bool
-    reading: TableSchema
+    rows: slice
+    schema: TableSchema
     options: ReadOptions
-
-    def scan(self, file: ParquetFile) -> pl.LazyFrame:
-        return pl.scan_parquet(
-            file.path, glob=False, schema=self.schema, hive_partitioning=self.has_columns_in_paths
-        )
-
-    def cells(self, frame: pl.DataFrame, start: int) -> RawTable:
-        rows = pl.int_range(start + 1, start + len(frame) + 1, eager=True)
-        cells = RawTable(frame, rows, Origin(self.name, unit="row", typed=True))
-        return cells.renamed(names.replacements(frame.columns))
-
-
-@dataclass(frozen=True)
-class ParquetSlice:
-    layout: ParquetLayout
-    file: ParquetFile
-    span: slice
-    start: int  # The table's rows before this slice.
     share: float
 
     def read(self) -> Batch:
-        layout = self.layout
-        if not self.file.is_here():
+        if _stamp(self.part.path) != self.stamp:
             raise RarekinError(
-                f"A worker can't read {self.file.path}, or finds another file there. Give every worker the "
+                f"A worker can't read {self.part.path}, or finds another file there. Give every worker the "
                 "same files, and leave them unchanged while they are being read."
             )
-        with refusing_damage(layout.name):
-            cells = layout.cells(layout.scan(self.file)[self.span].collect(), self.start)
-        refuse_long_cells(cells)
-        return Batch(
-            SchemaReader(layout.reading, cells, layout.options, ()).convert(cells), self.start, self.share
-        )
-
-
-class ParquetTable:
-    def __init__(self, source: Path, reading: TableSchema, options: ReadOptions) -> None:
-        paths = [path.absolute() for path in (parts_of(source) if source.is_dir() else [source])]
-        in_paths = paths[0].parent != paths[-1].parent
-        self.files = [ParquetFile.at(path) for path in paths]
-        with refusing_damage(source.name):
-            schema = pl.scan_parquet(paths, glob=False, hive_partitioning=in_paths).collect_schema()
-            self._layout = ParquetLayout(source.name, schema, in_paths, reading, options)
-            counts = pl.collect_all(self._layout.scan(file).select(pl.len()) for file in self.files)
-        self._lengths: list[int] = [count.item() for count in counts]
-        self.n_rows = sum(self._lengths)
-
-    def can_be_read_out_of_order(self) -> bool:
-        layout = self._layout
-        types = layout.cells(layout.schema.to_frame(), 0).frame.schema
-        spellings = names.match(layout.reading.names, types.names(), layout.name)
-        return all(_is_settled(layout.reading.columns[name], types[spellings[name]]) for name in spellings)
-
-    def slices(self, max_rows: int) -> Iterator[ParquetSlice]:
-        size, before = min(max_rows, max(1, BATCH_CELLS // len(self._layout.schema))), 0
-        for file, length in zip(self.files, self._lengths, strict=True):
-            for span in gen_batches(length, size):
-                yield ParquetSlice(
-                    self._layout, file, span, before + span.start, (span.stop - span.start) / self.n_rows
-                )
-            before += length
-
-
-def is_parquet(source: Path) -> bool:
-    """Whether a table that has been read without error is a folder of Parquet files, or one not gzipped."""
-    if os.fspath(source) == "-":
-        return False
-    if not source.is_file():
-        return source.is_dir()
-    with source.open("rb") as file:
-        return file.read(5) == b"PAR1\x15"
+        raw = checked(self.part.read(self.rows.start, self.rows.stop))
+        frame = SchemaReader(self.schema, raw, self.options, ()).convert(raw)
+        return Batch(frame, self.part.start + self.rows.start, self.share)
 
 
 def _is_settled(column: ColumnSchema, stored: pl.DataType) -> bool:
@@ -142,7 +60,10 @@ def _is_settled(column: ColumnSchema, stored: pl.DataType) -> bool:
 
 
 def _stamp(path: str) -> tuple[int, int] | None:
-    """The size, and a checksum of the end, where Parquet keeps its counts and ranges."""
+    """The size, and a checksum of the end, where Parquet keeps its counts and ranges.
+
+    Paths go to workers as text: Linux can't unpickle a `WindowsPath`.
+    """
     try:
         with Path(path).open("rb") as file:
             size = file.seek(0, os.SEEK_END)
@@ -150,30 +71,6 @@ def _stamp(path: str) -> tuple[int, int] | None:
             return size, zlib.crc32(file.read())
     except OSError:
         return None
-
-
-@contextmanager
-def new_folder(folder: Path) -> Iterator[Path]:
-    """A draft, which becomes `folder` if the block ends without an error. That must be absent or empty."""
-    target = folder.resolve()
-    if target.exists() and (not target.is_dir() or any(target.iterdir())):
-        raise RarekinError(f"{folder} exists already. Give the name of a new or empty folder.")
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.part")
-    try:
-        draft.mkdir()
-    except OSError as error:
-        raise RarekinError(f"Can't create {folder}: {error.strerror or error}.") from error
-    try:
-        if target.exists():
-            shutil.copymode(target, draft)  # So that workers run by another user may write, if they could.
-        yield draft
-        for unfinished in draft.glob(".*"):  # What a worker was writing when it died.
-            unfinished.unlink(missing_ok=True)
-        if target.exists():
-            target.rmdir()
-        draft.rename(target)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
 
 
 class _BatchResult(NamedTuple):
@@ -220,7 +117,7 @@ class Predictor:
                     return
                 result: _BatchResult = result_of(in_flight.popleft())
                 for message in result.notes:
-                    note(message)
+                    notes.note(message)
                 self._tally.merge(result.tally)
                 advance(result.share)
                 yield result
@@ -230,21 +127,34 @@ class Predictor:
         # The first is always read here, for its errors and notes. Progress is counted as work is done.
         with progress.watched_by(None):
             first = next(batches)
-        if is_parquet(source):
-            table = ParquetTable(source, self._model.schema.select(first.frame.columns), options)
-            if (obstacle := self._why_workers_cannot_read(table)) is None:
-                return table.slices(self._rows_in_a_task(table.n_rows))
-            message = f"{source.name} is read here and sent to the workers, which is slower. {obstacle}"
-            note(message)
+        if str(source) != "-" and (source.is_dir() or (source.is_file() and columnar.is_parquet(source))):
+            with notes.collected():
+                parts = columnar.parts_in(source)
+            schema = self._model.schema.select(first.frame.columns)
+            if (obstacle := self._why_workers_cannot_read(parts[0], schema)) is None:
+                return self._slices(parts, schema, options)
+            notes.note(f"{source.name} is read here and sent to the workers, which is slower. {obstacle}")
         return _split_batches(
             chain([first], batches), self._rows_in_a_task(len(first.frame) / (first.share or 1))
         )
 
-    def _why_workers_cannot_read(self, table: ParquetTable) -> str | None:
-        if not table.can_be_read_out_of_order():
+    def _slices(
+        self, parts: list[columnar.Part], schema: TableSchema, options: ReadOptions
+    ) -> Iterator[ParquetSlice]:
+        n_rows = sum(part.n_rows for part in parts)
+        size = min(self._rows_in_a_task(n_rows), columnar.batch_rows(len(parts[0].schema)))
+        for part in parts:
+            stamp = _stamp(part.path)
+            for rows in gen_batches(part.n_rows, size):
+                yield ParquetSlice(part, stamp, rows, schema, options, (rows.stop - rows.start) / n_rows)
+
+    def _why_workers_cannot_read(self, part: columnar.Part, schema: TableSchema) -> str | None:
+        stored = checked(part.read(0, 0)).frame.schema
+        spellings = names.match(schema.names, stored.names(), part.origin.name)
+        if not all(_is_settled(schema.columns[name], stored[spellings[name]]) for name in spellings):
             return "It has per cents, or numbers or dates as text, which must be read in order."
-        answers = self._client.run(table.files[0].is_here, on_error="return")
-        if not answers or any(answer is not True for answer in answers.values()):
+        stamps, own = self._client.run(_stamp, part.path, on_error="return"), _stamp(part.path)
+        if not stamps or any(stamp != own for stamp in stamps.values()):
             return "Not all of them find it at the same path."
         return None
 
