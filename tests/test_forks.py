@@ -9,7 +9,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Only Linux fork
 
 PROGRAM = """
 import multiprocessing, signal
-import numpy as np, polars as pl
+import numpy as np
 import rarekin
 from rarekin import datasets
 
@@ -18,6 +18,8 @@ y = X[:, 0] > 0.8
 model = rarekin.KNeighborsClassifier().fit(X, y)
 calls = {
     "predict": lambda: model.predict(X),
+    "explain": lambda: model.explain(X),
+    "read_table": lambda: rarekin.read_table(datasets.path("wine")),
     "compare": lambda: rarekin.compare((X, y), "knn", n_jobs=1),
 }
 
@@ -47,5 +49,5 @@ def test_polars_works_in_a_fork_until_the_parent_has_used_it():
         dict(map(str.split, half)) for half in (lines[: len(lines) // 2], lines[len(lines) // 2 :])
     )
     assert set(before.values()) == {"answered"}
-    assert after.pop("predict") == "answered"
+    assert after.pop("predict") == after.pop("explain") == "answered"
     assert set(after.values()) == {"spawn"}

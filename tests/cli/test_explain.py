@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from rarekin.tables.formats import delimited
 from rarekin.workflow import explain as explaining
@@ -65,3 +68,20 @@ def test_rows_are_chosen_alike_however_the_file_is_cut(options, answers, claims,
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1500)
     monkeypatch.setattr(explaining, "MAX_QUERIES", 7)
     assert answers(*explain, stdin=table).equals(whole)
+
+
+def test_results_are_written_in_bounded_chunks_and_lose_nothing(rarekin, claims, write, monkeypatch):
+    claims.new.with_columns(claims.new["age"].cast(pl.Float64).scatter(190, 40.5)).write_csv("new.csv")
+    explain = ("explain", claims.model("knn"), "new.csv")
+    rarekin(*explain, "-o", "whole.parquet", "--report", "whole.html")
+    sizes, table = [], explaining.Explanation.table
+    monkeypatch.setattr(explaining, "MAX_CELLS", 3000)
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 1500)
+    monkeypatch.setattr(
+        explaining.Explanation, "table", lambda self: sizes.append((lines := table(self)).shape) or lines
+    )
+    rarekin(*explain, "-o", "chunks.parquet", "--report", "chunks.html")
+    assert max(rows * columns for rows, columns in sizes) <= 3000
+    assert_frame_equal(pl.read_parquet("chunks.parquet"), pl.read_parquet("whole.parquet"))
+    assert 40.5 in pl.read_parquet("chunks.parquet")["age"]
+    assert Path("chunks.html").read_bytes() == Path("whole.html").read_bytes()

@@ -1,9 +1,16 @@
-"""scikit-learn's own checks, on the neighbour, density and DNN estimators."""
+"""scikit-learn's own checks, on the estimators that `rarekin` itself exports."""
 
 import pytest
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 
-from rarekin import DNNClassifier, KernelDensity, KNeighborsClassifier, KNeighborsRegressor, NearestNeighbors
+from rarekin import (
+    DNNClassifier,
+    KernelDensity,
+    KNeighborsClassifier,
+    KNeighborsRegressor,
+    NearestNeighbors,
+    RareClassifier,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -21,7 +28,12 @@ ESTIMATORS = [
 ]
 
 
-@parametrize_with_checks(ESTIMATORS)
+def expected_failures(estimator):
+    reason = "predict follows the goal's threshold, so it need not be the argmax of predict_proba"
+    return {"check_classifiers_train": reason} if isinstance(estimator, RareClassifier) else {}
+
+
+@parametrize_with_checks([*ESTIMATORS, RareClassifier()], expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -36,10 +36,8 @@ def plain_space(X, y, queries, kernel="gaussian", adaptive=False, scale="minmax"
     distances = cdist(queries, X)
     for query, twins in enumerate(distances == 0):
         asked[query] = own[twins].mean(axis=0) if twins.any() else asked[query]
-    gen_batches = np.where(
-        np.ptp(own, axis=0) > 0, np.ptp(own, axis=0), own.max(axis=0) + (own.max(axis=0) == 0)
-    )
-    return own / gen_batches, asked / gen_batches, distances / distances.max(axis=1, keepdims=True)
+    ranges = np.where(np.ptp(own, axis=0) > 0, np.ptp(own, axis=0), own.max(axis=0) + (own.max(axis=0) == 0))
+    return own / ranges, asked / ranges, distances / distances.max(axis=1, keepdims=True)
 
 
 def walk(mapped, positive):

@@ -223,7 +223,7 @@ def test_python_and_polars_parse_alike(numbers, moments, zone):
     )
     by_python = reader.read(X)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frames, "_FEW_STRINGS", 0)
+        patch.setattr(frames, "_SHORT_TABLE", 0)
         by_polars = reader.read(X)
     assert by_python.numbers.tolist() == by_polars.numbers.tolist() == [[x] for x in numbers]
     assert by_python.days[1].tolist() == by_polars.days[1].tolist()

@@ -37,8 +37,8 @@ from rarekin.tables.parsing.numbers import magnitudes
 from rarekin.tables.parsing.raw import Origin, RawTable, shown
 from rarekin.tables.schema import MAX_CATEGORIES, ColumnSchema, TableSchema, is_text
 
-# Up to this many distinct strings in a program's own spelling, Python parses them sooner than polars would.
-_FEW_STRINGS = 2000
+# Up to this many rows, Python parses plain numerals and ISO dates sooner than polars would.
+_SHORT_TABLE = 2000
 _PLAIN_NUMBER = re.compile(r"-?\d+(\.\d+)?([eE][+-]?\d+)?", re.ASCII)
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-]\d\d:\d\d)?)?", re.ASCII)
 # Fewer rows say nothing about a column as a whole.
@@ -105,19 +105,17 @@ class FrameReader:
         view = columns_of(X)
         limits.require(len(view.names), limits.COLUMNS, "The number of columns")
         kinds = [view.kind(column) for column in range(len(view.names))]
-        coded = {column: view.coded(column) for column, kind in enumerate(kinds) if kind == "text"}
-        suspects = {
-            c: found for c, found in coded.items() if not view.is_categorical(c) and _may_parse(found)
-        }
+        suspects = [
+            column for column, kind in enumerate(kinds) if kind == "text" and _may_parse(view, column)
+        ]
         parsed, schemas = {}, {}
         if suspects:
-            raw = _raw_table({c: _as_series(found) for c, found in suspects.items()}, view.names)
+            raw = _raw_table({column: view.string_series(column) for column in suspects}, view.names)
             series, inferred = infer.infer_stored_strings(raw, ReadOptions())
             for key, schema in inferred.items():
                 if schema.kind != "boolean":
                     schemas[int(key)], parsed[int(key)] = schema, as_floats(series[key])
                     kinds[int(key)] = "date" if schema.kind == "date" else "number"
-                    del coded[int(key)]
 
         numeric = [column for column, kind in enumerate(kinds) if kind in ("number", "boolean")]
         numbers = _assembled(view, numeric, parsed)
@@ -126,6 +124,7 @@ class FrameReader:
         }
         for column, values in [*zip(numeric, numbers.T, strict=True), *days.items()]:
             schemas[column] = schemas.get(column) or _stored_schema(view, column, values)
+        coded = {column: view.coded(column) for column, kind in enumerate(kinds) if kind == "text"}
         closed, complete = set(), set()
         for column, found in coded.items():
             counts = count_strings(found)
@@ -244,11 +243,11 @@ class FrameReader:
             elif (stored := view.stored_kind(at)) == "date" == schema.kind:
                 self._check_zones(column, view.zones(at))
             elif stored == "text" or "date" in (stored, schema.kind):
-                coded = view.coded(at)
-                if (values := self._parsed_plainly(column, coded)) is not None:
+                is_short = view.n_rows <= _SHORT_TABLE
+                if is_short and (values := self._parsed_plainly(column, view.coded(at))) is not None:
                     found[column] = values
                 else:
-                    raw[column] = _as_series(coded)
+                    raw[column] = view.string_series(at)
             elif schema.unit == "%":
                 raw[column] = pl.Series(view.numbers([at])[:, 0])
             elif len({stored, schema.kind} & {"time", "duration"}) == 1 and stored != schema.kind:
@@ -262,8 +261,6 @@ class FrameReader:
     def _parsed_plainly(self, column: int, coded: CodedStrings) -> Floats | None:
         """Plain numerals or ISO dates, without the milliseconds that polars' parsers take to start."""
         schema, values = self.columns[column], [value for value in coded.values if value is not None]
-        if len(values) > _FEW_STRINGS:
-            return None
         if schema.kind == "date" and all(map(_ISO_DATE.fullmatch, values)):
             try:
                 moments = list(map(dt.datetime.fromisoformat, values))
@@ -470,23 +467,19 @@ def _assembled(view: Columns, columns: list[int], converted: Mapping[int, Floats
     return numbers
 
 
-def _may_parse(coded: CodedStrings) -> bool:
-    """Whether enough of the values start like numbers or dates to be worth the parsers' time."""
-    values = [
-        v
-        for v in coded.values[:: 1 + len(coded.values) // 1000]
-        if v and v.lower() not in strings.ALL_MISSING
-    ]
-    return 0 < len(values) <= 2 * sum(len(v) < 60 and bool(infer.MAY_BE_VALUE.match(v)) for v in values)
-
-
-def _as_series(coded: CodedStrings) -> pl.Series:
-    require_polars_threads()
-    try:
-        values = pl.Series(coded.values, dtype=pl.String)
-    except UnicodeEncodeError:
-        values = pl.Series([v and v.encode(errors="replace").decode() for v in coded.values], dtype=pl.String)
-    return values.gather(coded.codes)
+def _may_parse(view: Columns, column: int) -> bool:
+    """Whether enough of a text column's values start like numbers or dates to be worth the parsers' time."""
+    if view.is_categorical(column):
+        return False
+    step = 1 + view.n_rows // 500
+    values = {
+        value for value in view.sample(column, step) if value and value.lower() not in strings.ALL_MISSING
+    }
+    if not values:
+        return step > 1
+    return len(values) <= 2 * sum(
+        len(value) < 60 and bool(infer.MAY_BE_VALUE.match(value)) for value in values
+    )
 
 
 def _raw_table(columns: Mapping[int, pl.Series], names: Sequence[str]) -> RawTable:

@@ -102,6 +102,17 @@ class Columns(ABC):
         codes = [indices.setdefault(value, len(indices)) for value in self.words(column)]
         return CodedStrings(list(indices), np.array(codes))
 
+    def sample(self, column: int, step: int) -> list[str | None]:
+        return self.words(column)[::step]
+
+    def string_series(self, column: int) -> pl.Series:
+        """`words` for polars, which can't hold half of a surrogate pair."""
+        require_polars_threads()
+        values, codes = self.coded(column)
+        return pl.Series([v and v.encode(errors="replace").decode() for v in values], dtype=pl.String).gather(
+            codes
+        )
+
     def _converted(
         self, column: int, convert: Callable[[Any], float], expected: str
     ) -> Sequence[float] | Floats:
@@ -261,6 +272,19 @@ class _FrameColumns(Columns):
                 codes = series.replace_strict(distinct, indices, default=len(distinct), return_dtype=nw.Int32)
                 return CodedStrings([*distinct, None], codes.to_numpy())
         return super().coded(column)
+
+    def sample(self, column: int, step: int) -> list[str | None]:
+        return _ListColumn("", self._series(column)[::step].to_list()).words(0)
+
+    def string_series(self, column: int) -> pl.Series:
+        series = self._series(column)
+        is_in_arrow = (
+            not series.implementation.is_pandas_like() or "Arrow" in type(series.to_native().array).__name__
+        )
+        if self._dtypes[column] != nw.String or not is_in_arrow:
+            return super().string_series(column)
+        require_polars_threads()
+        return series.to_polars()
 
     def _converted(
         self, column: int, convert: Callable[[Any], float], expected: str

@@ -66,17 +66,19 @@ _DURATION = (
     r"|(?P<minus2>-)?p(?:(?P<days3>-?\d{1,7})d)?"
     r"(?:t(?:(?P<hours2>\d{1,7})h)?(?:(?P<minutes2>\d{1,9})m)?(?:(?P<seconds2>\d{1,11}(?:\.\d+)?)s)?)?)$"
 )
-_ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f")
+_ISO = r"^[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?)?$"
 _SERIAL_ZERO = pl.datetime(1899, 12, 30)
 
 
 def parse_dates(text: pl.Series, year_first: bool = False) -> Candidates:
     """Each cell by "dmy" and by "mdy", in UTC if it has an offset. `year_first` is for 24/01/31."""
     # The fast path: a log's timestamps are all distinct, and the general pattern is far slower.
-    if text.str.contains(r"^[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?)?$").all():
-        for pattern in _ISO_FORMATS:
-            if (values := text.str.strptime(DATETIME, pattern, strict=False)).count() == text.count():
-                return Candidates({"dmy": values, "mdy": values})
+    if text.str.contains(_ISO).all() and (first := text.drop_nulls().first()):
+        pattern = "%Y-%m-%d" + (f"{str(first)[10]}%H:%M:%S%.f" if len(str(first)) > 10 else "")
+        if (
+            values := text.str.strptime(DATETIME, pattern, strict=False, cache=False)
+        ).count() == text.count():
+            return Candidates({"dmy": values, "mdy": values})
     a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
     a_month, b_month = (
         pl.col(part).replace_strict(MONTHS, default=None, return_dtype=pl.Int32) for part in "ab"

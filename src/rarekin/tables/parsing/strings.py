@@ -37,9 +37,10 @@ _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[t ](\d\d:\d\d:\d\d)(?:\.0+)?)?")
 
 def trimmed(text: pl.Series, missing: Collection[str] = ()) -> pl.Series:
     """Without the spaces around each cell, and with null for empty cells and for `missing`, in any case."""
-    cell = pl.col("cell").str.strip_chars(_BLANKS)
-    is_missing = (cell == "") | cell.str.to_lowercase().is_in(sorted(missing)) if missing else cell == ""
-    return text.to_frame("cell").select(pl.when(~is_missing).then(cell).alias(text.name)).to_series()
+    # Naming the characters makes stripping several times slower.
+    text = text.str.strip_chars(_BLANKS if text.str.contains(r"[\x1c-\x1f\u200b-\u202d]").any() else None)
+    is_missing = text.str.contains(f"(?i)^(?:|{'|'.join(map(pl.escape_regex, sorted(missing)))})$")
+    return text.set(is_missing.fill_null(False), None) if is_missing.any() else text
 
 
 def as_text(column: pl.Series) -> pl.Series:
