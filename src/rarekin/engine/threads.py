@@ -45,9 +45,6 @@ def gen_batches(total: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, total)) for start in range(0, total, size)]
 
 
-spans = gen_batches  # ALIAS
-
-
 def block_size(n_queries: int, values_per_query: int, max_size: int = _MAX_BLOCK, n_blocks: int = 16) -> int:
     """How many queries go in a block: enough to share panels, few enough to end soon and to spread evenly."""
     min_size = _SMALL_BLOCK_VALUES // values_per_query

@@ -48,16 +48,3 @@ def explanation(
     if classes is not None:
         labels["label"] = pl.Series(classes[codes[row]].tolist(), dtype=pl.Series(classes.tolist()).dtype)
     return pl.DataFrame({"query": query, "row": row, **labels, "weight": weight})
-
-
-def heaviest_rows(  # ALIAS
-    query: Integers,
-    row: Integers,
-    weight: Floats,
-    codes: Integers,
-    classes: Array,
-    n: int | None,
-    in_order: bool = False,
-) -> "pl.DataFrame":
-    order = np.arange(len(row)) if in_order else row.argsort(kind="stable")
-    return explanation([(query[order], row[order], weight[order])], codes, classes, n)

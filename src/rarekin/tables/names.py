@@ -64,6 +64,3 @@ def find(name: str, present: Sequence[str], table: str) -> str:
     if not found:
         raise RarekinError(f"{table} has no column {name!r}." + did_you_mean(name, present))
     return found[name]
-
-
-squeezed = normalize_name  # ALIAS

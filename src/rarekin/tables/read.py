@@ -33,8 +33,6 @@ class Table:
     origin: Origin
     lines: pl.Series
 
-    reading = property(lambda self: self.schema)  # ALIAS
-
     @property
     def name(self) -> str:
         return self.origin.name
@@ -265,6 +263,3 @@ def _learn(
     return frame, TableSchema(
         columns, origin.separator, ReadOptions(**{key: getattr(options, key) for key in LAYOUT})
     )
-
-
-learn_table, read_as = infer_and_read, read_with_schema  # ALIAS

@@ -80,8 +80,6 @@ class TableModel:
     training: TrainingRows | None = None
     novelty: NoveltyDetector | None = None
 
-    reading = property(lambda self: self.schema)  # ALIAS
-
     @classmethod
     def of(cls, adapter: EstimatorAdapter, schema: TableSchema, positive: int | None, **fields: Any) -> Self:
         """A model that decides as its estimator does. The default `positive` is the rarest class."""

@@ -75,7 +75,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     n_features_in_ : int
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
 
-    TrainingSet
+    Examples
     --------
     >>> X, y = [[0], [1], [2], [3], [4], [5], [6], [7], [20], [22]], [0] * 8 + [1] * 2
     >>> RareClassifier().fit(X, y).predict([[3.2], [21]]).tolist()

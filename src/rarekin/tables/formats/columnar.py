@@ -272,6 +272,3 @@ def _named_errors(name: str) -> Iterator[None]:
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
         reason = str(error).partition("\n")[0]
         raise RarekinError(f"{name} can't be read; it may be damaged or cut short: {reason}") from error
-
-
-refusing_damage = _named_errors  # ALIAS

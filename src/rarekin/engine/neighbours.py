@@ -1,3 +1,0 @@
-from rarekin.engine.neighbors import NeighborIndex as NeighbourIndex  # ALIAS
-
-__all__ = ["NeighbourIndex"]

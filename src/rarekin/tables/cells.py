@@ -1,5 +1,0 @@
-# ALIAS
-# ruff: noqa
-from rarekin.tables.parsing.raw import Origin, RawTable as Cells
-
-__all__ = ["Origin", "Cells"]

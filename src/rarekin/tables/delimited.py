@@ -1,7 +1,0 @@
-# ALIAS
-# ruff: noqa
-import sys
-
-from rarekin.tables.formats import delimited
-
-sys.modules[__name__] = delimited

@@ -1,5 +1,0 @@
-# ALIAS
-# ruff: noqa
-from rarekin.tables.write import check_output, table_writer
-
-__all__ = ["check_output", "table_writer"]

@@ -1,1 +1,0 @@
-from rarekin.workflow.model import TableModel as TableModel  # ALIAS

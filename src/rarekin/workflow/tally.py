@@ -1,1 +1,0 @@
-from rarekin.workflow.predict import Tally as Tally  # ALIAS
