@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from rarekin.estimators.dnn import DNNClassifier as DNNClassifier
     from rarekin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier
     from rarekin.estimators.neighbors import KNeighborsRegressor as KNeighborsRegressor
+    from rarekin.estimators.neighbors import KNeighborsTransformer as KNeighborsTransformer
+    from rarekin.estimators.neighbors import LocalOutlierFactor as LocalOutlierFactor
     from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
     from rarekin.estimators.rare import RareClassifier as RareClassifier
     from rarekin.evaluation.compare import compare as compare

@@ -8,6 +8,8 @@ from rarekin import (
     KernelDensity,
     KNeighborsClassifier,
     KNeighborsRegressor,
+    KNeighborsTransformer,
+    LocalOutlierFactor,
     NearestNeighbors,
     RareClassifier,
 )
@@ -21,6 +23,9 @@ ESTIMATORS = [
     KNeighborsClassifier("auto", weights="inverse", metric="manhattan"),
     KNeighborsRegressor(),
     KNeighborsRegressor("sqrt", weights="distance"),
+    KNeighborsTransformer(),
+    LocalOutlierFactor(),
+    LocalOutlierFactor(novelty=True),
     KernelDensity(),
     KernelDensity(bandwidth="scott", kernel="exponential", adaptive=True),
     DNNClassifier(),

@@ -86,11 +86,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         queries = self._queries(X)
         k = self._default_count(X is None) if n_neighbors is None else n_neighbors
         self._require_findable(k, X is None)
-        reduced, rows = self._index.nearest(queries, int(k) + (X is None), self.n_jobs)
-        if X is None:
-            is_own, others = rows == np.arange(len(rows))[:, None], np.ones(rows.shape, bool)
-            others[np.arange(len(rows)), np.where(is_own.any(axis=1), is_own.argmax(axis=1), k)] = False
-            reduced, rows = reduced[others].reshape(-1, k), rows[others].reshape(-1, k)
+        reduced, rows = self._nearest(queries, int(k), X is None)
         self._require_in_graph(queries, reduced[:, -1], k)
         return (self._index.metric.distances(reduced), rows) if return_distance else rows
 
@@ -121,6 +117,14 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         tags.input_tags.pairwise = tags.input_tags.positive_only = self.metric == "precomputed"
         tags.input_tags.allow_nan = self.metric == "nan_euclidean"
         return tags
+
+    def _nearest(self, queries: Any, k: int, leaves_one_out: bool) -> tuple[Array, Array]:
+        reduced, rows = self._index.nearest(queries, k + leaves_one_out, self.n_jobs)
+        if not leaves_one_out:
+            return reduced, rows
+        is_own, others = rows == np.arange(len(rows))[:, None], np.ones(rows.shape, bool)
+        others[np.arange(len(rows)), np.where(is_own.any(axis=1), is_own.argmax(axis=1), k)] = False
+        return reduced[others].reshape(-1, k), rows[others].reshape(-1, k)
 
     def _default_count(self, leaves_one_out: bool) -> Any:
         return self.n_neighbors
