@@ -46,6 +46,9 @@ class SavedState:
             self.refuse(name, f"is missing or is no {kind.__name__}")
         return value
 
+    def optional(self, name: str, kind: type[T]) -> T | None:
+        return self.value(name, kind) if self.has(name) else None
+
     def values(self, name: str, kind: type[T]) -> list[T]:
         items = self.value(name, list)
         self.require(all(isinstance(item, kind) for item in items), name, f"is no list of {kind.__name__}")

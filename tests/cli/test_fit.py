@@ -118,8 +118,8 @@ def test_a_file_that_declares_its_target_needs_no_option(rarekin, write):
     assert list(load("t.rarekin").feature_names_in_) == ["x"]
 
 
-@pytest.mark.parametrize("cells", [[b"a", b"b"], [[1], [2, 3]], [{"a": 1}, {"a": 2}]])
-def test_a_column_of_bytes_or_lists_is_named_and_can_be_read_as_text(cells, rarekin, answers, write):
+@pytest.mark.parametrize("cells", [[[1], [2, 3]], [{"a": 1}, {"a": 2}]])
+def test_a_column_of_lists_is_named_and_can_be_read_as_text(cells, rarekin, answers, write):
     pl.DataFrame({"x": cells * 2, "y": ["a", "b"] * 2}).write_parquet("t.parquet")
     fit = ("fit", "t.parquet", "--target", "y", *KNN, "--set", "n_neighbors=1")
     assert "Column 'x' holds" in rarekin(*fit, expect=2).stderr

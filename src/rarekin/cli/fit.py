@@ -67,7 +67,8 @@ def fit(
 
     from rarekin.data.checks import check_table
     from rarekin.data.labeled import Roles, read_labeled
-    from rarekin.workflow.train import FitOptions, train
+    from rarekin.workflow.options import FitOptions
+    from rarekin.workflow.train import train
 
     how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed)
     roles = Roles(target or (), positive, id_, drop or (), group, time)

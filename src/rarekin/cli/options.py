@@ -11,7 +11,10 @@ from typer import Argument, BadParameter, Option
 from rarekin.cli.outputs import STANDARD_STREAM
 from rarekin.tables.options import ReadOptions
 
-GOALS = "f1, accuracy, balanced, recall=0.9, precision=0.8, or cost=10 (a miss costs ten false alarms)"
+GOALS = (
+    "f1, accuracy, balanced, recall=0.9, precision=0.8, top=2% (flag that share of the rows), or cost=10 "
+    "(a miss costs ten false alarms)"
+)
 
 _TABLE_EXTENSIONS = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arff"}
 

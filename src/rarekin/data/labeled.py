@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from os import PathLike
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -14,10 +13,11 @@ import polars as pl
 from rarekin import limits
 from rarekin.arrays import Array, Floats, Integers, Label
 from rarekin.errors import RarekinError, did_you_mean
-from rarekin.estimators.labels import positive_class
+from rarekin.estimators.labels import choose_positive, positive_class
 from rarekin.estimators.validation import as_table, take_rows
 from rarekin.notes import note, option
 from rarekin.scoring.splits import group_codes
+from rarekin.tables.formats.sources import Location
 from rarekin.tables.inputs import columns_of
 from rarekin.tables.names import normalize_name
 from rarekin.tables.options import ReadOptions
@@ -29,6 +29,7 @@ _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})$"
 _AMOUNT = re.compile(r"\W{0,4}([A-Z]{1,3}\W{1,2})?(?!0\d)\d[\d.,'\s]*([eE][+-]?\d+)?(\s[A-Z]{3})?\W{0,3}")
 _MANY_CLASSES = 20
 _UNKNOWN = -1
+_HEAVIEST = 1e50
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,25 @@ class Roles:
     drop: Sequence[str] = ()
     group: str | None = None
     time: str | None = None
+    weight: str | None = None
+    entities: Sequence[str] = ()
+
+    @property
+    def ids(self) -> list[str]:
+        """The columns that name things, and are read character for character."""
+        return list(dict.fromkeys(name for name in (self.id, self.group, *self.entities) if name is not None))
+
+    def columns(self, features: Sequence[str]) -> list[str]:
+        """All that a model keeps of its training table."""
+        named = [self.id, *features, *self.targets, *self.ids, self.time, self.weight]
+        return list(dict.fromkeys(name for name in named if name is not None))
+
+
+class Totals(NamedTuple):
+    """For each class, or once for a regression: the whole table's rows, and the sum of their weights."""
+
+    rows: Integers
+    weights: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +126,9 @@ class LabeledFile(LabeledTable):
     table: Table
     rows: Integers  # The rows of `table` that are samples.
     roles: Roles  # As the file spells them.
+    weights: Floats | None  # From the weight column, and from `take`. None if every sample counts once.
+    numbers: Integers  # Each sample's number in the whole table, counted from 1.
+    totals: Totals
 
     @cached_property
     def frame(self) -> pl.DataFrame:
@@ -126,63 +149,113 @@ class LabeledFile(LabeledTable):
     def location(self, sample: int) -> str:
         return self.table.place(int(self.rows[sample]))
 
+    @property
+    def codes(self) -> Integers:
+        """Each sample's index in `totals`."""
+        return np.zeros(self.n_rows, np.int64) if self.classes is None else self.classes.codes
+
+    @property
+    def is_sample(self) -> bool:
+        return bool(self.totals.rows.sum() > self.n_rows)
+
+    def take(self, samples: Integers, weights: Floats | None = None) -> Self:
+        """These samples as a table of their own or, with `weights`, standing for the whole table.
+
+        The weights are scaled so that each class keeps its total.
+        """
+        part = replace(
+            self,
+            X=self.X[samples],
+            y=self.y[samples],
+            classes=self.classes and replace(self.classes, codes=self.classes.codes[samples]),
+            groups=None if self.groups is None else self.groups[samples],
+            rows=self.rows[samples],
+            weights=None if self.weights is None else self.weights[samples],
+            numbers=self.numbers[samples],
+        )
+        if weights is None:
+            return replace(part, totals=_totals(part.codes, part.weights, len(self.totals.rows)))
+        sums = np.bincount(part.codes, weights, len(self.totals.rows))
+        return replace(part, weights=weights * self.totals.weights[part.codes] / sums[part.codes])
+
 
 def read_labeled(
-    source: str | PathLike[str],
+    source: Location | list[Location],
     options: ReadOptions,
     roles: Roles,
     *,
     regression: bool = False,
     strict: bool = True,
 ) -> LabeledFile:
-    """Read a file to learn from.
+    """Read a file to learn from, or a list of files with the same columns.
 
     A `strict` reading needs two classes, and a target that is given or declared. Otherwise the last free
     column will do, and a single class is for the caller to report.
     """
     _check_roles(roles, regression)
+    if roles.weight is not None:
+        options = replace(options, number=[*options.number, roles.weight])
+    needed = (roles.time, roles.weight)
     table = infer_and_read(
         source,
         options,
         targets=list(roles.targets) or None,
-        ids=list(dict.fromkeys(name for name in (roles.id, roles.group) if name is not None)),
-        drop=[name for name in roles.drop if not _same_column(name, roles.time)],
+        ids=roles.ids,
+        drop=[name for name in roles.drop if not any(_same_column(name, other) for other in needed)],
         numeric_targets=regression,
     )
-    target = table.targets[0]
     if strict and not (roles.targets or table.declared_target):
-        raise RarekinError(f"Say which column of {table.name} to predict, as in {option('target', target)}.")
-    id_, group, time = (name and table.column(name) for name in (roles.id, roles.group, roles.time))
-    roles = replace(roles, targets=table.targets, id=id_, group=group, time=time)
+        example = option("target", table.targets[0])
+        raise RarekinError(f"Say which column of {table.name} to predict, as in {example}.")
+    return labeled(table, roles, text=options.text, regression=regression, strict=strict)
+
+
+def labeled(
+    table: Table, roles: Roles, *, text: Sequence[str] = (), regression: bool = False, strict: bool = True
+) -> LabeledFile:
+    """The samples of a table that has been read. `text` are the columns that were declared categorical."""
+    named = (roles.id, roles.group, roles.time, roles.weight)
+    id_, group, time, weight = (name and table.column(name) for name in named)
+    entities = list(dict.fromkeys(map(table.column, roles.entities)))
+    roles = Roles(table.targets, roles.positive, id_, roles.drop, group, time, weight, entities)
     if time is not None:
         _check_times(table, time)
-    features = [name for name in table.features if name != time]
-    _check_features(table, features)
+    features = [name for name in table.features if name not in (time, weight)]
+    if features or not entities:
+        _check_features(table, features)
     rows = _labeled_rows(table, table.targets)
-    classes = None if regression else _classes_in_file(table, rows, roles.positive, options)
+    if weight is not None:
+        rows = _rows_with_weight(table, rows, weight)
+    classes = None if regression else _classes_in_file(table, rows, roles.positive, text)
     if strict and classes is not None and len(classes.labels) < 2:
         raise RarekinError(
-            f"The target {target!r} holds only one class ({classes.names[0]!r}), so there is nothing to tell "
-            f"apart. Add rows of another class, or choose another {option('target')}."
+            f"The target {table.targets[0]!r} holds only one class ({classes.names[0]!r}), so there is "
+            f"nothing to tell apart. Add rows of another class, or choose another {option('target')}."
         )
-    return _samples(table, rows, features, roles, classes)
+    data = samples_of(table, rows, features, roles, classes)
+    if data.weights is None or classes is None or classes.positive is None or roles.positive is not None:
+        return data
+    rarest = choose_positive(classes.labels, classes.codes, data.weights)
+    return replace(data, classes=replace(classes, positive=rarest))
 
 
 def read_labeled_like(
-    source: str | PathLike[str],
-    options: ReadOptions,
-    schema: TableSchema,
-    targets: list[str],
-    classes: Classes | None,
+    source: Location, options: ReadOptions, schema: TableSchema, targets: list[str], classes: Classes | None
 ) -> LabeledFile:
     """Read a file by a model's schema, and encode its labels as the model's `classes`."""
-    table = read_with_schema(source, schema, options)
+    features = [name for name in schema.names if name not in targets]
+    return labeled_like(read_with_schema(source, schema, options), features, targets, classes)
+
+
+def labeled_like(
+    table: Table, features: list[str], targets: list[str], classes: Classes | None
+) -> LabeledFile:
+    """The labelled rows of a table that was read by a model's schema, encoded as the model's `classes`."""
     rows = _labeled_rows(table, targets)
     if classes is not None:
-        codes = _known_codes(table.frame[targets[0]].gather(rows), classes)
+        codes = known_codes(table.frame[targets[0]].gather(rows), classes)
         rows, classes = rows[codes != _UNKNOWN], replace(classes, codes=codes[codes != _UNKNOWN])
-    features = [name for name in schema.names if name not in targets]
-    return _samples(table, rows, features, Roles(targets), classes)
+    return samples_of(table, rows, features, Roles(targets), classes)
 
 
 def from_frame(name: str, native: Any, roles: Roles) -> LabeledTable:
@@ -224,9 +297,10 @@ def from_arrays(name: str, X: Any, y: Any, groups: Any, positive: Label | None) 
     return LabeledTable(name, take_rows(X, rows), classes.labels[classes.codes], classes, groups)
 
 
-def _samples(
+def samples_of(
     table: Table, rows: Integers, features: list[str], roles: Roles, classes: Classes | None
 ) -> LabeledFile:
+    """These rows of a table, whose labels `classes` encodes."""
     frame = _take(table.frame, rows)
     if classes is None:
         y = frame[list(roles.targets)].cast(pl.Float64).to_numpy()
@@ -236,7 +310,16 @@ def _samples(
     groups = None if roles.group is None else group_codes(frame[roles.group], len(rows))
     # Text is categorical, so that no estimator infers its type again.
     X = frame[features].cast({pl.String: pl.Categorical})
-    return LabeledFile(table.name, X, y, classes, groups, table, rows, roles)
+    weights = None if roles.weight is None else frame[roles.weight].cast(pl.Float64).to_numpy()
+    if classes is None:
+        totals = _totals(np.zeros(len(rows), np.int64), weights, 1)
+    else:
+        totals = _totals(classes.codes, weights, len(classes.labels))
+    return LabeledFile(table.name, X, y, classes, groups, table, rows, roles, weights, rows + 1, totals)
+
+
+def _totals(codes: Integers, weights: Floats | None, n_classes: int) -> Totals:
+    return Totals(np.bincount(codes, None, n_classes), np.bincount(codes, weights, n_classes).astype(float))
 
 
 def _take(frame: pl.DataFrame, rows: Integers) -> pl.DataFrame:
@@ -257,6 +340,22 @@ def _labeled_rows(table: Table, targets: list[str]) -> Integers:
     return _rows_with_labels(has_label, table.name, " in " + " or ".join(map(repr, targets)))
 
 
+def _rows_with_weight(table: Table, rows: Integers, name: str) -> Integers:
+    """Those of `rows` that weigh more than 0."""
+    weights = table.frame[name].gather(rows).cast(pl.Float64).to_numpy()
+    if len(wrong := np.flatnonzero(~((weights >= 0) & (weights <= _HEAVIEST)))):
+        found = "is empty" if np.isnan(weights[wrong[0]]) else f"holds {weights[wrong[0]]:g}"
+        raise RarekinError(
+            f"{table.name}, {table.place(rows[wrong[0]])}: the weight column {name!r} {found}. Give every "
+            f"labelled row a weight from 0 to {_HEAVIEST:g}."
+        )
+    if not weights.any():
+        raise RarekinError(f"The weight column {name!r} is 0 in every labelled row. Some row must count.")
+    if not weights.all():
+        note(f"Rows left out because their {name!r} is 0: {(weights == 0).sum():,}.")
+    return rows[weights > 0]
+
+
 def _rows_with_labels(has_label: Array, name: str, where: str) -> Integers:
     if not has_label.any():
         raise RarekinError(f"No row of {name} has a label{where}. Fill that column in first.")
@@ -266,12 +365,12 @@ def _rows_with_labels(has_label: Array, name: str, where: str) -> Integers:
     return np.flatnonzero(has_label)
 
 
-def _classes_in_file(table: Table, rows: Integers, positive: Label | None, options: ReadOptions) -> Classes:
+def _classes_in_file(table: Table, rows: Integers, positive: Label | None, text: Sequence[str]) -> Classes:
     target = table.frame[table.targets[0]].gather(rows)
     labels = target.unique().sort()
     codes, index = labels.search_sorted(target).to_numpy().astype(np.int64), None
     if positive is None:
-        is_text = any(_same_column(name, target.name) for name in options.text)
+        is_text = any(_same_column(name, target.name) for name in text)
         remedy = None if is_text else f"give {option('text', [target.name])}"
         _check_classes(labels.to_list(), len(rows), f"The target {target.name!r} of {table.name}", remedy)
     else:
@@ -284,7 +383,8 @@ def _classes_in_file(table: Table, rows: Integers, positive: Label | None, optio
     return Classes.of(labels.to_numpy(), codes, index)
 
 
-def _known_codes(labels: pl.Series, classes: Classes) -> Integers:
+def known_codes(labels: pl.Series, classes: Classes) -> Integers:
+    """Each label's index among `classes`, or -1, with a note, if it is none of them."""
     index = {name: code for code, name in enumerate(classes.names)}
     default = _UNKNOWN if classes.rest is None else index[classes.rest]
     codes = labels.replace_strict(index, default=default, return_dtype=pl.Int64).to_numpy()
@@ -330,10 +430,14 @@ def _check_roles(roles: Roles, regression: bool) -> None:
         raise RarekinError(
             f"{option('positive')} names a class, but this method predicts numbers. Leave it out."
         )
+    numeric = [("time", roles.time), ("weight", roles.weight)]
+    names = [("id", roles.id), ("group", roles.group), *(("entity", name) for name in roles.entities)]
     clashes = [
         *(("group", roles.group, "target", target) for target in roles.targets),
-        ("time", roles.time, "id", roles.id),
-        ("time", roles.time, "group", roles.group),
+        *(("weight", roles.weight, "target", target) for target in roles.targets),
+        *(("entity", entity, "target", target) for target in roles.targets for entity in roles.entities),
+        *((role, name, *other) for role, name in numeric for other in names),
+        (*numeric[0], *numeric[1]),
     ]
     for role, name, other_role, other_name in clashes:
         if _same_column(name, other_name):
@@ -350,11 +454,10 @@ def _check_features(table: Table, features: list[str]) -> None:
     if not features:
         raise RarekinError(f"No column of {table.name} is left to learn from. Add some, or drop fewer.")
     for name, dtype in table.frame[features].schema.items():
-        if dtype.is_nested() or dtype == pl.Binary:
-            what = "several values in each cell" if dtype.is_nested() else "raw bytes"
+        if dtype.is_nested():
             raise RarekinError(
-                f"Column {name!r} holds {what}. Leave it out with {option('drop')}, or give "
-                f"{option('text')} for categories."
+                f"Column {name!r} holds several values in each cell. Leave it out with {option('drop')}, "
+                f"or give {option('text')} for categories."
             )
 
 

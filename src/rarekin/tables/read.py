@@ -8,7 +8,7 @@ from typing import NamedTuple
 import polars as pl
 
 from rarekin import limits
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.formats import read_raw
@@ -129,7 +129,7 @@ def read_table(
 
 
 def infer_and_read(
-    source: Location,
+    source: Location | list[Location],
     options: ReadOptions = _NO_OPTIONS,
     *,
     targets: Sequence[str] | None = None,
@@ -137,8 +137,13 @@ def infer_and_read(
     drop: Sequence[str] = (),
     numeric_targets: bool = False,
 ) -> Table:
-    """Read training rows. `targets=None` means the declared target, or else the last column that is free."""
-    raw = _whole(source, options, [*(targets or ()), *ids, *drop])
+    """Read training rows, from one table or from a list of tables with the same columns.
+
+    `targets=None` means the declared target, or else the last column that is free.
+    """
+    expected = [*(targets or ()), *ids, *drop]
+    parts = [_whole(each, options, expected) for each in (source if isinstance(source, list) else [source])]
+    raw = RawTable.stacked([_named_as(parts[0], part, drop) for part in parts]) if parts[1:] else parts[0]
     origin, present = raw.origin, raw.frame.columns
     ids, drop, text, number = (_found(given, raw) for given in (ids, drop, options.text, options.number))
     nameless = _nameless(raw)
@@ -218,6 +223,19 @@ def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> R
         if column.name not in raw.origin.unnamed or column.cast(pl.String).str.contains(r"\S").any()
     ]
     return replace(raw, frame=pl.DataFrame(kept))
+
+
+def _named_as(first: RawTable, raw: RawTable, drop: Sequence[str]) -> RawTable:
+    """With the names of the first table, whose columns it must have, apart from those that are left out."""
+    found = names.match(first.frame.columns, raw.frame.columns, raw.origin.name)
+    for one, other, shared in ((first, raw, set(found)), (raw, first, set(found.values()))):
+        spare = {*names.match(drop, one.frame.columns, one.origin.name).values(), *_nameless(one)}
+        if extra := [repr(name) for name in one.frame.columns if name not in shared | spare]:
+            raise RarekinError(
+                f"The tables need the same columns, but {other.origin.name} lacks {format_first_n(extra, 8)} "
+                f"of {one.origin.name}. Add or rename columns, or leave them out with {option('drop')}."
+            )
+    return raw.renamed({theirs: ours for ours, theirs in found.items() if theirs != ours})
 
 
 def _found(typed: Sequence[str], raw: RawTable) -> list[str]:

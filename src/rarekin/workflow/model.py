@@ -1,15 +1,17 @@
 """A fitted estimator together with what it must remember of its table, and its way to and from a file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from rarekin import progress
-from rarekin.arrays import Integers
+from rarekin.arrays import Floats, Integers
+from rarekin.data.labeled import Roles, Totals
 from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.estimators.labels import positive_class
@@ -21,20 +23,48 @@ from rarekin.storage.codec import export_frame, import_frame
 from rarekin.storage.model_file import opened_model, write_model
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch, read_batches
-from rarekin.tables.schema import TableSchema
+from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter
 from rarekin.workflow.novelty import NoveltyDetector
+from rarekin.workflow.options import FitOptions, needs_a_positive_class
 
 _MAX_PROBABILITIES = 1 << 21  # In one batch of predictions.
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """The training samples as the user knows them, which `explain` shows."""
+    """The training samples as the user knows them: all of them or, of a large table, those that were kept."""
 
-    frame: pl.DataFrame  # The id, the features and the targets, as they were read.
+    frame: pl.DataFrame  # The features and every column that has a role, as they were read.
     numbers: Integers  # Each row's number in its table, counted from 1.
     codes: Integers | None  # Each row's index among the model's classes.
+    weights: Floats  # How many rows each stands for, by the sampling, the weight column and the base rate.
+    totals: Totals
+    # Each row's position among those that the estimator was fitted on. None if it kept them all.
+    positions: Integers | None = None
+
+    @property
+    def n_rows(self) -> int:
+        """Of the whole table."""
+        return int(self.totals.rows.sum())
+
+    @property
+    def is_sample(self) -> bool:
+        return self.n_rows > len(self.frame)
+
+    @property
+    def shares(self) -> Floats:
+        """Each class's expected share of new rows."""
+        assert self.codes is not None
+        return np.bincount(self.codes, self.weights, len(self.totals.rows)) / self.weights.sum()
+
+    def at(self, rows: ArrayLike) -> Self:
+        """The samples that the estimator's `explain` means by these values of `row`."""
+        index = np.asarray(rows, dtype=np.int64)
+        if self.positions is not None:
+            index = np.searchsorted(self.positions, index)
+        codes = None if self.codes is None else self.codes[index]
+        return type(self)(self.frame[index], self.numbers[index], codes, self.weights[index], self.totals)
 
     def with_same_dtypes(self, rows: pl.DataFrame) -> pl.DataFrame:
         """New rows with integers and plain dates where the training rows have them, if nothing is lost."""
@@ -53,14 +83,29 @@ class TrainingRows:
         return old.is_unique().sum() > len(old) / 2 and new.is_in(old.implode()).sum() > len(new) / 2
 
     def export(self) -> dict[str, Any]:
-        return {"columns": export_frame(self.frame), "numbers": self.numbers, "codes": self.codes}
+        saved = {"columns": export_frame(self.frame), "numbers": self.numbers, "codes": self.codes}
+        if self.is_sample or (self.weights != 1).any():
+            saved |= {"weights": self.weights, "positions": self.positions}
+            saved |= {"total_rows": self.totals.rows, "total_weights": self.totals.weights}
+        return saved
 
     @classmethod
     def restore(cls, state: SavedState, columns: list[str], n_classes: int) -> Self:
         numbers = state.array("numbers", ("rows",), np.int64, low=1)
         frame = import_frame(state, "columns", len(numbers))
         state.require(frame.columns == columns, "columns", "are not those of the model")
-        return cls(frame, numbers, state.indices("codes", ("rows",), n_classes) if n_classes else None)
+        codes = state.indices("codes", ("rows",), n_classes) if n_classes else None
+        counts = np.array([len(numbers)]) if codes is None else np.bincount(codes, minlength=n_classes)
+        if not state.has("weights"):
+            return cls(frame, numbers, codes, np.ones(len(numbers)), Totals(counts, counts.astype(float)))
+        totals = Totals(
+            state.array("total_rows", counts.shape, np.int64, low=0, high=2**53),
+            state.array("total_weights", counts.shape, low=0, high=1e100),
+        )
+        positions = state.array("positions", ("rows",), np.int64, low=0) if state.has("positions") else None
+        state.require(positions is None or (np.diff(positions) > 0).all(), "positions", "are out of order")
+        weights = state.array("weights", ("rows",), low=5e-324, high=1e100)
+        return cls(frame, numbers, codes, weights, totals, positions)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +114,13 @@ class TableModel:
 
     adapter: EstimatorAdapter
     features: list[str]
-    schema: TableSchema  # Of the id, the features and the targets.
+    schema: TableSchema  # Of the features, and of every column that has a role.
     rule: DecisionRule | None  # From probabilities to predictions, for every method. None for a regressor.
     goal: str | None  # What the rule was set for.
     held_out: HeldOut | None  # The out-of-fold probabilities from which a goal sets the rule.
     method: str | None = None
-    targets: list[str] = field(default_factory=list)
-    id: str | None = None
+    roles: Roles = field(default_factory=Roles)
+    options: FitOptions | None = None  # Format 1 lacks these, and all roles but the id and the targets.
     rest: str | None = None  # The label that stands for all but the positive one, if several were merged.
     training: TrainingRows | None = None
     novelty: NoveltyDetector | None = None
@@ -89,6 +134,14 @@ class TableModel:
                 positive = positive_class(np.array(adapter.labels), np.bincount(training.codes))
             rule = adapter.own_rule(adapter.default_positive if positive is None else positive)
         return cls(adapter, adapter.features or [], schema, rule, adapter.goal, adapter.held_out, **fields)
+
+    @property
+    def id(self) -> str | None:
+        return self.roles.id
+
+    @property
+    def targets(self) -> list[str]:
+        return list(self.roles.targets)
 
     @property
     def labels(self) -> list[Any]:
@@ -122,7 +175,7 @@ class TableModel:
                 f"This model has no held-out scores by which to aim at a goal. Give {option('threshold')} "
                 f"instead, or fit it again with {option('goal')}."
             )
-        counts = np.bincount(self.held_out.codes, minlength=len(self.labels))
+        counts = np.bincount(self.held_out.codes, self.held_out.weights, minlength=len(self.labels))
         rule = rule_for(Goal.parse(goal), self.held_out, self.rarest, counts / counts.sum())
         return replace(self, rule=rule, goal=goal)
 
@@ -131,7 +184,7 @@ class TableModel:
         if not 0 <= threshold <= 1:
             raise RarekinError(f"{option('threshold')} is a probability, from 0 to 1; got {threshold}.")
         if self.positive is None:
-            raise _needs_a_positive_class(option("threshold"))
+            raise needs_a_positive_class(option("threshold"))
         return replace(self, rule=DecisionRule.at(threshold, 2, self.positive), goal=None)
 
     def note_shortfall(self) -> None:
@@ -145,11 +198,18 @@ class TableModel:
                 "better on them than on new rows."
             )
 
-    def batches(self, source: Path, options: ReadOptions) -> Iterator[Batch]:
-        """A file's rows, read as the training table was, in constant memory where its format allows."""
+    def batches(
+        self, source: Path, options: ReadOptions, extra: Mapping[str, ColumnSchema] | None = None
+    ) -> Iterator[Batch]:
+        """A file's rows, read as the training table was, in constant memory where its format allows.
+
+        `extra` are further columns that the file must have.
+        """
         ids = [] if self.id is None else [self.id]
+        schema = self.schema.select(ids + self.features)
+        schema = replace(schema, columns=schema.columns | dict(extra or {}) | schema.columns)
         with progress.task("Predicting", 1) as advance:
-            for batch in read_batches(source, self.schema.select(ids + self.features), options, optional=ids):
+            for batch in read_batches(source, schema, options, optional=ids):
                 if not batch.start:
                     if ids and self.id not in batch.frame.columns:
                         note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")
@@ -166,6 +226,14 @@ class TableModel:
             "id": self.id,
             "positive": self.positive,
             "rest": self.rest,
+            "options": self.options and self.options.export(),
+            "roles": {
+                "positive": self.roles.positive,
+                "group": self.roles.group,
+                "time": self.roles.time,
+                "weight": self.roles.weight,
+                "entities": list(self.roles.entities),
+            },
             "reading": self.schema.to_json(),
             "past": self.training and self.training.export(),
             "familiarity": self.novelty and self.novelty.export(),
@@ -202,13 +270,7 @@ def open_table_model(path: Path, goal: str | None = None, threshold: float | Non
 
 def check_goal(goal: str, positive: int | None) -> None:
     if Goal.parse(goal).needs_positive and positive is None:
-        raise _needs_a_positive_class(f"The goal {goal}")
-
-
-def _needs_a_positive_class(what: str) -> RarekinError:
-    return RarekinError(
-        f"{what} is about one class against the rest. Name that class to fit with {option('positive')}."
-    )
+        raise needs_a_positive_class(f"The goal {goal}")
 
 
 def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
@@ -219,11 +281,16 @@ def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
     record.require(adapter.predicts and features, "model", "makes no predictions from named columns")
     targets = record.values("targets", str)
     record.require(len(targets) == 1 or (targets and not n_classes), "targets", "are too many or too few")
-    id_, rest, goal = (
-        record.value(name, str) if record.has(name) else None for name in ("id", "rest", "goal")
-    )
+    id_, rest, goal = (record.optional(name, str) for name in ("id", "rest", "goal"))
+    roles = Roles(targets, id=id_)
+    if record.has("roles"):
+        saved = part("roles")
+        positive, group, time, weight = (
+            saved.optional(n, str) for n in ("positive", "group", "time", "weight")
+        )
+        roles = Roles(targets, positive, id_, (), group, time, weight, saved.values("entities", str))
     record.require(rest is None or rest in adapter.labels, "rest", "is no class")
-    columns = [*([] if id_ is None else [id_]), *features, *targets]
+    columns = roles.columns(features)
     schema = TableSchema.from_json(record.value("reading", object))
     record.require(sorted(schema.names) == sorted(columns), "reading", "is of other columns")
     model = TableModel.of(
@@ -231,8 +298,8 @@ def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
         schema,
         record.integer("positive", high=1) if n_classes == 2 else None,
         method=record.value("method", str),
-        targets=targets,
-        id=id_,
+        roles=roles,
+        options=FitOptions.restore(part("options")) if record.has("options") else None,
         rest=rest,
         training=TrainingRows.restore(part("past"), columns, n_classes),
         novelty=NoveltyDetector.restore(part("familiarity"), features),

@@ -4,67 +4,28 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.pipeline import Pipeline
 
 from rarekin import notes, progress
-from rarekin.arrays import Floats, Integers, Label
+from rarekin.arrays import Floats, Integers, as_repeats
 from rarekin.data.labeled import LabeledFile
 from rarekin.errors import RarekinError
-from rarekin.evaluation.methods import build_method, find_method
 from rarekin.notes import option
 from rarekin.scoring.out_of_fold import Basis, HeldOut
 from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, parse_times, time_split
-from rarekin.scoring.thresholds import Goal
 from rarekin.workflow.adapter import EstimatorAdapter, validates_itself
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
 from rarekin.workflow.model import TableModel, TrainingRows, check_goal
 from rarekin.workflow.novelty import NoveltyDetector
+from rarekin.workflow.options import FitOptions
 
 N_FOLDS = 5
 ALL_FOLDS_UP_TO = 20_000  # Rows. One fold of a larger table is evidence enough.
 ESTIMATE_UP_TO = 100_000  # Rows. Above this, a method is not refitted for an estimate unless one is needed.
-
-
-@dataclass(frozen=True)
-class FitOptions:
-    """A method with its goal and settings."""
-
-    method: str
-    goal: str | None
-    settings: dict[str, Any]
-    seed: int
-
-    @classmethod
-    def checked(cls, method: str, goal: str | None, settings: dict[str, Any], seed: int) -> Self:
-        """Refuses what can be refused before any table is read."""
-        if find_method(method).external_baseline:
-            raise RarekinError(
-                f"{method} is another library's model, which rarekin only compares against and can't save. "
-                f"Use it in `rarekin compare`, or fit another {option('method')}."
-            )
-        if "pos_label" in settings:
-            raise RarekinError(f"Name the positive class with {option('positive')}, not as a setting.")
-        others = {name: value for name, value in settings.items() if name != "goal"}
-        options = cls(method, str(settings["goal"]) if "goal" in settings else goal, others, seed)
-        if options.goal is not None:
-            Goal.parse(options.goal)
-            if options.regression:
-                raise RarekinError(
-                    f"{method} predicts numbers, so it has no goal. Leave out {option('goal')}."
-                )
-        options.build(None)
-        return options
-
-    @property
-    def regression(self) -> bool:
-        return find_method(self.method).regressor
-
-    def build(self, pos_label: Label | None) -> BaseEstimator:
-        model = build_method(self.method, pos_label=pos_label, seed=self.seed, settings=self.settings)
-        return model.set_params(goal=self.goal) if self.goal and validates_itself(model) else model
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +42,7 @@ class FitResult:
         uses: dict[str | None, str] = dict.fromkeys(self.model.features, "as it is")
         uses |= {name: _without_the_kind(text) for name, text in self.model.adapter.treatments.items()}
         uses |= dict.fromkeys(roles.targets, "as the target")
-        for role in ("group", "time", "id"):
+        for role in ("group", "time", "weight", "id"):
             uses[getattr(roles, role)] = f"as the {role}; not learned from"
         return [
             (name, read_as, uses.get(name, "left out: not among the file's inputs"))
@@ -92,17 +53,14 @@ class FitResult:
 def train(data: LabeledFile, options: FitOptions, always_estimate: bool = False) -> FitResult:
     if options.goal is not None and data.classes is not None:
         check_goal(options.goal, data.classes.positive)
-    estimator = options.build(data.positive)
-    validation = {"groups": data.groups, "time": data.times} if validates_itself(estimator) else {}
     with _wrap_param_errors(options):
-        model = _build_table_model(estimator.fit(data.X, data.y, **validation), data, options.method)
+        estimator = _fitted(options.build(data.positive), data, options.weights(data))
         if options.settings:  # Some are used only when predicting, and a model that can't must not be saved.
             estimator.predict(data.X.head(1))
+    if validates_itself(estimator):
+        return finish(estimator, data, options)
 
-    if model.adapter.validates_itself:
-        if model.held_out is None or (quality := model.adapter.quality) is None:
-            return FitResult(model, data, why_no_estimate=_too_few(data))
-        return FitResult(model, data, ClassificationReport.of(model, model.held_out, quality))
+    model = _build_table_model(estimator, data, options)
     needed = always_estimate or options.goal or data.roles.group or data.roles.time
     if data.n_rows > ESTIMATE_UP_TO and not needed:
         flags = f"{option('report')} or {option('goal')}"
@@ -111,27 +69,53 @@ def train(data: LabeledFile, options: FitOptions, always_estimate: bool = False)
     return _cross_validate(model, data, options)
 
 
-def _build_table_model(estimator: BaseEstimator, data: LabeledFile, method: str) -> TableModel:
-    classes, roles = data.classes, data.roles
-    columns = [*([] if roles.id is None else [roles.id]), *data.X.columns, *roles.targets]
+def finish(estimator: BaseEstimator, kept: LabeledFile, options: FitOptions) -> FitResult:
+    """The model and the estimate of a fitted method that validates itself, given the samples that it kept."""
+    model = _build_table_model(estimator, kept, options)
+    if model.held_out is None or (quality := model.adapter.quality) is None:
+        return FitResult(model, kept, why_no_estimate=_too_few(kept))
+    return FitResult(model, kept, ClassificationReport.of(model, model.held_out, quality))
+
+
+def _fitted(estimator: BaseEstimator, data: LabeledFile, weights: Floats | None) -> BaseEstimator:
+    arguments: dict[str, Any] = {}
+    if weights is not None:
+        steps = [f"{name}__" for name, _ in estimator.steps] if isinstance(estimator, Pipeline) else [""]
+        arguments = {f"{step}sample_weight": weights for step in steps}
+    if validates_itself(estimator):
+        arguments |= {"groups": data.groups, "time": data.times}
+    return estimator.fit(data.X, data.y, **arguments)
+
+
+def _build_table_model(estimator: BaseEstimator, data: LabeledFile, options: FitOptions) -> TableModel:
+    classes, columns = data.classes, data.roles.columns(data.X.columns)
+    weights = options.weights(data)
+    training = TrainingRows(
+        data.frame[columns],
+        data.numbers,
+        None if classes is None else classes.codes,
+        np.ones(data.n_rows) if weights is None else weights,
+        data.totals,
+    )
     return TableModel.of(
         EstimatorAdapter(estimator),
         data.table.schema.select(columns),
         None if classes is None else classes.positive,
-        method=method,
-        targets=list(roles.targets),
-        id=roles.id,
+        method=options.method,
+        roles=data.roles,
+        options=options,
         rest=None if classes is None else classes.rest,
-        training=TrainingRows(data.frame[columns], data.rows + 1, None if classes is None else classes.codes),
+        training=training,
         novelty=NoveltyDetector.fit(data.X),
     )
 
 
 def _cross_validate(model: TableModel, data: LabeledFile, options: FitOptions) -> FitResult:
     """The estimate and the goal's rule, for a method that doesn't validate itself."""
+    weights = options.weights(data)
     try:
         splits = _splits(data, options.seed)
-        predicted = _predict_held_out(model.adapter.estimator, data, splits)
+        predicted = _predict_held_out(model.adapter.estimator, data, weights, splits)
     except ValueError as error:
         if options.goal is not None:
             raise RarekinError(
@@ -143,7 +127,9 @@ def _cross_validate(model: TableModel, data: LabeledFile, options: FitOptions) -
     if data.classes is None:
         return FitResult(model, data, RegressionReport.of(model.targets, data.y[rows], predicted, basis))
     units = None if data.groups is None else np.unique(data.groups[rows], return_inverse=True)[1]
-    held_out = HeldOut(predicted, data.classes.codes[rows], np.ones(len(rows)), basis, units)
+    held_out = HeldOut(
+        predicted, data.classes.codes[rows], as_repeats(weights, data.n_rows)[rows], basis, units
+    )
     model = replace(model, held_out=held_out)
     if options.goal is not None:
         model = model.with_goal(options.goal)
@@ -173,14 +159,18 @@ def _splits(data: LabeledFile, seed: int) -> list[tuple[Integers, Integers]]:
 
 
 def _predict_held_out(
-    estimator: BaseEstimator, data: LabeledFile, splits: list[tuple[Integers, Integers]]
+    estimator: BaseEstimator,
+    data: LabeledFile,
+    weights: Floats | None,
+    splits: list[tuple[Integers, Integers]],
 ) -> Floats:
     """For the test samples of each split in turn: each class's probability, or each target's value."""
     parts = []
     # The notes are dropped, since they would be about a fold and not about the user's table.
     with progress.task("Estimating the quality", len(splits)) as advance, notes.collected():
         for train_rows, test_rows in splits:
-            fold = EstimatorAdapter(clone(estimator).fit(data.X[train_rows], data.y[train_rows]))
+            own = None if weights is None else weights[train_rows]
+            fold = EstimatorAdapter(_fitted(clone(estimator), data.take(train_rows), own))
             if data.classes is None:
                 parts.append(fold.predict_values(data.X[test_rows]))
             else:  # A class that is absent from the earlier samples gets 0.

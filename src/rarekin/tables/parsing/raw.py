@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_all
+from rarekin.tables.parsing.strings import as_text
 
 
 class CellError(RarekinError):
@@ -53,6 +54,22 @@ class RawTable:
         frame = pl.concat(frames, how="vertical" if is_alike else "diagonal_relaxed")
         return cls(frame, pl.concat([batch.lines for batch in batches]), batches[0].origin)
 
+    @classmethod
+    def stacked(cls, tables: Sequence["RawTable"]) -> "RawTable":
+        """The rows of several sources as one. A row's place names its source: line 7 of may.csv."""
+        origins, names = [table.origin for table in tables], [table.origin.name for table in tables]
+        separators = {origin.separator for origin in origins} - {None}
+        origin = replace(
+            origins[0],
+            name=format_all(names if len(names) < 4 else [names[0], f"{len(names) - 1:,} more tables"]),
+            separator=separators.pop() if len(separators) == 1 else None,
+            typed=all(each.typed for each in origins),
+            unnamed=frozenset().union(*(each.unnamed for each in origins)),
+            repeated_names=tuple(name for each in origins for name in each.repeated_names),
+        )
+        lines = [table.lines.cast(pl.String) + f" of {table.origin.name}" for table in tables]
+        return cls(_stack([table.frame for table in tables], origin.typed), pl.concat(lines), origin)
+
     def renamed(self, new: Mapping[str, str]) -> "RawTable":
         def renamed(old: Iterable[str]) -> tuple[str, ...]:
             return tuple(new.get(name, name) for name in old)
@@ -90,6 +107,26 @@ class RawTable:
             error = CellError(self.message(column, where, remark, advice))
             error.column, error.finding = column, self.message(column, where, remark)
             raise error
+
+
+def _stack(frames: Sequence[pl.DataFrame], typed: bool) -> pl.DataFrame:
+    """Where sources store a column differently, it becomes text, to be read as a text file's would be."""
+    dtypes: dict[str, set[pl.DataType]] = {}
+    for column in (column for frame in frames for column in frame if column.count()):
+        dtypes.setdefault(column.name, set()).add(column.dtype)
+
+    def common(column: pl.Series) -> pl.Series:
+        found = dtypes.get(column.name, set())
+        if not column.count():
+            return pl.Series(column.name, [None] * len(column)) if found else as_text(column)
+        # Dates and timestamps have a common type, unless their zones differ.
+        types = {
+            getattr(dtype, "time_zone", None) if dtype in (pl.Date, pl.Datetime) else dtype for dtype in found
+        }
+        is_kept = all(dtype.is_numeric() for dtype in found) or (typed and len(types) == 1)
+        return column if is_kept else as_text(column)
+
+    return pl.concat([pl.DataFrame(map(common, frame)) for frame in frames], how="diagonal_relaxed")
 
 
 def shown(value: object) -> str:
