@@ -18,7 +18,9 @@ def rule(goal, held_out, positive=1):
     return rule_for(Goal.parse(goal), held_out, positive, np.bincount(held_out.codes) / len(held_out.codes))
 
 
-@pytest.mark.parametrize("text", ["f1", "accuracy", "balanced", "recall=0.9", "precision=0.8", "cost=10"])
+@pytest.mark.parametrize(
+    "text", ["f1", "accuracy", "balanced", "recall=0.9", "precision=0.8", "cost=10", "top=2%"]
+)
 def test_a_goal_prints_as_it_is_written(text):
     assert str(Goal.parse(f" {text.upper().replace('=', ' = ')}")) == text
 
@@ -31,6 +33,7 @@ def test_a_goal_prints_as_it_is_written(text):
         ("recall=90", "at most 1"),
         ("precision=nan", "needs a number"),
         ("cost=0", "above 0"),
+        ("top=50", "at most 100%, as in 'top=2%'"),
         ("cost=inf", "above 0"),
         ("f1=0.5", "takes no number"),
         (None, "is not a goal"),
@@ -55,6 +58,20 @@ def test_the_f1_threshold_is_near_the_best_on_new_rows(distortion):
     chosen = rule("f1", HeldOut(np.column_stack([1 - bent, bent]), held_out.codes, held_out.weights))
     best = max(f1_score(new.codes, new.proba[:, 1] > cut) for cut in np.linspace(0.1, 0.4, 13))
     assert f1_score(new.codes, new.proba[:, 1] ** distortion > chosen.threshold) > best - 0.005
+
+
+@pytest.mark.parametrize("goal", ["top=5%", "top=0.05"])
+def test_top_flags_that_share_of_new_rows(goal):
+    chosen = rule(goal, calibrated())
+    assert chosen.decide(calibrated(50_000, seed=1).proba).mean() == pytest.approx(0.05, abs=0.006)
+    assert chosen.shortfall is None
+
+
+def test_top_counts_weight_and_says_when_ties_are_in_its_way():
+    risk = np.array([0.9, 0.6, 0.3, 0.0])
+    held_out = HeldOut(np.column_stack([1 - risk, risk]), np.array([1, 0, 1, 0]), np.array([1.0, 9, 10, 80]))
+    assert rule("top=10%", held_out).threshold == pytest.approx(0.45)
+    assert "flags 20% of them" in rule("top=70%", held_out).shortfall
 
 
 def test_recall_and_precision_are_just_met():

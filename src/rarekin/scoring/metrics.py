@@ -24,6 +24,11 @@ class ThresholdCurve:
         """For each distinct score, the weight of the samples that score at least that."""
         return np.bincount(self._level, weights).cumsum()
 
+    def within(self, budgets: ArrayLike, weights: Array, gains: Array) -> Floats:
+        """The sum of `gains` over the best samples that weigh each budget. Tied ones are taken in part."""
+        spent, gained = (np.append(0, self.cumulative(each)) for each in (weights, gains))
+        return np.asarray(np.interp(np.asarray(budgets, np.float64), spent, gained))
+
     def threshold_below(self, index: int | np.integer) -> float:
         """A threshold halfway from this distinct score to the next, so that neither sits on it."""
         below = self.scores[index + 1] if index + 1 < len(self.scores) else 0.0
@@ -90,14 +95,17 @@ class BinaryMetrics:
         self.truth, self._flagged = np.asarray(truth, dtype=bool), np.asarray(flagged, dtype=bool)
         self._curve = ThresholdCurve(scores)
 
-    def scores(self, weights: Floats | None = None) -> Scores:
-        """With nothing flagged, precision and F1 are 0."""
-        counts = ConfusionCounts.of(self.truth, self._flagged, weights)
-        total = len(self.truth) if weights is None else float(weights.sum())
+    def scores(self, weights: Floats | None = None, top: float | None = None) -> Scores:
+        """With nothing flagged, precision and F1 are 0. `top` flags that weight of the best samples."""
+        weights = np.ones(len(self.truth)) if weights is None else weights
+        counts, total = ConfusionCounts.of(self.truth, self._flagged, weights), float(weights.sum())
+        if top is not None:
+            tp = float(self._curve.within(top, weights, weights * self.truth))
+            counts = ConfusionCounts(tp, min(top, total) - tp, counts.tp + counts.fn - tp)
         return Scores(
             *self._curve.auc_and_average_precision(self.truth, weights),
             f1=counts.f1 if counts.flagged else 0.0,
-            accuracy=(total - counts.fp - counts.fn) / total,
+            accuracy=_ratio(total - counts.fp - counts.fn, total),
             precision=counts.precision if counts.flagged else 0.0,
             recall=counts.recall,
         )

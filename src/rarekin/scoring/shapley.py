@@ -26,8 +26,8 @@ _MAX_HYBRIDS, _MAX_CELLS = 1 << 15, 1 << 20  # In one call of the scorer.
 def choose_background(scores: Floats, n_columns: int, weights: Floats | None = None) -> Integers:
     """Positions of rows that count equally, and whose mean score is near the weighted mean of `scores`.
 
-    Rows are cut by score into strata of equal weight, and each stratum gives the row nearest its own mean. The
-    fewer the columns, the shorter a walk, and the more strata there are.
+    Rows are cut by score into strata of equal weight, and each stratum gives the row nearest its own mean.
+    The fewer the columns, the shorter a walk, and the more strata there are.
     """
     size = int(np.clip(_HYBRIDS_PER_QUERY // (2 * n_columns), _MIN_BACKGROUND, _MAX_BACKGROUND))
     order = np.argsort(scores, kind="stable")
@@ -48,8 +48,8 @@ def shapley_values(
 ) -> Floats:
     """(queries, columns): each row adds up to the query's score minus the mean of `background_scores`.
 
-    `differs` takes a slice of the queries, and gives (queries, background, columns): where their values differ.
-    Other columns cost nothing and get exactly 0. A query's values don't depend on the other queries.
+    `differs` takes a slice of the queries, and gives (queries, background, columns): where their values
+    differ. Other columns cost nothing and get exactly 0. A query's values don't depend on the other queries.
     """
     n_background = len(background_scores)
     orders = np.random.default_rng(0).permuted(np.tile(np.arange(n_columns), (n_background, 1)), axis=1)

@@ -1,7 +1,7 @@
 """Goals, and the decision rule on probabilities that serves each."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,13 +13,14 @@ from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.stacking import SoftmaxStacker
 
 _PLAIN = ("f1", "accuracy", "balanced")
-_EXAMPLES = {"recall": "recall=0.9", "precision": "precision=0.8", "cost": "cost=10"}
+_EXAMPLES = {"recall": "recall=0.9", "precision": "precision=0.8", "cost": "cost=10", "top": "top=2%"}
 _TINY = 1e-300
 
 # At this many rare rows, their labels count as much as their probabilities in choosing the F1 threshold.
 _ROWS_TO_TRUST_LABELS = 1000
 # A precision counts as reached only if it holds for this many rare rows, or half of all there are.
 _ROWS_TO_PROVE_PRECISION = 10
+_TOP_TOLERANCE = 0.25  # Of the share that is asked for.
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Goal:
 
     @classmethod
     def parse(cls, text: object) -> Self:
-        """Read `f1`, `accuracy`, `balanced`, `recall=0.9`, `precision=0.8` or `cost=10`."""
+        """Read `f1`, `accuracy`, `balanced`, `recall=0.9`, `precision=0.8`, `cost=10` or `top=2%`."""
         name, equals, number = (part.strip() for part in str(text).lower().partition("="))
         if name in _PLAIN:
             if equals:
@@ -41,11 +42,11 @@ class Goal:
             known = [*_PLAIN, *_EXAMPLES.values()]
             raise RarekinError(f"{text!r} is not a goal.{did_you_mean(str(text), known)}")
         try:
-            level = float(number)
+            level = float(number[:-1]) / 100 if number.endswith("%") and name != "cost" else float(number)
         except ValueError:
             level = math.nan
         if not (0 < level < math.inf if name == "cost" else 0 < level <= 1):
-            span = "above 0" if name == "cost" else "above 0 and at most 1"
+            span = {"cost": "above 0", "top": "above 0% and at most 100%"}.get(name, "above 0 and at most 1")
             raise RarekinError(f"The goal {text!r} needs a number {span}, as in {_EXAMPLES[name]!r}.")
         return cls(name, level)
 
@@ -54,6 +55,8 @@ class Goal:
         return self.name not in _PLAIN
 
     def __str__(self) -> str:
+        if self.name == "top":
+            return f"top={100 * self.level:g}%"
         return self.name if self.name in _PLAIN else f"{self.name}={self.level:g}"
 
 
@@ -128,6 +131,8 @@ def rule_for(goal: Goal, held_out: HeldOut | None, positive: int, priors: Floats
         return DecisionRule(positive, float(priors[positive]), ones, shortfall)
 
     curve = ThresholdCurve(held_out.proba[:, positive])
+    if goal.name == "top":
+        return _top_rule(goal, curve, held_out.weights, DecisionRule.at(1.0, len(priors), positive))
     tp = curve.cumulative(held_out.weights * (held_out.codes == positive))
     if goal.name == "recall":
         return DecisionRule(
@@ -145,6 +150,20 @@ def rule_for(goal: Goal, held_out: HeldOut | None, positive: int, priors: Floats
         f"at a recall of {tp[index] / tp[-1]:.3f}. The threshold is set there."
     )
     return DecisionRule(positive, curve.threshold_below(index), ones, shortfall)
+
+
+def _top_rule(goal: Goal, curve: ThresholdCurve, weights: Floats, rule: DecisionRule) -> DecisionRule:
+    """`rule`, at the threshold that flags the share of the samples nearest to the goal's."""
+    shares = curve.cumulative(weights) / weights.sum()
+    index = np.abs(shares - goal.level)[: max((curve.scores > 0).sum(), 1)].argmin()
+    rule = replace(rule, threshold=curve.threshold_below(index))
+    if abs(shares[index] - goal.level) <= _TOP_TOLERANCE * goal.level:
+        return rule
+    shortfall = (
+        f"The goal {goal} can't be met, since the held-out rows are too few or share their probabilities. "
+        f"The nearest threshold flags {100 * shares[index]:.3g}% of them."
+    )
+    return replace(rule, shortfall=shortfall)
 
 
 def _before_oversampling(weights: Floats, truth: Booleans) -> Floats:
