@@ -7,13 +7,15 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from sklearn.base import clone
 
-from rarekin import RarekinError, RarekinWarning, TableEncoder, load, save
+from rarekin import KNeighborsClassifier, RarekinError, RarekinWarning, TableEncoder, load, save
+from rarekin.evaluation.methods import build_method
 from rarekin.state import SavedState
 from rarekin.tables import frames
 from rarekin.tables.frames import FrameReader
@@ -93,8 +95,33 @@ def test_another_type_or_spelling_gives_the_same_numbers(case, tmp_path):
     assert expected.shape[1] > 1 or "at fit" in case
     assert_array_equal(encoder.transform(later), expected)
     assert_array_equal(encoder.transform(later[-3:-2]), expected[-3:-2])
+    assert_array_equal(encoder.transform(later.to_dict("records")), expected)
+    assert_array_equal(encoder.transform(pd.concat([later] * 5))[:N], expected)
     if "uuids" not in case and "periods" not in case and later["^x$"].dtype != "category":
         assert_array_equal(encoder.transform(pl.from_pandas(later)), expected)
+        assert_array_equal(encoder.transform(pl.concat([pl.from_pandas(later)] * 5))[:N], expected)
+
+
+@pytest.mark.parametrize("library", [pl.from_pandas, pa.Table.from_pandas, lambda X: X.to_dict("records")])
+def test_a_long_table_of_any_library_is_learned_alike(library):
+    X = pd.DataFrame({"word": WORDS, "paid": AMOUNTS.map("${:,.2f}".format), "at": MOMENTS, "flag": FLAGS})
+    X = pd.concat([X.assign(code=CODES.mask(FLAGS))] * 50, ignore_index=True)
+    assert_array_equal(TableEncoder().fit_transform(library(X)), TableEncoder().fit_transform(X))
+
+
+@pytest.mark.parametrize("method", ["rare", "dnn", "knn", "krnn", "c45", "metacost-knn", "bare"])
+def test_dicts_are_rows_whose_keys_are_matched_by_name(method):
+    X = pd.DataFrame({"paid": AMOUNTS, "code": CODES})
+    model = KNeighborsClassifier() if method == "bare" else build_method(method, pos_label=True, seed=0)
+    expected = model.fit(X, FLAGS).predict_proba(X)
+    rows = X.assign(id="a").iloc[:, ::-1]
+    assert_array_equal(model.predict_proba(rows.to_dict("records")), expected)
+    assert_array_equal(model.predict_proba(rows.to_dict("list")), expected)
+    assert_array_equal(model.predict_proba(rows.iloc[4].to_dict()), expected[4:5])
+    with pytest.raises(RarekinError, match="no key 'paid'"):
+        model.predict({"Paid": 1, "code": 8})
+    with pytest.raises(RarekinError, match="lists of one length"):
+        model.predict({"paid": [1, 2], "code": 8})
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ from rarekin.errors import RarekinError, format_first_n
 from rarekin.estimators.labels import encode_labels
 from rarekin.notes import note
 from rarekin.state import SavedState
+from rarekin.tables.inputs import dicts_as_frame
 
 MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 
@@ -62,6 +63,7 @@ def check_numbers(estimator: Any, X: Any, *y: Any, reset: bool = True, **options
 
 def align_columns(estimator: Any, X: Any, reset: bool) -> Any:
     """Record, or restore, the order of columns named by integers or tuples, which scikit-learn ignores."""
+    X = dicts_as_frame(X, None if reset else fitted_names(estimator))
     columns = list(X.columns) if hasattr(X, "iloc") and X.ndim == 2 else []
     labels = [] if any(isinstance(column, str) for column in columns) else list(map(str, columns))
     if reset:
@@ -74,6 +76,10 @@ def align_columns(estimator: Any, X: Any, reset: bool) -> Any:
             new, old = next(pair for pair in zip(labels, fitted, strict=True) if pair[0] != pair[1])
             note(f"X has column {new} where the training rows had {old}. Columns were taken by position.")
     return X
+
+
+def fitted_names(estimator: Any) -> list[str] | None:
+    return list(getattr(estimator, "feature_names_in_", ())) or None
 
 
 def saved_column_labels(state: SavedState) -> list[str]:
@@ -91,9 +97,9 @@ def check_targets(
     return classes, codes, as_repeats(sample_weight, len(codes))
 
 
-def as_table(X: Any) -> Any:
-    """A frame as it is, and anything else as an array whose numbers are still numbers."""
-    if nw.dependencies.is_into_dataframe(X):
+def as_table(X: Any, names: list[str] | None = None) -> Any:
+    """A frame as it is, dicts as a frame of `names`, and anything else as an array that keeps numbers."""
+    if nw.dependencies.is_into_dataframe(X := dicts_as_frame(X, names)):
         return X
     array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
     return np.array(X, dtype=object) if array.dtype.kind == "U" else array

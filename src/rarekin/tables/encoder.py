@@ -13,7 +13,7 @@ from rarekin.arrays import Array, Booleans, Floats, Integers, TableLike, check_w
 from rarekin.errors import RarekinError
 from rarekin.state import SavedState
 from rarekin.tables.frames import ConformedTable, FrameReader, checked_kinds, commonest, count_strings
-from rarekin.tables.inputs import CodedStrings, Kind
+from rarekin.tables.inputs import CodedStrings, Kind, dicts_as_frame
 from rarekin.tables.schema import ColumnSchema, is_text
 
 _DATE_PARTS = ("days", "weekday", "hour")
@@ -99,6 +99,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self : TableEncoder
             The fitted encoder.
         """
+        X = dicts_as_frame(X)
         table = FrameReader.fit(X)
         validate_data(self, X, skip_check_array=True)
         return self._fit(table, sample_weight)
@@ -109,7 +110,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         Parameters
         ----------
         X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
-            The samples.
+            The samples. One row may be a dict, and several a list of dicts.
 
         Returns
         -------

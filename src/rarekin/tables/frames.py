@@ -28,6 +28,7 @@ from rarekin.tables.inputs import (
     as_floats,
     coded_numbers,
     columns_of,
+    dicts_as_frame,
     few_rows_of,
 )
 from rarekin.tables.options import ReadOptions
@@ -146,7 +147,7 @@ class FrameReader:
         Parameters
         ----------
         X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
-            Samples with the training frame's columns.
+            Samples with the training frame's columns. One row may be a dict, and several a list of dicts.
         estimator : fitted estimator, default=None
             If given, names that differ from training get scikit-learn's own error or warning, in its name.
 
@@ -154,7 +155,7 @@ class FrameReader:
         -------
         ConformedTable
         """
-        view = few_rows_of(X) or columns_of(X)
+        view = few_rows_of(X, self.names if self.has_names else None) or columns_of(X)
         order = self._order(view, X, estimator)
         numbers = None
         if self._takes_plain_numbers and isinstance(order, range):
@@ -218,7 +219,7 @@ class FrameReader:
         if view.has_names == self.has_names and view.names == self.names:
             return same
         if estimator is not None:
-            validate_data(estimator, X, reset=False, skip_check_array=True)
+            validate_data(estimator, dicts_as_frame(X), reset=False, skip_check_array=True)
         if len(view.names) != len(self.names):
             raise RarekinError(f"X has {len(view.names)} columns, but the training rows had {len(same)}.")
         if not (view.has_names and self.has_names):

@@ -1,8 +1,8 @@
-"""One view of the columns of a pandas, polars or Arrow table, or of an array, as they are stored."""
+"""One view of the columns of a pandas, polars or Arrow table, of an array or of dicts, as they are stored."""
 
 import datetime as dt
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Real
@@ -12,6 +12,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.sparse import issparse
 from sklearn.utils import check_array
 
 from rarekin.arrays import Array, Floats
@@ -23,8 +24,9 @@ from rarekin.tables.schema import ColumnKind
 # Times of day and durations count as numbers, of seconds.
 Kind = Literal["number", "boolean", "date", "text"]
 
-_FEW_ROWS = 8
+_FEW_ROWS = 100
 _MICROSECONDS_A_DAY = 86_400_000_000
+_PLAIN = frozenset({str, float, int, bool, type(None)})
 _BOOLEANS = (bool, np.bool_)
 _DURATIONS = (dt.timedelta, np.timedelta64)
 _NUMBERS = (Real, Decimal, dt.time, *_BOOLEANS, *_DURATIONS)
@@ -274,7 +276,7 @@ class _FrameColumns(Columns):
         return super().coded(column)
 
     def sample(self, column: int, step: int) -> list[str | None]:
-        return _ListColumn("", self._series(column)[::step].to_list()).words(0)
+        return _ListColumn("", self._series(column).gather_every(step).to_list()).words(0)
 
     def string_series(self, column: int) -> pl.Series:
         series = self._series(column)
@@ -305,7 +307,7 @@ class _ListColumn(Columns):
 def columns_of(X: Any) -> Columns:
     """The view of a frame of any library, or of anything that NumPy takes for a two-dimensional array."""
     if not isinstance(X, np.ndarray):
-        frame = nw.from_native(X, pass_through=True)
+        frame = nw.from_native(dicts_as_frame(X), pass_through=True)
         if isinstance(frame, nw.LazyFrame):
             raise RarekinError("X is a lazy frame. Collect or compute it first.")
         if isinstance(frame, nw.DataFrame):
@@ -319,8 +321,41 @@ def columns_of(X: Any) -> Columns:
     return _ArrayColumns(X)
 
 
-def few_rows_of(X: Any) -> Columns | None:
-    """A quicker view of a short frame. It tells kinds by cell, so it is not for fitting."""
+def dicts_as_frame(X: Any, names: Sequence[str] | None = None) -> Any:
+    """Dicts as a polars frame with these columns, or else with all their keys. Anything else as it is."""
+    if (view := _dicts_of(X, names)) is None:
+        return X
+    columns = {}
+    for index, name in enumerate(view.names):
+        cells = view.words(index) if view.stored_kind(index) == "text" else view.cells(index)
+        columns[name] = pl.Series(cells, strict=False)
+    return pl.DataFrame(columns)
+
+
+def _dicts_of(X: Any, names: Sequence[str] | None) -> Columns | None:
+    """A view of one row as a dict, of a list of such rows, or of a dict of columns."""
+    if isinstance(X, Mapping) and not issparse(X):
+        lengths = {
+            len(cells) if np.ndim(cells) else None for cells in X.values() if type(cells) not in _PLAIN
+        }
+        if lengths <= {None}:
+            X = [X]
+        elif len(lengths) == 1 and all(map(np.ndim, X.values())):
+            X = [dict(zip(X, row, strict=True)) for row in zip(*X.values(), strict=True)]
+        else:
+            raise RarekinError("X is a dict, so it needs one value for each key, or lists of one length.")
+    if not (isinstance(X, list | tuple) and X and all(isinstance(row, Mapping) for row in X)):
+        return None
+    keys = {str(key): key for row in X for key in row}
+    for name in names or ():
+        if name not in keys:
+            raise RarekinError(f"X has no key {name!r}. Give every column, with None for an unknown value.")
+    chosen = [keys[name] for name in names or keys]
+    return _RowColumns(chosen, [[row.get(key) for key in chosen] for row in X])
+
+
+def few_rows_of(X: Any, names: Sequence[str] | None) -> Columns | None:
+    """A quicker view of a short frame, or of dicts with these keys. It has no dtypes to fit by."""
     if nw.dependencies.is_polars_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
         return _RowColumns(X.columns, X.rows())
     if nw.dependencies.is_pandas_dataframe(X) and 0 < len(X) <= _FEW_ROWS:
@@ -329,7 +364,7 @@ def few_rows_of(X: Any) -> Columns | None:
         return _RowColumns(
             X.column_names, list(zip(*(cells.to_pylist() for cells in X.columns), strict=True))
         )
-    return None
+    return _dicts_of(X, names)
 
 
 def coded_numbers(values: Array) -> CodedStrings:

@@ -26,6 +26,7 @@ from rarekin.estimators.validation import (
     align_columns,
     as_table,
     check_targets,
+    fitted_names,
     require_choice,
     require_count,
     require_number,
@@ -136,7 +137,7 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
 
     def _checked(self, X: Any) -> Any:
         check_is_fitted(self, "estimator_")
-        X = align_columns(self, as_table(X), reset=False)
+        X = align_columns(self, as_table(X, fitted_names(self)), reset=False)
         validate_data(self, X, reset=False, skip_check_array=True)
         return X
 
