@@ -14,6 +14,8 @@ from rarekin.files import check_writable, replacing
 if TYPE_CHECKING:
     import polars as pl
 
+    from rarekin.tables.write import Sheet
+
 STANDARD_STREAM = Path("-")
 
 
@@ -34,14 +36,14 @@ def check_outputs(
 
 
 def publish(
-    batches: Iterable["pl.DataFrame"],
+    batches: Iterable["pl.DataFrame | tuple[pl.DataFrame, Sheet]"],
     path: Path | None,
     keep_formulas: bool,
     report: Path | None = None,
     make_page: Callable[[], str] = str,
 ) -> None:
     """Write the results, and then the page. Neither replaces an old file unless both are complete."""
-    from rarekin.tables.write import table_writer
+    from rarekin.tables.write import RESULTS, table_writer
 
     to_stdout = path in (None, STANDARD_STREAM)
     # A terminal gets no control characters, and no bars between the rows.
@@ -49,8 +51,9 @@ def publish(
     with page_writer(report) as write_page, table_writer(path, keep_formulas) as write:
         with progress.watched_by(None) if on_screen else nullcontext():
             for batch in batches:
+                frame, sheet = batch if isinstance(batch, tuple) else (batch, RESULTS)
                 try:
-                    write(_printable(batch) if on_screen else batch)
+                    write(_printable(frame) if on_screen else frame, sheet)
                     sys.stdout.flush()
                 except BrokenPipeError:
                     if report is None or not to_stdout:

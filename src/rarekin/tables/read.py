@@ -185,14 +185,26 @@ def read_with_schema(
 
 
 def read_batches(
-    source: Location, schema: TableSchema, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
+    source: Location,
+    schema: TableSchema,
+    options: ReadOptions = _NO_OPTIONS,
+    optional: Collection[str] = (),
+    others: bool = False,
 ) -> Iterator[Batch]:
-    """Like `read_with_schema`, but CSV and Parquet of any length take constant memory."""
+    """Like `read_with_schema`, but CSV and Parquet of any length take constant memory.
+
+    With `others`, the file's remaining columns come too, as they are stored, and all are in the file's order.
+    """
     reader, start = None, 0
     with closing(read_raw(source, options, Hints(schema.names, schema.layout))) as batches:
         for raw in batches:
             reader = reader or SchemaReader(schema, raw, options, optional)
-            yield Batch(reader.convert(raw), start, raw.share)
+            frame = reader.convert(raw)
+            if others:
+                spellings = names.match(frame.columns, raw.frame.columns, raw.origin.name)
+                read = {spelling: frame[name] for name, spelling in spellings.items()}
+                frame = pl.DataFrame([read.get(column.name, column) for column in raw.frame])
+            yield Batch(frame, start, raw.share)
             start += len(raw.frame)
 
 

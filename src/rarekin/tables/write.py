@@ -5,10 +5,11 @@ import io
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import cache
 from pathlib import Path
-from typing import IO, Protocol, cast
+from typing import IO, Any, NamedTuple, Protocol, cast
 
 import polars as pl
 
@@ -26,10 +27,33 @@ _FORMULA = r"^(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20][\s\S])"
 _SIGNED_NUMBER = r"^\s*[+-](?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?\s*$"
 _DATETIME = "%Y-%m-%d %H:%M:%S%.f"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
+_MAX_WIDTH = 40
+_TIME_FORMATS: dict[object, str] = {
+    pl.Date: "yyyy-mm-dd",
+    pl.Datetime: "yyyy-mm-dd hh:mm:ss",
+    pl.Time: "hh:mm:ss",
+    pl.Duration: "[h]:mm:ss",
+}
+
+
+class Sheet(NamedTuple):
+    """Where in a workbook rows go, and how they are shown. Other formats ignore it."""
+
+    name: str = "Results"
+    number_formats: Mapping[str, str] = {}  # Excel's, by column.
+    wrapped: Collection[str] = ()  # The columns whose text may take several lines.
+    n_frozen: int = 0  # How many columns stay in view.
+
+
+RESULTS = Sheet()
+
+
+class Write(Protocol):
+    def __call__(self, frame: pl.DataFrame, sheet: Sheet = RESULTS) -> None: ...
 
 
 class _Format(Protocol):
-    def write(self, frame: pl.DataFrame) -> None: ...
+    def write(self, frame: pl.DataFrame, sheet: Sheet = RESULTS) -> None: ...
     def finish(self) -> None: ...
 
 
@@ -40,8 +64,12 @@ def check_output(path: Destination) -> None:
         _extension(Path(path))
 
 
+def has_sheets(path: Destination) -> bool:
+    return path is not None and _extension(Path(path)) == ".xlsx"
+
+
 @contextmanager
-def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Callable[[pl.DataFrame], None]]:
+def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Write]:
     """A function to call with each batch. A file is replaced only if the block ends without an error."""
     if path is None or os.fspath(path) == "-":
         sys.stdout.flush()
@@ -94,7 +122,7 @@ class _Delimited:
         self._has_header = False
         self._neutralised, self._example = 0, ""
 
-    def write(self, frame: pl.DataFrame) -> None:
+    def write(self, frame: pl.DataFrame, sheet: Sheet = RESULTS) -> None:
         if not self._has_header:
             self._has_header = True
             self._write_rows(pl.DataFrame([frame.columns], orient="row"))
@@ -142,7 +170,7 @@ class _Parquet:
         self._parts: list[Path] = []
         self._no_rows = pl.DataFrame()
 
-    def write(self, frame: pl.DataFrame) -> None:
+    def write(self, frame: pl.DataFrame, sheet: Sheet = RESULTS) -> None:
         # A column may hold integers in one batch and floats in the next. The file's type holds them all.
         if frame.schema != self._no_rows.schema:
             self._no_rows = pl.concat([self._no_rows, frame.clear()], how="diagonal_relaxed")
@@ -188,23 +216,11 @@ def _excel_cells(column: pl.Series) -> list[object]:
     return cells
 
 
-class _Workbook:
-    def __init__(self, file: IO[bytes], scratch: Path) -> None:
-        import xlsxwriter
-
-        settings = {"constant_memory": True, "tmpdir": scratch, "nan_inf_to_errors": True, "use_zip64": True}
-        self._book = xlsxwriter.Workbook(file, settings)
-        self._sheet = self._book.add_worksheet("Results")
-        self._formats = {
-            dtype: self._book.add_format({"num_format": pattern})
-            for dtype, pattern in {
-                pl.Date: "yyyy-mm-dd",
-                pl.Datetime: "yyyy-mm-dd hh:mm:ss",
-                pl.Time: "hh:mm:ss",
-                pl.Duration: "[h]:mm:ss",
-            }.items()
-        }
+class _Worksheet:
+    def __init__(self, book: Any, layout: Sheet) -> None:
+        self._sheet, self._layout = book.add_worksheet(layout.name), layout
         self._rows = 0
+        self._format = cache(lambda *properties: book.add_format(dict(properties)))
 
     def write(self, frame: pl.DataFrame) -> None:
         if max(self._rows, 1) + len(frame) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
@@ -217,25 +233,37 @@ class _Workbook:
         cells = list(map(_excel_cells, columns))
         if not self._rows:
             self._write_header(frame.columns, cells)
-        formats = [self._formats.get(column.dtype.base_type()) for column in columns]
+        styles = list(map(self._style, frame.columns, columns))
         for row in zip(*cells, strict=True):
             for index, cell in enumerate(row):
                 if isinstance(cell, str):
-                    self._write_text(index, cell)
+                    self._write_text(index, cell, styles[index])
                 elif cell is not None:
-                    self._sheet.write(self._rows, index, cell, formats[index])
+                    self._sheet.write(self._rows, index, cell, styles[index])
             self._rows += 1
+        self._sheet.autofilter(0, 0, self._rows - 1, frame.width - 1)
+
+    def _style(self, name: str, column: pl.Series) -> object:
+        layout, style = self._layout, dict[str, object]()
+        if pattern := layout.number_formats.get(name) or _TIME_FORMATS.get(column.dtype.base_type()):
+            style["num_format"] = pattern
+        if layout.wrapped:
+            style |= {"valign": "top", "text_wrap": name in layout.wrapped}
+        return self._format(*style.items()) if style else None
 
     def _write_header(self, names: list[str], cells: list[list[object]]) -> None:
-        bold = self._book.add_format({"bold": True})
+        bold = self._format(("bold", True), ("bottom", 1))
         for index, (name, column) in enumerate(zip(names, cells, strict=True)):
-            widest = max(len(str(cell)) for cell in [name, *column[:100]])
-            self._sheet.set_column(index, index, min(widest + 3, 40))
+            is_rounded = name in self._layout.number_formats
+            values = (f"{c:,.2f}" if is_rounded and isinstance(c, float | int) else c for c in column[:100])
+            # The header also holds the filter's button.
+            widest = max(len(str(cell)) for cell in [f"{name}  ", *values])
+            self._sheet.set_column(index, index, min(widest + 3, _MAX_WIDTH))
             self._write_text(index, name, bold)
-        self._sheet.freeze_panes(1, 0)
+        self._sheet.freeze_panes(1, self._layout.n_frozen)
         self._rows = 1
 
-    def _write_text(self, index: int, text: str, style: object = None) -> None:
+    def _write_text(self, index: int, text: str, style: object) -> None:
         if len(text) > _SHEET_CELL_CHARACTERS:
             raise RarekinError(
                 f"An Excel cell holds at most {_SHEET_CELL_CHARACTERS:,} characters, and {shown(text)} has "
@@ -247,6 +275,20 @@ class _Workbook:
         else:
             self._sheet.write_string(self._rows, index, text, style)
 
+
+class _Workbook:
+    def __init__(self, file: IO[bytes], scratch: Path) -> None:
+        import xlsxwriter
+
+        settings = {"constant_memory": True, "tmpdir": scratch, "nan_inf_to_errors": True, "use_zip64": True}
+        self._book = xlsxwriter.Workbook(file, settings)
+        self._sheets: dict[str, _Worksheet] = {}
+
+    def write(self, frame: pl.DataFrame, sheet: Sheet = RESULTS) -> None:
+        if sheet.name not in self._sheets:
+            self._sheets[sheet.name] = _Worksheet(self._book, sheet)
+        self._sheets[sheet.name].write(frame)
+
     def finish(self) -> None:
         from xlsxwriter.exceptions import FileCreateError
 
@@ -257,6 +299,7 @@ class _Workbook:
 
     def close(self) -> None:
         """After a failure xlsxwriter leaves its scratch files open, to fail again when they are collected."""
-        for scratch_file in self._sheet.row_data_fh, self._sheet.fh:
-            with suppress(OSError):
-                scratch_file.close()
+        for sheet in self._book.worksheets():
+            for scratch_file in sheet.row_data_fh, sheet.fh:
+                with suppress(OSError):
+                    scratch_file.close()
