@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,7 +16,8 @@ from rarekin.trees.rng import draw_index, draw_slope, uniform
 LEAF = -1
 # A larger node evaluates its candidate splits on about this many samples of each class.
 _SUBSAMPLE = 512
-_QUERIES_IN_A_BLOCK = 2048
+_QUERIES_IN_A_BLOCK = 256
+_LANES = 16
 _ROWS_IN_A_BLOCK = 50_000
 # The model file's names for the fields of `Nodes`.
 _SAVED_AS = ("roots", "columns", "partners", "slopes", "thresholds", "links", "bounds", "members")
@@ -30,6 +32,8 @@ class SplitParams(NamedTuple):
     n_candidates: int
     oblique_share: float
     partner_cdf: Array
+    # A node with fewer samples is a leaf.
+    min_samples_split: int = 2
 
 
 class Nodes(NamedTuple):
@@ -43,6 +47,26 @@ class Nodes(NamedTuple):
     links: Array
     bounds: Array
     members: Array
+
+
+class _Walk(NamedTuple):
+    """`Nodes`, such that a leaf is its own left child and no value is above its threshold."""
+
+    roots: Array
+    columns: Array
+    partners: Array
+    slopes: Array
+    thresholds: Array
+    children: Array
+    links: Array
+
+
+class LeafShares(NamedTuple):
+    """Leaf i gives the share `values[j]` of its vote to `targets[j]`, for j from `bounds[i]` to the next."""
+
+    bounds: Array
+    targets: Array
+    values: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,28 +127,56 @@ class ExtraTrees:
 
     def class_votes(self, queries: Array, n_jobs: int | None, active: Array | None = None) -> Array:
         """(queries, classes): one vote from each tree, or each in the mask `active` (trees, queries)."""
-        votes, fixed = np.zeros((len(queries), self.n_classes)), self._read_only()
+        return self._votes(self._class_shares, self.n_classes, queries, n_jobs, active)
+
+    def row_votes(self, queries: Array) -> Array:
+        """(queries, training rows): the same votes, by the row that cast them."""
+        return self._votes(self._row_shares, len(self.codes), queries, 1, None)
+
+    def _votes(
+        self, shares: LeafShares, width: int, queries: Array, n_jobs: int | None, active: Array | None
+    ) -> Array:
+        votes = np.zeros((len(queries), width))
 
         def vote(block: slice) -> None:
             points = read_only(np.ascontiguousarray(queries[block], np.float32))
-            mask = (
-                np.ones((len(self.nodes.roots), len(points)), bool)
-                if active is None
-                else active[:, block].copy()
-            )
-            _add_class_votes(*fixed, points, mask, votes[block])
+            mask = np.ones((1, len(points)), bool) if active is None else active[:, block].copy()
+            _add_votes(self._walk, shares, points, mask, np.empty((2, len(points)), np.uint32), votes[block])
 
         run_blocks(vote, gen_batches(len(queries), _QUERIES_IN_A_BLOCK), n_jobs, "Applying trees")
         return votes
 
-    def row_votes(self, queries: Array) -> Array:
-        """(queries, training rows): the same votes, by the row that cast them."""
-        votes, (nodes, _, weights) = np.zeros((len(queries), len(self.codes))), self._read_only()
-        _add_row_votes(nodes, weights, read_only(np.ascontiguousarray(queries, np.float32)), votes)
-        return votes
+    @cached_property
+    def _walk(self) -> _Walk:
+        roots, columns, partners, slopes, thresholds, links, *_ = self.nodes
+        is_leaf = columns == LEAF
+        return _Walk(
+            roots.astype(np.uint32),
+            np.maximum(columns, 0).astype(np.uint32),
+            partners.astype(np.uint32),
+            slopes.astype(np.float32),
+            np.where(is_leaf, np.float32(np.inf), thresholds),
+            np.where(is_leaf, np.arange(len(links)), links).astype(np.uint32),
+            links.astype(np.uint32),
+        )
 
-    def _read_only(self) -> tuple[Nodes, Array, Array]:
-        return Nodes(*map(read_only, self.nodes)), read_only(self.codes), read_only(self.weights)
+    @cached_property
+    def _row_shares(self) -> LeafShares:
+        bounds, members = self.nodes.bounds, self.nodes.members
+        weights = self.weights[members]
+        weights /= np.repeat(np.add.reduceat(weights, bounds[:-1]), np.diff(bounds))
+        return LeafShares(*map(read_only, (bounds.astype(np.uint32), members, weights)))
+
+    @cached_property
+    def _class_shares(self) -> LeafShares:
+        bounds, members = self.nodes.bounds, self.nodes.members
+        codes = self.codes.astype(np.uint32)[members]
+        is_first = np.r_[True, codes[1:] != codes[:-1]]
+        is_first[bounds[:-1]] = True
+        starts = np.flatnonzero(is_first)
+        sums, bounds = np.add.reduceat(self.weights[members], starts), starts.searchsorted(bounds)
+        sums /= np.repeat(np.add.reduceat(sums, bounds[:-1]), np.diff(bounds))
+        return LeafShares(*map(read_only, (bounds.astype(np.uint32), codes[starts], sums)))
 
     def export(self, name: str) -> dict[str, Any]:
         return {f"{name}.{key}": array for key, array in zip(_SAVED_AS, self.nodes, strict=True)}
@@ -147,7 +199,8 @@ class ExtraTrees:
         onwards = (nodes.links > np.arange(len(columns))) & (nodes.links < len(columns) - 1)
         sound = np.where(columns == LEAF, nodes.links < len(nodes.bounds) - 1, onwards)
         state.require(sound.all() and len(nodes.roots), f"{name}.links", "don't form trees")
-        state.require((np.diff(nodes.bounds) > 0).all(), f"{name}.bounds", "are out of order")
+        covers = nodes.bounds[:1].tolist() == [0] and nodes.bounds[-1] == len(members)
+        state.require(covers and (np.diff(nodes.bounds) > 0).all(), f"{name}.bounds", "are out of order")
         return cls(nodes, codes, weights, int(codes.max()) + 1)
 
 
@@ -166,7 +219,7 @@ def _entropy(counts: Array) -> float:
 def _grow_tree(
     table: Array, codes: Array, weights: Array, rows: Array, n_classes: int, params: SplitParams, seed: int
 ) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
-    """Split `rows` until each leaf is pure. `table` is float32, (columns, rows).
+    """Split `rows` until each leaf is pure or small. `table` is float32, (columns, rows).
 
     Returns each node's column, partner, slope, threshold and link; where each leaf's rows end; and each
     column's gain.
@@ -192,7 +245,7 @@ def _grow_tree(
         best, best_threshold, least = LEAF, np.float32(0), math.inf
         best_partner, best_slope = 0, np.float32(0)
         n_present = n_sampled = 0
-        if codes[rows[start]] != codes[rows[stop - 1]]:
+        if codes[rows[start]] != codes[rows[stop - 1]] and stop - start >= params.min_samples_split:
             first = start
             while first < stop:
                 last = first
@@ -283,46 +336,39 @@ def _grow_tree(
 
 
 @inlined
-def _leaf_span(nodes: Nodes, node: int, queries: Array, query: int) -> tuple[int, int]:
-    while nodes.columns[node] != LEAF:
-        second = np.float32(nodes.slopes[node]) * queries[query, nodes.partners[node]]
-        node = nodes.links[node] + (queries[query, nodes.columns[node]] + second > nodes.thresholds[node])
-    return nodes.bounds[nodes.links[node]], nodes.bounds[nodes.links[node] + 1]
+def _descend(walk: _Walk, queries: Array, rows: Array, nodes: Array) -> None:
+    """Move each of these rows from its node to a leaf.
 
-
-@inlined
-def _weight(nodes: Nodes, weights: Array, start: int, stop: int) -> float:
-    total = 0.0
-    for at in range(start, stop):
-        total += weights[nodes.members[at]]
-    return total
+    They take each step together and without branches, so that the processor overlaps their loads.
+    """
+    moved = 1
+    while moved:
+        moved = 0
+        for at in range(len(rows)):
+            node, values = nodes[at], queries[rows[at]]
+            value = values[walk.columns[node]] + walk.slopes[node] * values[walk.partners[node]]
+            nodes[at] = child = np.uint32(walk.children[node] + (value > walk.thresholds[node]))
+            moved |= child ^ node
 
 
 @kernel
-def _add_class_votes(
-    nodes: Nodes, codes: Array, weights: Array, queries: Array, active: Array, votes: Array
+def _add_votes(
+    walk: _Walk, shares: LeafShares, queries: Array, active: Array, scratch: Array, votes: Array
 ) -> None:
-    """Each tree that is `active[tree, query]` spreads one vote over the classes in the query's leaf."""
-    for tree in range(len(nodes.roots)):
-        for query in range(len(queries)):
-            if not active[tree, query]:
-                continue
-            start, stop = _leaf_span(nodes, nodes.roots[tree], queries, query)
-            code = codes[nodes.members[start]]
-            if code == codes[nodes.members[stop - 1]]:
-                votes[query, code] += 1.0
-                continue
-            total = _weight(nodes, weights, start, stop)
-            for at in range(start, stop):
-                votes[query, codes[nodes.members[at]]] += weights[nodes.members[at]] / total
-
-
-@kernel
-def _add_row_votes(nodes: Nodes, weights: Array, queries: Array, votes: Array) -> None:
-    """Each tree spreads one vote over the rows in the query's leaf."""
-    for query in range(len(queries)):
-        for root in nodes.roots:
-            start, stop = _leaf_span(nodes, root, queries, query)
-            total = _weight(nodes, weights, start, stop)
-            for at in range(start, stop):
-                votes[query, nodes.members[at]] += weights[nodes.members[at]] / total
+    """Each tree that is `active[tree, query]` adds the shares of the query's leaf to the query's votes."""
+    rows, nodes, n_rows = scratch[0], scratch[1], 0
+    for tree in range(len(walk.roots)):
+        if tree < len(active):
+            n_rows = 0
+            for query in range(len(queries)):
+                rows[n_rows] = query
+                n_rows += active[tree, query]
+        for at in range(n_rows):
+            nodes[at] = walk.roots[tree]
+        for start in range(0, n_rows, _LANES):
+            stop = min(start + _LANES, n_rows)
+            _descend(walk, queries, rows[start:stop], nodes[start:stop])
+        for at in range(n_rows):
+            leaf, own = walk.links[nodes[at]], votes[rows[at]]
+            for entry in range(shares.bounds[leaf], shares.bounds[leaf + 1]):
+                own[shares.targets[entry]] += shares.values[entry]

@@ -1,7 +1,11 @@
-"""Gradient boosting on the logistic loss, with oblivious trees: one split for each depth, as in CatBoost."""
+"""Gradient boosting on the logistic loss, with oblivious trees: one split for each depth, as in CatBoost.
+
+A sample's gradient and hessian are rounded to fixed point and packed into one 64-bit integer. One addition
+then sums both, and the sums don't depend on their order.
+"""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Event
@@ -9,20 +13,26 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rarekin.arrays import Array
-from rarekin.engine.compiler import compiled, helper, read_only
+from rarekin.arrays import Array, Floats
+from rarekin.engine.compiler import inlined, kernel, read_only
 from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.state import SavedState
 from rarekin.trees.rng import draw_index, draw_slope, uniform
 
 # The largest Newton step of a leaf, in log odds.
 _MAX_STEP = 5.0
+# A leaf's index is one byte.
+_MAX_DEPTH = 8
+# The weights are scaled to this sum, so that any sum of gradients or hessians fits 32 bits.
+_FIXED_POINT = 2.0**29
+# Neighbouring samples add to different copies of a sum, so that they don't wait for each other.
+_COPIES = 4
+# Rows times trees: about a tenth of a second, after which Ctrl-C gets its turn.
+_ROWS_IN_A_STAGE = 15_000_000
+# The features of this many queries stay in the cache while every tree is applied.
+_TILE = 256
 # The model file's names for the fields of `ObliviousTrees`.
 _SAVED_AS = ("columns", "partners", "slopes", "thresholds", "values")
-# A leaf's number is one byte.
-_MAX_DEPTH = 8
-# Rows times trees: about a tenth of a second, after which Ctrl-C gets its turn.
-_ROWS_IN_A_STAGE = 5_000_000
 
 
 class ObliviousTrees(NamedTuple):
@@ -42,6 +52,7 @@ class BoostingParams(NamedTuple):
     """Each depth takes the best of `n_candidates` random splits, evaluated on about `subsample` samples.
 
     An `oblique_share` of them use two features. An `adaptive_share` of the features is drawn by gain so far.
+    On a table that outgrows the cache, gathering a subsample costs most, so several trees may share one.
     """
 
     learning_rate: float
@@ -50,14 +61,37 @@ class BoostingParams(NamedTuple):
     subsample: int
     oblique_share: float
     adaptive_share: float
+    trees_per_subsample: int = 1
 
 
 class BoostingData(NamedTuple):
-    """Rows as a float32 `table` of (columns, rows), with the binary labels `truth`."""
+    """A float32 `table` of (features, samples), with binary labels `truth`. A weight may be 0."""
 
     table: Array
     truth: Array
     weights: Array
+
+
+class _Run(NamedTuple):
+    """What one run carries from stage to stage, and its scratch space. Weights are in fixed point."""
+
+    table: Array
+    truth: Array
+    weights: Array
+    odds: Array
+    gains: Array
+    random: Array
+    packed: Array
+    sizes: Array
+    leaves: Array
+    sampled: Array
+    inverse_weights: Array
+    sampled_packed: Array
+    gathered: Array
+    is_gathered: Array
+    sums: Array
+    cumulative: Array
+    factors: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,56 +105,85 @@ class BoostedTrees:
         seeds: list[int],
         shape: tuple[int, int],
         params: BoostingParams,
-        feature_probs: Array,
+        feature_probs: Floats,
         n_jobs: int | None,
-    ) -> tuple[list[Self], Array]:
-        """A run of `shape` (trees, depth) for each seed, and each column's gain in them all.
+    ) -> tuple[list[Self], Floats]:
+        """A run of `shape` (trees, depth) for each seed, and each feature's gain in them all.
 
         Run i is fitted to `data_of(i)`. `feature_probs` are the first probabilities of trying each feature.
         """
         halt = Event()
 
-        def run(number: int) -> tuple[Self, Array]:
+        def fit(number: int) -> tuple[Self, Floats]:
             columns, partners = np.zeros((2, *shape), np.int32)
             slopes, thresholds = np.zeros((2, *shape), np.float32)
             values = np.zeros((shape[0], 1 << shape[1]), np.float32)
             trees = ObliviousTrees(columns, partners, slopes, thresholds, values)
-            table, truth, weights = map(read_only, data_of(number))
-            odds = np.full(len(truth), (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5))
-            gains, state = np.zeros(len(table)), np.full(1, seeds[number])
+            table, truth, weights = data_of(number)
+            scale, n_rows = _FIXED_POINT / (weights.sum() or 1), len(truth)
+            odds = (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5)
+            most = min(params.subsample + 1, n_rows)
+            run = _Run(
+                read_only(table),
+                truth.astype(np.float32),
+                (weights * scale).astype(np.float32),
+                np.full(n_rows, odds, np.float32),
+                np.zeros(len(table)),
+                np.full(1, seeds[number]),
+                np.empty(n_rows, np.int64),
+                np.empty(n_rows, np.int32),
+                np.empty(n_rows, np.uint32),
+                np.empty(n_rows + 1, np.uint32),
+                np.empty(most, np.float32),
+                np.empty(most, np.int64),
+                np.empty((len(table), most), np.float32),
+                np.empty(len(table), bool),
+                np.empty((2, _COPIES << shape[1]), np.int64),
+                np.empty(len(table)),
+                np.empty(1 << shape[1], np.float32),
+            )
+            scaled = params._replace(l2_regularization=params.l2_regularization * scale)
+            shared = params.trees_per_subsample
             with _halting(halt):
-                for stage in gen_batches(len(values), 1 + _ROWS_IN_A_STAGE // len(truth)):
+                for stage in gen_batches(len(values), shared * (1 + _ROWS_IN_A_STAGE // (shared * n_rows))):
                     if not halt.is_set():
                         part = ObliviousTrees(*(array[stage] for array in trees))
-                        _boost(
-                            table, truth, weights, read_only(feature_probs), params, state, part, odds, gains
-                        )
-            return cls(trees), gains
+                        _boost(run, read_only(feature_probs), scaled, part)
+            return cls(trees), run.gains / scale
 
         with _halting(halt):
-            runs, gains = zip(*run_blocks(run, range(len(seeds)), n_jobs, "Boosting trees"), strict=True)
+            runs, gains = zip(*run_blocks(fit, range(len(seeds)), n_jobs, "Boosting trees"), strict=True)
         return list(runs), np.sum(gains, axis=0)
 
-    def log_odds(self, queries: Array) -> Array:
-        """How far the trees move the log odds from their start. `queries` is float32, (columns, queries)."""
-        raw = np.zeros(queries.shape[1])
-        _add_values(ObliviousTrees(*map(read_only, self.trees)), read_only(queries), raw)
+    @classmethod
+    def summed(cls, runs: Sequence[Self]) -> Self:
+        """One run that holds the trees of several of the same depth."""
+        return cls(ObliviousTrees(*map(np.concatenate, zip(*(run.trees for run in runs), strict=True))))
+
+    def log_odds(self, queries: Array) -> Floats:
+        """How far the trees move the log odds from their start, for float32 (queries, features)."""
+        raw, size = np.zeros(len(queries)), min(len(queries), _TILE)
+        tile, leaves = np.empty((queries.shape[1], size), np.float32), np.empty(size, np.uint32)
+        trees = ObliviousTrees(*map(read_only, self.trees))
+        _add_values(trees, read_only(np.ascontiguousarray(queries)), tile, leaves, raw)
         return raw
 
     def export(self, name: str) -> dict[str, Any]:
         return {f"{name}.{key}": array for key, array in zip(_SAVED_AS, self.trees, strict=True)}
 
     @classmethod
-    def restore(cls, state: SavedState, name: str, n_columns: int) -> Self:
-        columns = state.indices(f"{name}.columns", (f"{name} trees", f"{name} depth"), n_columns, np.int32)
-        n_trees, depth = columns.shape
-        state.require(depth <= _MAX_DEPTH, f"{name}.columns", "make too deep a tree")
+    def restore(cls, state: SavedState, name: str, n_columns: int, depth: str) -> Self:
+        """Runs that give the same name as their `depth` must be equally deep."""
+        columns = state.indices(f"{name}.columns", (f"{name} trees", depth), n_columns, np.int32)
+        state.require(columns.shape[1] <= _MAX_DEPTH, f"{name}.columns", "make too deep a tree")
         trees = ObliviousTrees(
             columns,
             state.indices(f"{name}.partners", columns.shape, n_columns, np.int32),
             state.array(f"{name}.slopes", columns.shape, np.float32, low=-1, high=1),
             state.array(f"{name}.thresholds", columns.shape, np.float32),
-            state.array(f"{name}.values", (n_trees, 1 << depth), np.float32, low=-10, high=10),
+            state.array(
+                f"{name}.values", (len(columns), 1 << columns.shape[1]), np.float32, low=-10, high=10
+            ),
         )
         return cls(trees)
 
@@ -135,159 +198,176 @@ def _halting(halt: Event) -> Iterator[None]:
         raise
 
 
-@helper
-def _find_leaves(trees: ObliviousTrees, tree: int, table: Array, leaves: Array) -> None:
-    for row in range(len(leaves)):
+@inlined
+def _find_leaves(
+    columns: Array,
+    partners: Array,
+    slopes: Array,
+    thresholds: Array,
+    table: Array,
+    leaves: Array,
+    n_rows: int,
+) -> None:
+    for row in range(n_rows):
         leaves[row] = 0
-    for depth in range(trees.columns.shape[1]):
-        first, second = table[trees.columns[tree, depth]], table[trees.partners[tree, depth]]
-        slope, threshold = trees.slopes[tree, depth], trees.thresholds[tree, depth]
-        for row in range(len(leaves)):
-            leaves[row] = 2 * leaves[row] + (first[row] + slope * second[row] > threshold)
+    for depth in range(len(columns)):
+        first, second, slope, threshold = (
+            table[columns[depth]],
+            table[partners[depth]],
+            slopes[depth],
+            thresholds[depth],
+        )
+        for row in range(n_rows):
+            leaves[row] = 2 * leaves[row] + np.uint32(first[row] + slope * second[row] > threshold)
 
 
-@helper
-def _derivatives(odds: Array, truth: Array, weights: Array, gradients: Array, hessians: Array) -> None:
-    """The gradient of each sample's log likelihood, and the negated second derivative."""
+@inlined
+def _derivatives(truth: Array, weights: Array, odds: Array, packed: Array, sizes: Array) -> None:
+    """The log likelihood's gradient and negated second derivative, and each sample's size for the draw."""
+    one, tenth = np.float32(1), np.float32(0.1)
     for row in range(len(odds)):
-        against = 1 / (1 + odds[row])
-        gradients[row] = weights[row] * (truth[row] - odds[row] * against)
-        hessians[row] = weights[row] * odds[row] * against * against
+        against = one / (one + odds[row])
+        gradient = weights[row] * against * (truth[row] - (one - truth[row]) * odds[row])
+        hessian = weights[row] * against * (odds[row] * against)
+        packed[row] = (np.int64(np.int32(np.rint(gradient))) << 32) + np.int32(np.ceil(hessian))
+        sizes[row] = np.int32(np.ceil(np.sqrt(gradient * gradient + tenth * weights[row] * hessian)))
 
 
-@helper
-def _sum_by_leaf(leaves: Array, gradients: Array, hessians: Array, sums: Array) -> None:
-    for leaf in range(len(sums)):
-        sums[leaf, 0] = sums[leaf, 1] = 0.0
-    for row in range(len(leaves)):
-        sums[leaves[row], 0] += gradients[row]
-        sums[leaves[row], 1] += hessians[row]
-
-
-@helper
-def _update_odds(odds: Array, leaves: Array, values: Array) -> None:
-    factors = np.empty(len(values))
-    for leaf in range(len(values)):
-        factors[leaf] = math.exp(values[leaf])
-    for row in range(len(odds)):
-        odds[row] *= factors[leaves[row]]
-
-
-@helper
-def _sample(
-    gradients: Array, hessians: Array, weights: Array, n_wanted: int, state: Array, rows: Array, scales: Array
-) -> int:
-    """Minimal variance sampling: draws samples by gradient, with inverse weights. Returns how many."""
-    total = 1e-300
-    for row in range(len(gradients)):
-        scales[row] = math.sqrt(gradients[row] ** 2 + 0.1 * weights[row] * hessians[row])
-        total += scales[row]
-    factor, total = n_wanted / total, 1e-300
-    for row in range(len(gradients)):
-        total += min(1.0, factor * scales[row])
-    factor *= n_wanted / total
-    n_drawn, gap = 0, uniform(state)
-    for row in range(len(gradients)):
-        probability = min(1.0, factor * scales[row])
-        gap -= probability
-        if gap < 0:
-            rows[n_drawn], scales[n_drawn] = row, 1 / probability
-            n_drawn, gap = n_drawn + 1, max(gap + 0.5 + uniform(state), 0.0)
+@inlined
+def _subsample(sizes: Array, n_wanted: int, start: float, rows: Array, factors: Array) -> int:
+    """Minimal variance sampling: a systematic draw by size, with inverse weights. Returns how many."""
+    step = 1 << 30
+    for _ in range(2):
+        total = 0
+        for row in range(len(sizes)):
+            total += min(sizes[row], np.int32(step))
+        step = min(total // n_wanted + 1, 1 << 30)
+    n_drawn, left = 0, int(start * step)
+    for row in range(len(sizes)):
+        left -= min(sizes[row], step)
+        rows[np.uint32(n_drawn)] = row
+        n_drawn, left = n_drawn + (left < 0), left + (step & left >> 63)
+    for at in range(n_drawn):
+        factors[at] = max(step / sizes[rows[at]], 1.0)
     return n_drawn
 
 
-@compiled
-def _boost(
-    table: Array,
-    truth: Array,
-    weights: Array,
-    feature_probs: Array,
-    params: BoostingParams,
-    state: Array,
-    trees: ObliviousTrees,
-    odds: Array,
-    gains: Array,
-) -> None:
-    """Fills in `trees`, moves each row's `odds` on from their start, and adds up each column's `gains`.
-
-    `table` is float32, (columns, rows). A row of weight 0 is scored, and has no part in the trees.
-    A later call with the same `state`, `odds` and `gains` goes on where this one stopped.
-    """
-    n_rows = len(odds)
-    gradients, hessians, scales = np.empty(n_rows), np.empty(n_rows), np.empty(n_rows)
-    sampled_gradients, sampled_hessians = np.empty(n_rows), np.empty(n_rows)
-    leaves, candidate_leaves, sampled = (
-        np.empty(n_rows, np.uint8),
-        np.empty(n_rows, np.uint8),
-        np.empty(n_rows, np.uint32),
-    )
-    sums, cumulative = np.empty((trees.values.shape[1], 2)), np.empty(len(table))
-    all_gains = gains.sum() + 1e-300
-    for tree in range(len(trees.values)):
-        # Columns that have helped are tried more often.
-        total = 0.0
-        for column in range(len(table)):
-            total += (1 - params.adaptive_share) * feature_probs[column] + params.adaptive_share * gains[
-                column
-            ] / all_gains
-            cumulative[column] = total
-        _derivatives(odds, truth, weights, gradients, hessians)
-        n_sampled = _sample(gradients, hessians, weights, params.subsample, state, sampled, scales)
+@inlined
+def _gather(run: _Run, column: int, n_sampled: int) -> None:
+    """Copy a feature's values in the subsample, unless that is done."""
+    values, source, sampled = run.gathered[column], run.table[column], run.sampled
+    if not run.is_gathered[column]:
+        run.is_gathered[column] = True
         for at in range(n_sampled):
-            sampled_gradients[at] = gradients[sampled[at]] * scales[at]
-            sampled_hessians[at], leaves[at] = hessians[sampled[at]] * scales[at], 0
+            values[at] = source[sampled[at]]
+
+
+@inlined
+def _total(sums: Array, leaf: int) -> int:
+    total = 0
+    for copy in range(_COPIES):
+        total += sums[np.uint32(_COPIES * leaf + copy)]
+    return total
+
+
+@inlined
+def _newton_step(packed: int, l2: float) -> float:
+    return (packed >> 32) / ((packed & 0xFFFFFFFF) + l2)
+
+
+@kernel
+def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: ObliviousTrees) -> None:
+    """Fills in `trees`. A later call with the same `run` goes on where this one stopped."""
+    table, gains, random, leaves, odds = run.table, run.gains, run.random, run.leaves, run.odds
+    sampled, packed, whole, above = run.sampled, run.sampled_packed, run.sums[0], run.sums[1]
+    n_sampled, masks = 0, run.sizes
+    l2, share = params.l2_regularization, params.adaptive_share
+    for tree in range(len(trees.values)):
+        columns, partners = trees.columns[tree], trees.partners[tree]
+        slopes, thresholds = trees.slopes[tree], trees.thresholds[tree]
+        all_gains, total = 1e-300, 0.0
+        for column in range(len(table)):
+            all_gains += gains[column]
+        for column in range(len(table)):
+            total += (1 - share) * feature_probs[column] + share * gains[column] / all_gains
+            run.cumulative[column] = total
+        _derivatives(run.truth, run.weights, odds, run.packed, run.sizes)
+        if tree % params.trees_per_subsample == 0:
+            n_sampled = _subsample(run.sizes, params.subsample, uniform(random), sampled, run.inverse_weights)
+            for column in range(len(table)):
+                run.is_gathered[column] = False
+        # Until the tree is grown, `leaves` holds the sampled rows' indices into the sums.
+        for at in range(n_sampled):
+            both, factor = run.packed[sampled[at]], run.inverse_weights[at]
+            packed[at] = (int((both >> 32) * factor) << 32) + int((both & 0xFFFFFFFF) * factor)
+            leaves[at] = at % _COPIES
 
         before = 0.0
-        for depth in range(trees.columns.shape[1] if n_sampled else 0):
+        for depth in range(len(columns) if n_sampled else 0):
+            for index in range(_COPIES << depth):
+                whole[index] = 0
+            for at in range(n_sampled):
+                whole[leaves[at]] += packed[at]
             best = -1.0
             for _ in range(params.n_candidates):
-                column, partner = draw_index(state, cumulative), draw_index(state, cumulative)
-                slope = draw_slope(state, params.oblique_share * (column != partner))
-                first, second = table[column], table[partner if slope else column]
-                row = sampled[int(uniform(state) * n_sampled)]
-                one = other = first[row] + slope * second[row]
-                for _ in range(6):
+                column, partner = draw_index(random, run.cumulative), draw_index(random, run.cumulative)
+                slope = draw_slope(random, params.oblique_share * (column != partner))
+                partner = partner if slope else column
+                _gather(run, column, n_sampled)
+                _gather(run, partner, n_sampled)
+                first, second = run.gathered[column], run.gathered[partner]
+                one = other = np.float32(0)
+                for attempt in range(7):
                     if other == one:
-                        row = sampled[int(uniform(state) * n_sampled)]
+                        row = int(uniform(random) * n_sampled)
                         other = first[row] + slope * second[row]
-                threshold = np.float32(one + uniform(state) * (other - one))
+                        one = one if attempt else other
+                threshold = np.float32(one + uniform(random) * (other - one))
+                for index in range(_COPIES << depth):
+                    above[index] = 0
                 for at in range(n_sampled):
-                    candidate_leaves[at] = 2 * leaves[at] + (
-                        first[sampled[at]] + slope * second[sampled[at]] > threshold
-                    )
-                _sum_by_leaf(
-                    candidate_leaves[:n_sampled], sampled_gradients, sampled_hessians, sums[: 2 << depth]
-                )
+                    masks[at] = -np.int32(first[at] + slope * second[at] > threshold)
+                for at in range(n_sampled):
+                    above[leaves[at]] += packed[at] & masks[at]
                 score = 0.0
-                for leaf in range(2 << depth):
-                    score += sums[leaf, 0] ** 2 / (sums[leaf, 1] + params.l2_regularization)
+                for leaf in range(1 << depth):
+                    right = _total(above, leaf)
+                    left = _total(whole, leaf) - right
+                    score += (left >> 32) * _newton_step(left, l2) + (right >> 32) * _newton_step(right, l2)
                 if score > best:
-                    best, trees.slopes[tree, depth], trees.thresholds[tree, depth] = score, slope, threshold
-                    trees.columns[tree, depth] = column
-                    trees.partners[tree, depth] = partner if slope else column
-            column, partner = trees.columns[tree, depth], trees.partners[tree, depth]
-            slope, threshold = trees.slopes[tree, depth], trees.thresholds[tree, depth]
+                    best, columns[depth], partners[depth] = score, column, partner
+                    slopes[depth], thresholds[depth] = slope, threshold
+            first, second = run.gathered[columns[depth]], run.gathered[partners[depth]]
+            slope, threshold = slopes[depth], thresholds[depth]
             for at in range(n_sampled):
-                value = table[column, sampled[at]] + slope * table[partner, sampled[at]]
-                leaves[at] = 2 * leaves[at] + (value > threshold)
+                leaves[at] += np.uint32(first[at] + slope * second[at] > threshold) * (_COPIES << depth)
             gain, before = max(best - before, 0.0), best
-            gains[column] += gain / 2
-            gains[partner] += gain / 2
-            all_gains += gain
+            gains[columns[depth]] += gain / 2
+            gains[partners[depth]] += gain / 2
 
-        _find_leaves(trees, tree, table, leaves)
-        _sum_by_leaf(leaves, gradients, hessians, sums)
-        for leaf in range(len(sums)):
-            step = sums[leaf, 0] / (sums[leaf, 1] + params.l2_regularization)
-            trees.values[tree, leaf] = params.learning_rate * min(max(step, -_MAX_STEP), _MAX_STEP)
-        _update_odds(odds, leaves, trees.values[tree])
+        _find_leaves(columns, partners, slopes, thresholds, table, leaves, len(odds))
+        for index in range(len(whole)):
+            whole[index] = 0
+        for row in range(len(odds)):
+            whole[np.uint32(_COPIES * leaves[row] + (row & _COPIES - 1))] += run.packed[row]
+        for leaf in range(len(run.factors)):
+            step = min(max(_newton_step(_total(whole, leaf), l2), -_MAX_STEP), _MAX_STEP)
+            trees.values[tree, leaf] = params.learning_rate * step
+            run.factors[leaf] = math.exp(trees.values[tree, leaf])
+        for row in range(len(odds)):
+            odds[row] = min(max(odds[row] * run.factors[leaves[row]], np.float32(1e-15)), np.float32(1e15))
 
 
-@compiled
-def _add_values(trees: ObliviousTrees, queries: Array, log_odds: Array) -> None:
-    """Adds the value of each query's leaf in every tree. `queries` is float32, (columns, queries)."""
-    leaves = np.empty(len(log_odds), np.uint8)
-    for tree in range(len(trees.values)):
-        _find_leaves(trees, tree, queries, leaves)
-        for query in range(len(leaves)):
-            log_odds[query] += trees.values[tree, leaves[query]]
+@kernel
+def _add_values(trees: ObliviousTrees, queries: Array, tile: Array, leaves: Array, raw: Floats) -> None:
+    for start in range(0, len(queries), _TILE):
+        n_rows, sums = min(_TILE, len(queries) - start), raw[start:]
+        for row in range(n_rows):
+            query = queries[start + row]
+            for column in range(len(tile)):
+                tile[column, row] = query[column]
+        for tree in range(len(trees.values)):
+            columns, partners, values = trees.columns[tree], trees.partners[tree], trees.values[tree]
+            _find_leaves(columns, partners, trees.slopes[tree], trees.thresholds[tree], tile, leaves, n_rows)
+            for row in range(n_rows):
+                sums[row] += values[leaves[row]]

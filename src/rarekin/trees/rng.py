@@ -3,17 +3,17 @@
 import numpy as np
 
 from rarekin.arrays import Array
-from rarekin.engine.compiler import helper
+from rarekin.engine.compiler import inlined
 
 
-@helper
+@inlined
 def uniform(state: Array) -> float:
     """Uniform on [0, 1), from a linear congruential generator with Knuth's constants."""
     state[0] = state[0] * 6364136223846793005 + 1442695040888963407
     return float(state[0] >> 32 & 0xFFFFFFFF) / 2.0**32
 
 
-@helper
+@inlined
 def draw_index(state: Array, cumulative: Array) -> int:
     """An index, drawn with the probabilities whose cumulative sum is given."""
     target, low, high = uniform(state) * cumulative[-1], 0, len(cumulative) - 1
@@ -23,7 +23,7 @@ def draw_index(state: Array, cumulative: Array) -> int:
     return low
 
 
-@helper
+@inlined
 def draw_slope(state: Array, oblique_share: float) -> np.float32:
     """The coefficient of a split's second feature: 1 or -1 for this share of splits, else 0."""
     drawn = uniform(state)

@@ -1,6 +1,7 @@
 """The protocol of the ensemble's members, and the members that are made of trees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -16,7 +17,10 @@ from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, Boostin
 
 N_FOLDS = 5
 
-_ROUNDS = 30
+# Between these numbers of rows, the forest gets fewer trees and larger leaves.
+_FOREST_ROWS = (4000, 20_000)
+_ROUNDS = (30, 8)
+_MIN_SAMPLES_SPLIT = (2, 16)
 _OBLIQUE_SHARE = 0.5
 # Added to each class's share of the votes, so that its logarithm is finite.
 _SMOOTHING = 0.01
@@ -85,10 +89,12 @@ class ExtraTreesMember:
     def fit(
         cls, train: TrainingSet, earlier: list[Floats], random: np.random.Generator, n_jobs: int | None
     ) -> MemberFit:
-        folds = (train.folds(N_FOLDS, random) for _ in range(_ROUNDS))
+        growth = _growth(train, _FOREST_ROWS)
+        n_rounds, min_split = (round(a * (b / a) ** growth) for a, b in (_ROUNDS, _MIN_SAMPLES_SPLIT))
+        folds = (train.folds(N_FOLDS, random) for _ in range(n_rounds))
         bags = np.concatenate([fold != np.arange(N_FOLDS)[:, None] for fold in folds])
         n_candidates = round(np.sqrt(train.rows.shape[1])) + 2
-        params = SplitParams(n_candidates, _OBLIQUE_SHARE, feature_probs(train.rows).cumsum())
+        params = SplitParams(n_candidates, _OBLIQUE_SHARE, feature_probs(train.rows).cumsum(), min_split)
         forest, gains = ExtraTrees.grow(
             train.rows, train.codes, train.balanced_weights, bags, params, random, n_jobs
         )
@@ -134,11 +140,12 @@ class BoostingMember:
         folds, table, n_rows = train.folds(N_FOLDS, random), _table_of(train.rows), len(train.codes)
         runs = _runs(train)
         seeds = [int(random.integers(1 << 62)) for _ in runs]
+        growth = _growth(train, _GROWING_ROWS)
         params = cls.PARAMS._replace(
             n_candidates=int(cls.PARAMS.n_candidates * max(1, len(table) / _WIDE)),
+            trees_per_subsample=4 if growth else 1,
             subsample=int(min(0.4 * n_rows + 1, cls.PARAMS.subsample * np.sqrt(n_rows))),
         )
-        growth = np.interp(np.log(n_rows), np.log(_GROWING_ROWS), (0, 1))
         shape = round(cls.N_TREES * (1 + growth)), cls.DEPTH + round(2 * growth)
 
         def data_of(number: int) -> BoostingData:
@@ -151,19 +158,26 @@ class BoostingMember:
         member = cls(train, dict(zip(runs, grown, strict=True)))
         oof = np.zeros((n_rows, train.n_classes))
         for (code, fold), trees in member.runs.items():
-            oof[folds == fold, code] = trees.log_odds(_table_of(train.rows[folds == fold]))
+            oof[folds == fold, code] = trees.log_odds(values_of(train.rows[folds == fold]))
         return MemberFit(member, class_scores(oof[:, ovr_classes(train)], train), gains)
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
         log_odds = np.zeros((len(points), self.train.n_classes))
 
         def apply(block: slice) -> None:
-            queries = _table_of(points[block])
-            for (code, _), trees in self.runs.items():
-                log_odds[block, code] += trees.log_odds(queries) / N_FOLDS
+            queries = np.ascontiguousarray(values_of(points[block]))
+            for code, trees in self._summed.items():
+                log_odds[block, code] = trees.log_odds(queries) / N_FOLDS
 
         run_blocks(apply, gen_batches(len(points), _QUERIES_IN_A_BLOCK), n_jobs, "Applying boosted trees")
         return class_scores(log_odds[:, ovr_classes(self.train)], self.train)
+
+    @cached_property
+    def _summed(self) -> dict[int, BoostedTrees]:
+        return {
+            code: BoostedTrees.summed([self.runs[code, fold] for fold in range(N_FOLDS)])
+            for code in ovr_classes(self.train)
+        }
 
     def export(self, name: str) -> dict[str, Any]:
         saved: dict[str, Any] = {}
@@ -174,7 +188,10 @@ class BoostingMember:
     @classmethod
     def restore(cls, state: SavedState, name: str, train: TrainingSet) -> Self:
         width = values_of(train.rows).shape[1]
-        runs = {run: BoostedTrees.restore(state, f"{name}.{run[0]}.{run[1]}", width) for run in _runs(train)}
+        runs = {
+            run: BoostedTrees.restore(state, f"{name}.{run[0]}.{run[1]}", width, f"{name} depth")
+            for run in _runs(train)
+        }
         return cls(train, runs)
 
 
@@ -204,6 +221,11 @@ class DeepBoosting(BoostingMember):
         oblique_share=0.8,
         adaptive_share=0.7,
     )
+
+
+def _growth(train: TrainingSet, span: tuple[int, int]) -> float:
+    """From 0 to 1, as the number of rows crosses this span on a log scale."""
+    return float(np.interp(np.log(len(train.codes)), np.log(span), (0, 1)))
 
 
 def _runs(train: TrainingSet) -> list[tuple[int, int]]:
