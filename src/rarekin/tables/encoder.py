@@ -153,7 +153,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def treatments_(self) -> dict[str, str]:
         """For each input column, how it is encoded, in words."""
         check_is_fitted(self, "sources_")
-        return {name: self._treatment(column) for column, name in enumerate(self._names_in())}
+        names = enumerate(self._names_in())
+        return {name: self._other_uses.get(column) or self._treatment(column) for column, name in names}
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -223,6 +224,12 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                     encoded[0, index] = 1.0
         return encoded
 
+    def _omit_categories(self, columns: list[int]) -> None:
+        """Give these text columns no output."""
+        for column in columns:
+            self._categories[self._text_columns.index(column)] = []
+        self._index_outputs()
+
     def _names_in(self) -> list[str]:
         unnamed = [f"x{column}" for column in range(self.n_features_in_)]
         return list(getattr(self, "feature_names_in_", unnamed))
@@ -230,6 +237,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
     def _index_inputs(self, kinds: list[Kind]) -> None:
         """Order the numeric features: every number and boolean, then the parts of every date."""
         self.kinds_ = kinds
+        # An estimator that encodes some columns itself says so here.
+        self._other_uses: dict[int, str] = {}
         numbers = [column for column, kind in enumerate(kinds) if kind in ("number", "boolean")]
         date_columns = [column for column, kind in enumerate(kinds) if kind == "date"]
         self._text_columns = [column for column, kind in enumerate(kinds) if kind == "text"]

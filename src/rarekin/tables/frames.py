@@ -15,7 +15,7 @@ import polars as pl
 from sklearn.utils.validation import validate_data
 
 from rarekin import limits
-from rarekin.arrays import Floats, TableLike
+from rarekin.arrays import Floats, Integers, TableLike
 from rarekin.errors import RarekinError
 from rarekin.forks import require_polars_threads
 from rarekin.notes import note
@@ -385,7 +385,19 @@ class ConformedTable:
 
     @property
     def n_rows(self) -> int:
-        return self._view.n_rows
+        return len(self.numbers)
+
+    def take(self, rows: Integers) -> Self:
+        """A copy of these rows."""
+        is_long = (np.abs(self.numbers[rows]) >= 2**53).any(axis=0)
+        columns = [column for column, kind in enumerate(self.reader.kinds) if kind == "text"]
+        coded = {}
+        for column in columns + [self.reader.number_columns[index] for index in np.flatnonzero(is_long)]:
+            values, codes = self.strings(column)
+            used, codes = np.unique(codes[rows], return_inverse=True)
+            coded[column] = CodedStrings([values[code] for code in used.tolist()], codes)
+        days = {column: values[rows] for column, values in self.days.items()}
+        return replace(self, numbers=self.numbers[rows], days=days, _strings=coded)
 
     def strings(self, column: int) -> CodedStrings:
         """A text column with its wording intact, and other spellings of a category as in training.

@@ -1,7 +1,7 @@
 """One view of any estimator or pipeline that a model file can hold. Nothing else asks one what it is."""
 
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
 from rarekin import notes
-from rarekin.arrays import Floats
+from rarekin.arrays import Floats, Integers
+from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.scoring.out_of_fold import HeldOut, Quality
 from rarekin.scoring.thresholds import DecisionRule
 from rarekin.tables.encoder import TableEncoder
@@ -19,6 +20,11 @@ from rarekin.tables.schema import ColumnSchema, TableSchema
 def validates_itself(estimator: BaseEstimator) -> bool:
     """Whether its `fit` takes groups and times, holds samples out, and sets a threshold for a goal."""
     return "goal" in _steps(estimator)[-1].get_params(deep=False)
+
+
+def fit_in_passes(estimator: BaseEstimator, reduce: Passes) -> Chunk:
+    """Fit an estimator that `validates_itself`. Returns the rows that it kept, in order and as given."""
+    return cast(Chunk, estimator._fit_in_passes(reduce))
 
 
 class EstimatorAdapter:
@@ -36,6 +42,10 @@ class EstimatorAdapter:
         self.validates_itself = validates_itself(final)
         self.explains = hasattr(final, "explain")
         self.explains_columns = hasattr(final, "explain_columns")
+        # Whether it has `contributions`, `expected_value_` and `explain_words`.
+        self.contributes = hasattr(final, "contributions")
+        # Whether the rows that `explain` lists decide the answer. If not, they are only `similar_rows`.
+        self.votes = self.explains and not self.validates_itself
         # With merged classes, DNN has a tree of mappings, and no single one decides.
         self.has_mapping = hasattr(final, "mapping") and not final.merge_classes
         self.n_neighbors: int | None = getattr(final, "n_neighbors_", None)
@@ -58,6 +68,21 @@ class EstimatorAdapter:
         return self.final.quality_ if self.validates_itself else None
 
     @property
+    def sample(self) -> Integers | None:
+        """The sorted positions of the training rows that were kept, unless all were."""
+        return self.final._sample if self.validates_itself else None
+
+    @property
+    def sample_weights(self) -> Floats | None:
+        """For each kept row, how many rows of the whole table it stands for, its own weight included."""
+        return self.final._weights if self.validates_itself else None
+
+    @property
+    def oof_proba(self) -> Floats | None:
+        """For each kept row. Format 1 has none."""
+        return self.final._kept_oof_proba() if self.validates_itself else None
+
+    @property
     def importances(self) -> list[float] | None:
         return _listed(getattr(self.estimator, "feature_importances_", None))
 
@@ -65,6 +90,14 @@ class EstimatorAdapter:
     def treatments(self) -> dict[str, str]:
         """How each input column is encoded, if they are."""
         return self._first.treatments_ if isinstance(self._first, TableEncoder) else {}
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """What each input column is taken for: "number", "boolean", "date", "category" or free "text"."""
+        if self.validates_itself and not self._transformers:
+            return dict(zip(self.treatments, self.final._kinds(), strict=True))
+        columns = self.schema.columns.items()
+        return {name: "category" if column.kind == "text" else column.kind for name, column in columns}
 
     @property
     def schema(self) -> TableSchema:
@@ -90,6 +123,10 @@ class EstimatorAdapter:
     def predict_values(self, features: pl.DataFrame) -> Floats:
         """A regressor's predictions, with a column for each target."""
         return np.asarray(self.estimator.predict(features), dtype=np.float64).reshape(len(features), -1)
+
+    def similar_rows(self, features: pl.DataFrame, n: int) -> Integers:
+        """(queries, up to n): positions in the training table, nearest first, whatever their labels."""
+        return np.asarray(self.final._similar_rows(self.transform(features), n))
 
     def transform(self, features: pl.DataFrame) -> Any:
         """The input of `final`."""

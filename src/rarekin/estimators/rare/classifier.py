@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -14,6 +15,7 @@ from rarekin import progress
 from rarekin.arrays import Floats, Integers, as_repeats
 from rarekin.engine.threads import gen_batches, thread_count
 from rarekin.errors import RarekinError
+from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.estimators.explanations import WeightedPairs, explanation
 from rarekin.estimators.labels import choose_positive, encode_labels, require_two_classes
 from rarekin.estimators.rare.ensemble import RareModel
@@ -268,6 +270,31 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")
 
+    def _fit_in_passes(self, reduce: Passes) -> Chunk:
+        whole = Chunk.concat(reduce(lambda chunk: [chunk], list.__add__, "Reading"))
+        whole = whole.take(whole.rows.argsort())
+        self.fit(whole.X, whole.y, whole.sample_weight, whole.groups, whole.time)
+        return whole
+
+    def _kinds(self) -> list[str]:
+        return ["category" if kind == "text" else kind for kind in self.encoder_.kinds_]
+
+    def _similar_rows(self, X: Any, n: int) -> Integers:
+        rows, scales = np.flatnonzero(self._inverse >= 0), self._model.column_gains
+        known = ranks_of(self._model.train.rows)[self._inverse[rows]] * scales
+        distances = cdist(ranks_of(self._points(X)) * scales, known, "cityblock")
+        return rows[distances.argsort(axis=1, kind="stable")[:, :n]]
+
+    def _kept_oof_proba(self) -> Floats | None:
+        held_out = self.held_out_
+        if (
+            held_out is None
+            or held_out.basis == "time"
+            or len(held_out.codes) != len(self._model.train.codes)
+        ):
+            return None
+        return held_out.proba[self._inverse]
+
     def _adopt(
         self,
         encoder: TableEncoder,
@@ -281,6 +308,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         self._model, self._positive = model, positive
         # For each training row: its index among the merged rows, and its weight.
         self._inverse, self._weights = inverse, weights
+        self._sample = None
         self._rules: dict[str, DecisionRule] = {}
 
     def _rule(self) -> DecisionRule:

@@ -1,0 +1,62 @@
+"""Training samples that arrive in chunks, for an estimator that fits in a few passes over them."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+import polars as pl
+
+from rarekin.arrays import Array, Floats, Integers
+from rarekin.estimators.validation import take_rows
+from rarekin.tables.frames import ConformedTable
+
+T = TypeVar("T")
+
+
+class Chunk(NamedTuple):
+    """Some of the samples, with the arguments of `fit` for them.
+
+    `rows` rises, and is unique across the chunks: positions in the whole table, or any numbers in that order.
+    Where there are several chunks, `X` is a polars frame. So is `extra`, which is only carried along.
+    """
+
+    X: Any
+    y: Array
+    sample_weight: Floats | None
+    groups: Array | None
+    time: Array | None
+    rows: Integers
+    extra: Any = None
+
+    def take(self, chosen: Integers) -> Self:
+        return self._make(_taken(part, chosen) for part in self)
+
+    @classmethod
+    def concat(cls, chunks: Sequence[Self]) -> Self:
+        return chunks[0] if len(chunks) == 1 else cls._make(map(_joined, zip(*chunks, strict=True)))
+
+
+class Passes(Protocol):
+    """Applies `function` to every chunk, and merges the results in any order and grouping.
+
+    Every pass sees the same chunks, and none is empty. Both functions and all results can be pickled.
+    """
+
+    def __call__(self, function: Callable[[Chunk], T], merge: Callable[[T, T], T], title: str) -> T: ...
+
+
+def in_memory(whole: Chunk) -> Passes:
+    return lambda function, merge, title: function(whole)
+
+
+def _taken(part: Any, chosen: Integers) -> Any:
+    if isinstance(part, ConformedTable):
+        return part.take(chosen)
+    return None if part is None else take_rows(part, chosen)
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if parts[0] is None:
+        return None
+    is_frame = isinstance(parts[0], pl.DataFrame)
+    return pl.concat(parts, how="vertical_relaxed") if is_frame else np.concatenate(parts)
