@@ -7,13 +7,14 @@ import typer
 
 from rarekin import __version__
 from rarekin.cli.compare import compare, reproduce
+from rarekin.cli.drift import drift
 from rarekin.cli.evaluate import evaluate
 from rarekin.cli.explain import explain
 from rarekin.cli.fit import fit
 from rarekin.cli.predict import predict
 from rarekin.cli.runtime import GuardedCommand
 
-COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, compare, reproduce]
+COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, drift, compare, reproduce]
 
 # Plain help: rich's takes as long again to import, and would read the brackets in users' text as markup.
 app = typer.Typer(
