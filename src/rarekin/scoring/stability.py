@@ -4,13 +4,13 @@ Counts may be fractional. A weighted sample is first scaled to its effective siz
 """
 
 import numpy as np
-from scipy.special import chdtrc, logsumexp, xlogy
+from scipy.special import chdtrc, xlogy
 
-from rarekin.arrays import Floats
+from rarekin.arrays import Floats, Integers
 
 N_BINS = 10
 
-_TILTS = np.outer([-1, 1], np.geomspace(1e-3, 30, 40)).ravel()
+_TILTS = np.outer([-1, 1], np.geomspace(1e-3, 30, 32)).ravel()
 
 
 def effective_weights(weights: Floats) -> Floats:
@@ -19,21 +19,15 @@ def effective_weights(weights: Floats) -> Floats:
     return np.asarray(relative * relative.sum() / (relative**2).sum())
 
 
-def bin_edges(values: Floats, weights: Floats) -> Floats:
-    """Edges of about `N_BINS` bins of equal weight, halfway between values; the outer two enclose them all.
+def bin_starts(counts: Floats) -> Integers:
+    """Given the counts of sorted values: the index at which each of up to `N_BINS` equal bins starts.
 
     A dominant value, such as the 0 of most debts, counts for little, so the others still fill several bins.
     """
-    distinct, inverse = np.unique(values, return_inverse=True)
-    if len(distinct) < 2:
-        return np.ravel(distinct + np.outer([-1, 1], 1e-6 * np.abs(distinct) + 1e-300))
-    mass = np.bincount(inverse, weights)
-    mass = np.minimum(mass, np.sort(mass)[:-1].sum() / (N_BINS - 2))
-    centres = (mass.cumsum() - mass / 2) / mass.sum()
-    starts = np.flatnonzero(np.diff(np.floor(centres * N_BINS))) + 1
-    half_gaps = np.diff(distinct / 2)
-    inner = distinct[starts] - half_gaps[starts - 1]
-    return np.r_[distinct[0] - half_gaps[0], inner, distinct[-1] + half_gaps[-1]]
+    others = np.sort(counts)[:-1].sum()
+    capped = np.minimum(counts, others / (N_BINS - 2)) if others else counts
+    centres = (capped.cumsum() - capped / 2) / capped.sum()
+    return np.flatnonzero(np.diff(np.floor(centres * N_BINS), prepend=-1))
 
 
 def psi_terms(reference: Floats, current: Floats) -> Floats:
@@ -64,13 +58,16 @@ def mean_p_value(scores: Floats, reference: Floats, current: Floats) -> float:
     It is the likelihood ratio of exponential tilts of the pooled sample. Unlike the t-test it keeps its
     level far into the tail when the scores are skewed, as the risks of a rare class are.
     """
-    pooled = (reference + current) / (reference + current).sum()
-    if not (reference.any() and current.any() and np.ptp(scores[pooled > 0])):
+    scores, reference, current = (each[reference + current > 0] for each in (scores, reference, current))
+    if not (reference.any() and current.any() and np.ptp(scores)):
         return 1.0
+    pooled = (reference + current) / (reference + current).sum()
     centred = scores / np.abs(scores).max()
     centred -= pooled @ centred
     standard = centred / np.sqrt(pooled @ centred**2)
-    cumulants = logsumexp(np.outer(_TILTS, standard), b=pooled, axis=1)
+    exponents = np.outer(_TILTS, standard)
+    largest = exponents.max(axis=1)
+    cumulants = largest + np.log(np.exp(exponents - largest[:, None]) @ pooled)
     statistic = sum(
         2 * max(0, (_TILTS * (counts @ standard) - counts.sum() * cumulants).max())
         for counts in (reference, current)

@@ -7,14 +7,13 @@ Bonferroni's correction over the columns and their tests.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from rarekin import notes
-from rarekin.arrays import Booleans, Floats, Integers
+from rarekin.arrays import Array, Floats, Integers
 from rarekin.errors import RarekinError, format_first_n
 from rarekin.scoring import stability
 from rarekin.tables.read import Batch
@@ -22,7 +21,7 @@ from rarekin.workflow.model import TableModel, TrainingRows
 
 RISK = "risk"
 MIN_PSI = 0.1
-FALSE_ALARM_RATE = 0.02  # For a whole table.
+FALSE_ALARM_RATE = 0.01  # For a whole table.
 MIN_RISK_CHANGE = 0.25  # Of the mean risk.
 SAMPLED_ROWS = 10_000  # Enough to measure the index to within about 0.01.
 
@@ -32,7 +31,8 @@ _COMMON_SHARE, _MAX_CATEGORIES = 0.02, 12  # Which categories get a bin of their
 _BURST_SHARE, _BURST_ROWS = 0.1, 8  # So does one that is this frequent among the new rows.
 _FEW_VALUES = 20
 _PROSE_LENGTH = 15  # Characters, on average.
-_DAY = 86_400e6  # Microseconds.
+_HOUR = 3600e6  # Microseconds.
+_SLACK = 1e-7  # Rounding to single precision doesn't put a number out of range.
 _EMPTY = "empty"
 
 
@@ -52,11 +52,8 @@ class Aspect:
     change: str  # The largest difference, in words.
     remark: str = ""  # What to say if it has not moved.
 
-    def is_significant(self, level: float) -> bool:
-        return min(self.p_values) * len(self.p_values) < level
-
     def has_moved(self, level: float) -> bool:
-        return self.psi >= MIN_PSI and self.is_significant(level)
+        return self.psi >= MIN_PSI and min(self.p_values) * len(self.p_values) < level
 
 
 @dataclass(frozen=True)
@@ -165,7 +162,7 @@ def _level(model: TableModel) -> float:
 def _reference(model: TableModel, n_rows: int) -> tuple[pl.DataFrame, Floats]:
     training = require_training_rows(model)
     rows = _at_most(n_rows, len(training.frame))
-    return training.frame[rows], training.weights[rows]
+    return training.frame[rows], stability.effective_weights(training.weights[rows])
 
 
 def _at_most(n_kept: int, n_rows: int) -> Integers:
@@ -175,11 +172,14 @@ def _at_most(n_kept: int, n_rows: int) -> Integers:
 def _compare_columns(
     model: TableModel, rows: pl.DataFrame, importances: dict[str, float | None]
 ) -> list[ColumnDrift]:
-    (reference, weights), treatments = _reference(model, _REFERENCE_ROWS), model.adapter.treatments
+    (reference, weights), kinds = _reference(model, _REFERENCE_ROWS), model.adapter.kinds
     columns, level = [], _level(model)
     for name, importance in importances.items():
-        is_code = "code" in treatments.get(name, "")
-        aspects = list(_aspects(reference[name], rows[name], weights, is_code, level))
+        then, now = reference[name], rows[name]
+        if then.dtype.is_numeric() or then.dtype.is_temporal():
+            aspects = list(_number_aspects(then, now, weights, kinds.get(name) == "category", level))
+        else:
+            aspects = list(_text_aspects(then.cast(pl.String), now.cast(pl.String), weights))
         moved = [aspect for aspect in aspects if aspect.has_moved(level / len(aspects))]
         columns.append(ColumnDrift(name, (moved or aspects)[0], bool(moved), importance))
     return sorted(columns, key=lambda each: (-(each.importance or 0), not each.moved))
@@ -188,9 +188,9 @@ def _compare_columns(
 def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float) -> ColumnDrift:
     """The risk is judged by its mean. Held-out risks come from other fits, so their shape may differ."""
 
-    def risks(frame: pl.DataFrame) -> Floats:
+    def risks(frame: pl.DataFrame) -> pl.Series:
         predict = model.adapter.predict_proba if model.labels else model.adapter.predict_values
-        return predict(frame[model.features])[:, model.rarest]
+        return pl.Series(predict(frame[model.features])[:, model.rarest])
 
     now = risks(rows)
     if model.held_out is None or require_training_rows(model).are_most_of(rows[model.features]):
@@ -198,160 +198,149 @@ def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float
         with notes.collected():
             then = risks(reference)
     else:
-        kept = _at_most(_REFERENCE_ROWS, len(model.held_out.weights))
-        then, weights = model.held_out.proba[kept, model.rarest], model.held_out.weights[kept]
+        kept = _at_most(2 * SAMPLED_ROWS, len(model.held_out.weights))
+        then = pl.Series(model.held_out.proba[kept, model.rarest])
+        weights = stability.effective_weights(model.held_out.weights[kept])
 
-    show = _as_percent if model.labels else _as_number
-    aspect = _ranges(then, now, weights, show)
-    before, after = np.average(then, weights=weights), now.mean()
-    scores, bins = np.unique(np.concatenate([then, now]), return_inverse=True)
-    p_value = stability.mean_p_value(scores, *_counts(bins[: len(then)], bins[len(then) :], weights))
+    counts, show = _ValueCounts.of(then, now, weights), _as_percent if model.labels else _as_number
+    aspect, values = _ranges(counts, show), counts.values.to_numpy()
+    before, after = (np.average(values, weights=each) for each in (counts.then, counts.now))
     means = f"mean {'risk' if model.labels else 'prediction'} {show(after)}, was {show(before)}"
-    scale = min(before, after) if model.labels else then.std()
-    if p_value < level / 2 and abs(after - before) >= MIN_RISK_CHANGE * scale:
+    is_large = abs(after - before) >= MIN_RISK_CHANGE * (min(before, after) if model.labels else values.std())
+    if is_large and stability.mean_p_value(values, counts.then, counts.now) < level:
         return ColumnDrift(name, replace(aspect, change=f"{_direction(before, after)}: {means}"), True)
     return ColumnDrift(name, replace(aspect, remark=means), False)
 
 
-def _aspects(
-    then: pl.Series, now: pl.Series, weights: Floats, is_code: bool, level: float
-) -> Iterator[Aspect]:
-    if not (then.dtype.is_numeric() or then.dtype.is_temporal()):
-        yield from _text_aspects(then.cast(pl.String), now.cast(pl.String), weights)
-        return
-    old, new, is_date = _floats(then), _floats(now), then.dtype in (pl.Date, pl.Datetime)
-    ranges = _ranges(old, new, weights, _formatter(then), then.dtype in (pl.Date, pl.Datetime, pl.Time))
-    if ranges.has_moved(level) and _is_later(old[~np.isnan(old)], new[~np.isnan(new)], is_date):
-        filled = _binned([_EMPTY, "filled"], ~np.isnan(old), ~np.isnan(new), weights)
-        yield replace(filled, remark="later than the training rows, as expected")
-    else:
-        yield ranges
-        if then.dtype.is_numeric() and (is_code or then.n_unique() <= _FEW_VALUES):
-            # In single precision, since a file may hold them so.
-            yield from _unseen_values(
-                *(each.cast(pl.Float32).cast(pl.String) for each in (then, now)), weights
-            )
-    # In a shorter batch, the hours depend on where it was cut.
-    if then.dtype == pl.Datetime and now.count() and np.nanmax(new) - np.nanmin(new) >= 3 * _DAY:
-        hours = _ranges(old % _DAY // (_DAY / 24), new % _DAY // (_DAY / 24), weights, _as_number, True)
-        yield replace(hours, change=f"the hour of the day is {hours.change}")
+class _ValueCounts(NamedTuple):
+    """The distinct values of both samples, sorted, with the weight that each sample gives them."""
+
+    values: pl.Series
+    then: Floats
+    now: Floats
+    holders: Floats  # The number of training rows that have the value.
+    missing: Floats  # Then and now.
+
+    @classmethod
+    def of(cls, then: pl.Series, now: pl.Series, weights: Floats) -> Self:
+        """In a column of lists, a row's weight is shared among its items."""
+        old = pl.LazyFrame({"value": then, "then": weights}).with_columns(holders=1.0)
+        rows = pl.concat([old, pl.LazyFrame({"value": now}).with_columns(now=1.0)], how="diagonal_relaxed")
+        if then.dtype == pl.List:
+            rows = rows.with_columns(pl.col("then", "now") / pl.col("value").list.len())
+            rows = rows.filter(pl.col("value").list.len() > 0).explode("value")
+        sums = rows.group_by("value").sum().sort("value").collect()
+        skipped, counts = sums["value"].null_count(), sums["then", "now", "holders"].to_numpy()
+        return cls(sums["value"][skipped:], *counts[skipped:].T, counts[:skipped, :2].sum(axis=0))
+
+    def binned(self, labels: list[str], bins: Array) -> Aspect:
+        """From each value's index in `labels`."""
+        then, now = (np.bincount(bins, each, len(labels)) for each in (self.then, self.now))
+        return _aspect([*labels, _EMPTY], np.append(then, self.missing[0]), np.append(now, self.missing[1]))
+
+    def filled(self) -> Aspect:
+        return self.binned(["filled"], np.zeros(len(self.values), np.int64))
 
 
-def _text_aspects(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[Aspect]:
-    old = pl.DataFrame({"value": then, "n": weights}).drop_nulls().group_by("value").sum()
-    new = now.drop_nulls().alias("value").value_counts(name="n")
-    old, new = (each.sort("n", "value", descending=[True, False]) for each in (old, new))
-    common = old.filter(pl.col("n") >= _COMMON_SHARE * weights.sum())["value"].head(_MAX_CATEGORIES)
-    bursts = new.filter(pl.col("n") >= max(_BURST_SHARE * len(now), _BURST_ROWS))["value"]
-    own = list(dict.fromkeys([*common, *bursts]))
-    bins = [
-        np.where(each.is_null(), len(own) + 1, each.replace_strict(own, range(len(own)), default=len(own)))
-        for each in (then, now)
-    ]
-    yield _binned([*map(_quoted, own), "other values" if own else "filled", _EMPTY], *bins, weights)
-    yield from _unseen_values(then, now, weights)
-
-    old_lengths, new_lengths = (_floats(each.str.len_chars()) for each in (then, now))
-    if len(old) > _FEW_VALUES and np.nanmean(old_lengths) >= _PROSE_LENGTH:
-        lengths = _ranges(old_lengths, new_lengths, weights, lambda length: f"{length:,.0f} characters")
-        yield replace(lengths, change=f"the length is {lengths.change}")
-        kept = _at_most(_REFERENCE_TEXTS, len(then))
-        words = (each.str.to_lowercase().str.extract_all(r"\p{L}+") for each in (then[kept], now))
-        old_shares, new_shares, example = _unseen_shares(*words)
-        yield from _unseen("mostly new words", old_shares > 0.5, new_shares > 0.5, weights[kept], example)
-
-
-def _unseen_values(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[Aspect]:
-    old_shares, new_shares, example = _unseen_shares(then, now)
-    return _unseen("a new value", old_shares > 0, new_shares > 0, weights, example)
-
-
-def _unseen_shares(then: pl.Series, now: pl.Series) -> tuple[Floats, Floats, str | None]:
-    """The share of each row's items that no other training row has, and the commonest such among the new.
-
-    Leaving a training row out makes it stand for a new one (Good and Turing).
-    """
-
-    def items(column: pl.Series) -> pl.DataFrame:
-        rows = column.to_frame("item").with_row_index()
-        return (rows.explode("item") if column.dtype == pl.List else rows).drop_nulls().unique()
-
-    def shares(rows: pl.DataFrame, unseen: pl.Series, n_rows: int) -> Floats:
-        index = rows["index"].to_numpy()
-        return np.bincount(index, unseen.to_numpy(), n_rows) / np.bincount(index, minlength=n_rows).clip(1)
-
-    old, new = items(then), items(now)
-    unseen = ~new["item"].is_in(old["item"].implode())
-    example = next(iter(new["item"].filter(unseen).mode().sort()), None)
-    return shares(old, old["item"].is_unique(), len(then)), shares(new, unseen, len(now)), example
-
-
-def _unseen(
-    what: str, then: Booleans, now: Booleans, weights: Floats, example: str | None
-) -> Iterator[Aspect]:
-    """Only a rise counts: rows that were learned from, for one, hold nothing new."""
-    if example is not None and now.mean() > np.average(then, weights=weights):
-        aspect = _binned(["other rows", what], then, now, weights)
-        _, expected, found = aspect.bins[-1]
-        change = f"{what}, such as {_quoted(example)}, in {_as_percent(found)} of rows"
-        yield replace(aspect, change=f"{change}; {_as_percent(expected)} would be usual")
-
-
-def _ranges(
-    then: Floats, now: Floats, weights: Floats, show: Callable[[float], str], temporal: bool = False
-) -> Aspect:
-    """Numbers, with NaN for missing values: a bin for each decile, for each side beyond them, and for NaN."""
-    filled, new = ~np.isnan(then), now[~np.isnan(now)]
-    if not filled.any():
-        return _binned([_EMPTY, "filled"], filled, ~np.isnan(now), weights)
-    edges, known = stability.bin_edges(then[filled], weights[filled]), np.unique(then[filled])
-    spans = [(known[first], known[last - 1]) for first, last in pairwise(np.searchsorted(known, edges))]
-    labels = [" to ".join(dict.fromkeys(map(show, span))) for span in spans]
-    below, above = ("before", "after") if temporal else ("below", "above")
-    labels = [f"{below} {show(known[0])}", *labels, f"{above} {show(known[-1])}", _EMPTY]
-    bins = [
-        np.where(np.isnan(each), len(edges) + 1, np.searchsorted(edges, each, "right"))
-        for each in (then, now)
-    ]
-    aspect = _binned(labels, *bins, weights)
-
-    # A rank test sees a shift in fewer rows than a test of every bin does.
-    before, after = (counts[: len(edges) + 1] for counts in _counts(*bins, weights))
-    p_value = stability.mean_p_value(np.cumsum(before + after) - (before + after) / 2, before, after)
-    change = aspect.change
-    if len(new) and p_value <= np.sqrt(aspect.p_values[0]) and not change.startswith(_EMPTY):
-        what, old_centre, new_centre = "median", _median(then[filled], weights[filled]), _median(new)
-        if old_centre == new_centre:
-            what, old_centre, new_centre = (
-                "mean",
-                np.average(then[filled], weights=weights[filled]),
-                new.mean(),
-            )
-        direction = _direction(old_centre, new_centre, temporal)
-        change = f"{direction}: {what} {show(new_centre)}, was {show(old_centre)}"
-    return replace(aspect, p_values=(*aspect.p_values, p_value), change=change)
-
-
-def _binned(
-    labels: list[str], then: Integers | Booleans, now: Integers | Booleans, weights: Floats
-) -> Aspect:
-    """From each row's index in `labels`."""
-    before, after = _counts(then, now, weights)
-    terms = stability.psi_terms(before, after)
-    bins = list(map(Bin, labels, before / before.sum(), after / after.sum()))
+def _aspect(labels: list[str], then: Floats, now: Floats) -> Aspect:
+    terms, bins = stability.psi_terms(then, now), list(map(Bin, labels, then / then.sum(), now / now.sum()))
     # A value that has taken over says more than those that it displaced.
-    largest = max(
-        zip(terms, bins, strict=True), key=lambda pair: pair[0] * (1 + 9 * (pair[1].now > pair[1].then))
-    )[1]
+    largest = bins[np.argmax(terms * [10 if each.now > each.then else 1 for each in bins])]
     change = f"{largest.label} in {_as_percent(largest.now)} of rows, was {_as_percent(largest.then)}"
-    p_value = stability.homogeneity_p_value(before, after)
+    p_value = stability.homogeneity_p_value(then, now)
     return Aspect([each for each in bins if each.then or each.now], float(terms.sum()), (p_value,), change)
 
 
-def _counts(then: Integers | Booleans, now: Integers | Booleans, weights: Floats) -> tuple[Floats, Floats]:
-    n_bins = int(max(then.max(), now.max())) + 1
-    before = np.bincount(then, stability.effective_weights(weights), n_bins)
-    return before.astype(np.float64), np.bincount(now, minlength=n_bins).astype(np.float64)
+def _number_aspects(
+    then: pl.Series, now: pl.Series, weights: Floats, is_code: bool, level: float
+) -> Iterator[Aspect]:
+    old, new, is_date = _floats(then), _floats(now), then.dtype in (pl.Date, pl.Datetime)
+    counts = _ValueCounts.of(old, new, weights)
+    ranges = _ranges(counts, _formatter(then), is_date or then.dtype == pl.Time)
+    if ranges.has_moved(level) and _is_later(
+        old.drop_nulls().to_numpy(), new.drop_nulls().to_numpy(), is_date
+    ):
+        yield replace(counts.filled(), remark="later than the training rows, as expected")
+    else:
+        yield ranges
+        if then.dtype.is_numeric() and (is_code or np.count_nonzero(counts.holders) <= _FEW_VALUES):
+            # In single precision, since a file may hold them so.
+            yield from _unseen(_ValueCounts.of(old.cast(pl.Float32), new.cast(pl.Float32), weights), "values")
+    # In a shorter batch, the hours depend on where it was cut.
+    if then.dtype == pl.Datetime and new.count() and np.ptp(new.drop_nulls().to_numpy()) >= 3 * 24 * _HOUR:
+        hours = _ValueCounts.of(old // _HOUR % 24, new // _HOUR % 24, weights)
+        aspect = _ranges(hours, lambda hour: f"{hour:.0f}h", temporal=True)
+        yield replace(aspect, change=f"time of day {aspect.change}")
+
+
+def _text_aspects(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[Aspect]:
+    counts = _ValueCounts.of(then, now, weights)
+    commonest = np.argsort(-counts.then, kind="stable")[:_MAX_CATEGORIES]
+    common = commonest[counts.then[commonest] >= max(_COMMON_SHARE * weights.sum(), 2)]
+    bursts = np.flatnonzero(counts.now >= max(_BURST_SHARE * len(now), _BURST_ROWS))
+    own = list(dict.fromkeys([*common.tolist(), *bursts.tolist()]))
+    bins = np.full(len(counts.values), len(own))
+    bins[own] = range(len(own))
+    yield counts.binned(
+        [*(_quoted(counts.values[i]) for i in own), "other values" if own else "filled"], bins
+    )
+    yield from _unseen(counts, "values")
+
+    if np.count_nonzero(counts.holders) > _FEW_VALUES:
+        lengths = [each.str.len_chars().cast(pl.Float64) for each in (then, now)]
+        if lengths[0].drop_nulls().to_numpy().mean() >= _PROSE_LENGTH:
+            aspect = _ranges(_ValueCounts.of(lengths[0], lengths[1], weights), _as_number)
+            yield replace(aspect, change=f"length in characters {aspect.change}")
+            kept = _at_most(_REFERENCE_TEXTS, len(then))
+            old, new = (each.str.to_lowercase().str.extract_all(r"\p{L}+") for each in (then[kept], now))
+            yield from _unseen(_ValueCounts.of(old, new, weights[kept]), "words")
+
+
+def _unseen(counts: _ValueCounts, noun: str) -> Iterator[Aspect]:
+    """The share of values that training never had. Those that it had once say what share to expect.
+
+    That is Good and Turing's estimate. Only a rise counts: rows that were learned from hold nothing new.
+    """
+    is_new, totals = counts.holders == 0, np.array([counts.then.sum(), counts.now.sum()])
+    unseen = np.array([counts.then[counts.holders == 1].sum(), counts.now[is_new].sum()])
+    if totals.all() and (shares := unseen / totals)[1] > shares[0]:
+        then, now = np.column_stack([(totals - unseen).clip(0), unseen])
+        example = counts.values[int(np.argmax(counts.now * is_new))]
+        change = (
+            f"{_as_percent(shares[1])} of its {noun} are new, such as "
+            f"{_quoted(example) if isinstance(example, str) else f'{example:.7g}'}; "
+            f"{_as_percent(shares[0])} would be usual"
+        )
+        yield replace(_aspect([f"known {noun}", f"new {noun}"], then, now), change=change)
+
+
+def _ranges(counts: _ValueCounts, show: Callable[[float], str], temporal: bool = False) -> Aspect:
+    """A bin for each decile of the training rows, for each side beyond them, and for missing values."""
+    values, is_known = counts.values.to_numpy(), counts.holders > 0
+    if not is_known.any():
+        return counts.filled()
+    known, starts = values[is_known], stability.bin_starts(counts.then[is_known])
+    lows, highs = known[starts], np.append(known[starts[1:] - 1], known[-1])
+    labels = [" to ".join(dict.fromkeys(map(show, ends))) for ends in zip(lows, highs, strict=True)]
+    below, above = ("before", "after") if temporal else ("below", "above")
+    edges = np.r_[lows[0] - _SLACK * abs(lows[0]), highs[:-1] / 2 + lows[1:] / 2]
+    bins = np.searchsorted(edges, values, "right") + (values > highs[-1] + _SLACK * abs(highs[-1]))
+    aspect = counts.binned([f"{below} {show(lows[0])}", *labels, f"{above} {show(highs[-1])}"], bins)
+
+    # A rank test sees a shift in fewer rows than a test of every bin does.
+    then, now = np.bincount(bins, counts.then), np.bincount(bins, counts.now)
+    p_value = stability.mean_p_value(np.cumsum(then + now) - (then + now) / 2, then, now)
+    aspect = replace(aspect, p_values=(*aspect.p_values, p_value))
+    if not now.any() or p_value > np.sqrt(aspect.p_values[0]) or aspect.change.startswith(_EMPTY):
+        return aspect
+    sides = counts.then, counts.now
+    centre = "median", *(np.quantile(values, 0.5, weights=each, method="inverted_cdf") for each in sides)
+    if centre[1] == centre[2]:
+        centre = "mean", *(values @ (each / each.sum()) for each in sides)
+    what, before, after = centre
+    return replace(
+        aspect, change=f"{_direction(before, after, temporal)}: {what} {show(after)}, was {show(before)}"
+    )
 
 
 def _is_later(then: Floats, now: Floats, is_date: bool) -> bool:
@@ -359,7 +348,7 @@ def _is_later(then: Floats, now: Floats, is_date: bool) -> bool:
     if not (len(then) and len(now)):
         return False
     if is_date:
-        return _median(now) > _median(then)
+        return bool(np.median(now) > np.median(then))
     distinct = np.unique(then)
     if (now >= distinct[-1]).mean() < 0.9 or (np.concatenate([then, now]) % 1).any():
         return False
@@ -370,17 +359,13 @@ def _is_later(then: Floats, now: Floats, is_date: bool) -> bool:
     return bool((np.diff(then) >= 0).all() or (evenly_spread and len(distinct) > 0.9 * len(then)))
 
 
-def _median(values: Floats, weights: Floats | None = None) -> float:
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
-
-
-def _floats(column: pl.Series) -> Floats:
-    """Dates and durations in microseconds, and NaN for missing values."""
+def _floats(column: pl.Series) -> pl.Series:
+    """Dates and durations in microseconds."""
     if column.dtype in (pl.Date, pl.Datetime):
         column = column.dt.epoch("us")
     elif column.dtype == pl.Duration:
         column = column.dt.total_microseconds()
-    return column.to_physical().cast(pl.Float64).to_numpy()
+    return column.to_physical().cast(pl.Float64).fill_nan(None)
 
 
 def _formatter(column: pl.Series) -> Callable[[float], str]:
