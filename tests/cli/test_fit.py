@@ -69,6 +69,15 @@ def test_drop_and_set_reach_the_model(rarekin, claims, write):
         (["x,y", "1,a", "2,b", "3,c"], ["--target", "y", "--goal", "recall=0.9"], "--positive"),
         (["x,t,y", "1,u,a", "2,v,b"], ["--target", "y", "--time", "t"], "dates or numbers"),
         (["x,t,y", "1,1,a"], ["--target", "y", "--time", "t", "--id", "T"], "both --time and --id"),
+        (["x,w,y", "1,1,a", "2,,b"], ["--target", "y", "--weight", "w"], "line 3: the weight column 'w' is"),
+        (["x,w,y", "1,1,a", "2,-1,b"], ["--target", "y", "--weight", "w"], "'w' holds -1"),
+        (["x,w,y", "1,0,a", "2,0,b"], ["--target", "y", "--weight", "w"], "is 0 in every"),
+        (["x,w,y", "1,1,a", "2,many,b"], ["--target", "y", "--weight", "w"], "'many'"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--weight", "y"], "both --weight and --target"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--base-rate", "5"], "between 0 and 1"),
+        (["x,y", "1,a", "2,b"], ["--target", "y", "--base-rate", "low"], "no share"),
+        (["x,y", "1,a", "2,b", "3,c"], ["--target", "y", "--base-rate", "0.1"], "--positive"),
+        (["x,y", "1,2"], ["--method", "knn-regressor", "--base-rate", "0.1"], "no base rate"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--group", "y"], "both --group and --target"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "no/page.html"], "no folder"),
         (["x,y", "1,a", "2,b"], ["--target", "y", "--report", "t.HTM", "-o", "t.HTM"], "already uses t.HTM"),
@@ -194,3 +203,69 @@ def test_a_model_that_learned_nothing_is_called_that(rarekin, claims, write):
     claims.past.with_columns(pl.col("outcome").shuffle(seed=1)).write_csv("t.csv")
     said = rarekin("fit", "t.csv", *claims.fit[2:], *KNN).stderr
     assert "Warning: The model may be no better than guessing" in said
+
+
+@pytest.mark.parametrize("method", ["knn", "c45", "dnn"])
+def test_a_weight_counts_as_so_many_copies_of_its_row(method, rarekin, answers, claims, write):
+    past = claims.past.drop_nulls()
+    times = np.arange(len(past)) % 4
+    past.with_columns(times=times).write_csv("weighted.csv")
+    past[np.arange(len(past)).repeat(times)].write_csv("copied.csv")
+    said = rarekin("fit", "weighted.csv", *claims.fit[2:], "--method", method, "--weight", "times").stderr
+    assert f"Estimated on {times.sum()} training rows" in said
+    rarekin("fit", "copied.csv", *claims.fit[2:], "--method", method)
+    weighted, copied = (
+        answers("predict", f"{name}.rarekin", claims.new_file) for name in ("weighted", "copied")
+    )
+    np.testing.assert_allclose(weighted["p_fraud"], copied["p_fraud"], atol=1e-6)
+
+
+def test_the_class_with_the_least_weight_is_the_positive_one(rarekin, write):
+    write("t.csv", "x,y,n", *(f"{x},bad,1" for x in range(8)), *(f"{x},good,90" for x in range(6, 12)))
+    assert "positive class is 'bad'" in rarekin("fit", "t.csv", "--target", "y", "--weight", "n", *KNN).stderr
+
+
+def test_a_base_rate_undoes_the_thinning_of_the_common_class(rarekin, answers, write):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(30_000, 2))
+    table = pl.DataFrame(x).with_columns(y=2 * x[:, 0] + random.logistic(size=len(x)) > 5)
+    past, rate = table[:20_000], table["y"].mean()
+    past.filter(past["y"].to_numpy() | (random.random(len(past)) < 0.1)).write_csv("t.csv")
+    table[20_000:].write_csv("new.csv")
+    said = rarekin("fit", "t.csv", "--target", "y", "--base-rate", f"{rate:.2%}")
+    assert answers("predict", "t.rarekin", "new.csv")["p_true"].mean() == pytest.approx(rate, rel=0.1)
+    delivered = answers("evaluate", "t.rarekin", "new.csv")["precision"].item()
+    assert printed("Precision", said) == pytest.approx(100 * delivered, abs=5)
+
+
+def test_the_report_lists_flipped_labels_first(rarekin, write, tmp_path):
+    x = np.random.default_rng(0).normal(size=300)
+    order = x.argsort()
+    flipped = [order[-3], order[5], order[60]]
+    y = (x > 1) ^ np.isin(np.arange(300), flipped)
+    pl.DataFrame({"id": [f"<{row}>" for row in range(300)], "x": x, "y": y}).write_csv("t.csv")
+    rarekin("fit", "t.csv", "--target", "y", "--id", "id", "--report", "page.html")
+    listed = re.findall(r"<th>&lt;(\d+)&gt;</th>", (tmp_path / "page.html").read_text(encoding="utf-8"))
+    assert set(map(int, listed[:3])) == set(flipped)
+    assert len(listed) < 15
+
+
+@pytest.mark.parametrize("method", ["rare", "knn"])
+@pytest.mark.parametrize("changes", [True, False])
+def test_time_is_suggested_when_the_latest_rows_score_worse(method, changes, rarekin, write):
+    random, day = np.random.default_rng(0), np.arange(600)
+    x, other = random.normal(size=(2, 600))
+    start = np.datetime64("2024-01-01")
+    columns = {"born": start - random.permutation(600), "day": start + day, "x": x, "other": other}
+    pl.DataFrame(columns | {"y": np.where(changes & (day > 450), other, x) > 0.8}).write_csv("t.csv")
+    said = rarekin("fit", "t.csv", "--target", "y", "--method", method).stderr
+    assert ("give --time day" in said) == changes
+
+
+def test_the_next_year_gets_one_note_and_no_marks(rarekin, claims, write):
+    claims.past.with_columns(Year=1994 + pl.int_range(pl.len()) % 2).write_csv("t.csv")
+    claims.past.with_columns(Year=1996).write_csv("next.csv")
+    rarekin("fit", "t.csv", *claims.fit[2:], *KNN)
+    result = rarekin("predict", "t.rarekin", "next.csv")
+    assert not pl.read_csv(result.stdout.encode())["unusual"].any()
+    assert result.stderr.count("Column 'Year' has values beyond") == 1

@@ -1,9 +1,11 @@
+import uuid
+
 import numpy as np
 import polars as pl
 import pytest
 
 from rarekin import datasets, read_table
-from rarekin.data.checks import check_table
+from rarekin.data.checks import check_table, label_issues
 from rarekin.data.labeled import Roles, read_labeled
 from rarekin.tables.options import ReadOptions
 
@@ -34,6 +36,8 @@ def test_an_ordinary_table_gets_no_warning(checked):
         {"x": "C-" + NOISE.cast(pl.String)},
         {"x": NOISE.sort() * 50},
         {"customerId": NOISE * 991},
+        {"x": "Claim " + NOISE.cast(pl.String)},
+        {"x": pl.Series([str(uuid.UUID(int=number**40 % 2**128 + number)) for number in NOISE])},
     ],
 )
 def test_a_column_that_looks_like_an_id(column, checked):
@@ -92,3 +96,40 @@ def test_every_class_of_one_or_two_rows_is_named(checked):
 def test_very_few_rare_rows(checked):
     (warning,) = checked(CREDIT.filter(~RARE | (RARE.cum_sum() <= 6))).warnings
     assert warning.startswith("Only 6 rows are 'positive'")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        lambda words: " ".join(words),
+        lambda words: f"{words[0].title()} {words[1].title()}",
+        lambda words: f"{words[0]}.{words[1]}7@example.org",
+        lambda words: "".join(chr(0x4E00 + ord(letter)) for letter in "".join(words)),
+    ],
+    ids=["prose", "names", "addresses", "no spaces"],
+)
+def test_words_are_no_ids(text, checked):
+    random = np.random.default_rng(0)
+    words = ["".join(random.choice(list("aeioubdgklmnrst"), random.integers(3, 8))) for _ in range(500)]
+    assert (
+        checked(CREDIT.with_columns(x=pl.Series([text(random.choice(words, 5)) for _ in NOISE]))).warnings
+        == []
+    )
+
+
+def test_rows_that_repeat_by_nature_may_differ_in_their_labels(checked):
+    assert checked(CREDIT["Home", "Job", "class"]).warnings == []
+
+
+def test_label_issues_are_those_of_a_plain_loop():
+    random = np.random.default_rng(0)
+    proba, codes = random.dirichlet([1, 1, 1], 300), random.integers(3, size=300)
+    proba[:10] = np.nan
+    means = [np.nanmean(proba[codes == code, code]) for code in range(3)]
+    expected = [
+        (row[code], sample, row.argmax())
+        for sample, (row, code) in enumerate(zip(proba, codes, strict=True))
+        if row.argmax() != code and row.max() >= means[row.argmax()]
+    ]
+    samples, likelier, confidence = label_issues(proba, codes)
+    assert list(zip(confidence, samples, likelier, strict=True)) == sorted(expected)

@@ -16,8 +16,8 @@ import rarekin
 from rarekin import rivals
 from rarekin.cli.app import app
 
-FOLDER = Path(__file__).with_name("format_1")
-QUERIES = FOLDER / "queries.csv"
+FORMAT_1 = Path(__file__).with_name("format_1")
+QUERIES = FORMAT_1 / "queries.csv"
 NUMBERS = ["size", "speed"]
 MIXED = [*NUMBERS, "age", "colour", "day"]
 CALLS = ["predict", "predict_proba", "transform", "score_samples", "kneighbors"]
@@ -107,18 +107,18 @@ def answers_in(path):
 
 
 def main():
-    FOLDER.mkdir(exist_ok=True)
+    FORMAT_1.mkdir(exist_ok=True)
     if not QUERIES.exists():
         invented(8, 2)[["id", *MIXED]].write_csv(QUERIES)
     table, answers = invented(60, 1), {}
     for name, model in fitted_models(table).items():
-        if not (path := FOLDER / f"{name}.rarekin").exists():
+        if not (path := FORMAT_1 / f"{name}.rarekin").exists():
             rarekin.save(model, path)
             answers[path] = answers_of(model)
     with tempfile.TemporaryDirectory() as folder:
         table.write_csv(past := Path(folder, "past.csv"))
         for name, options in COMMANDS.items():
-            if not (path := FOLDER / f"{name}.rarekin").exists():
+            if not (path := FORMAT_1 / f"{name}.rarekin").exists():
                 run("fit", past, "--id", "id", *options, "-o", path)
                 answers[path] = printed_by_commands(path)
     for path, its_answers in answers.items():

@@ -7,9 +7,9 @@ import pytest
 
 import rarekin
 from rarekin.registry import ESTIMATORS
-from tests.storage.keeping import FOLDER, answers_in
+from tests.storage.keeping import FORMAT_1, answers_in
 
-FILES = sorted(FOLDER.glob("*.rarekin"))
+FILES = sorted(FORMAT_1.glob("*.rarekin"))
 
 
 def test_every_estimator_has_a_kept_file():

@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rarekin import datasets, read_table
+from rarekin import RarekinWarning, datasets, read_table
 from rarekin.workflow.novelty import NoveltyDetector
 
 
@@ -57,3 +57,25 @@ def test_a_missing_value_is_unusual_only_in_a_column_that_had_none(credit):
     detector, row = NoveltyDetector.fit(credit), credit.drop_nulls()[0]
     assert detector.why_unusual(row.with_columns(Age=None)).startswith("Age is missing")
     assert detector.why_unusual(row.with_columns(Income=None)) is None
+
+
+@pytest.mark.parametrize(
+    ("name", "past", "later"),
+    [
+        ("filed", [1994, 1995], 1999),
+        ("ClaimMonth", [1, 2, 3], 9),
+        ("period", [202401, 202402], 202501),
+        ("fiscal year", ["FY23", "FY24"], "FY25"),
+        ("policy_no", range(60), 500),
+    ],
+)
+def test_a_later_period_or_serial_number_gets_a_note_instead_of_a_mark(name, past, later):
+    detector = NoveltyDetector.fit(pl.DataFrame({name: list(past) * (60 // len(past))}))
+    with pytest.warns(RarekinWarning, match=f"{name!r} has values beyond"):
+        assert not detector.is_unusual(pl.DataFrame({name: [later]})).any()
+
+
+@pytest.mark.parametrize("name", ["years_employed", "visits_per_month", "size"])
+def test_a_count_is_no_period(name):
+    detector = NoveltyDetector.fit(pl.DataFrame({name: range(40)}))
+    assert detector.is_unusual(pl.DataFrame({name: [900]})).all()

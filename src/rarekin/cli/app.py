@@ -13,8 +13,9 @@ from rarekin.cli.explain import explain
 from rarekin.cli.fit import fit
 from rarekin.cli.predict import predict
 from rarekin.cli.runtime import GuardedCommand
+from rarekin.cli.update import update
 
-COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, drift, compare, reproduce]
+COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, drift, update, compare, reproduce]
 
 # Plain help: rich's takes as long again to import, and would read the brackets in users' text as markup.
 app = typer.Typer(

@@ -1,20 +1,22 @@
 """`rarekin fit`"""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
 from rarekin.cli import options, terminal
 from rarekin.cli.evaluate import show_measures
 from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, page_writer, point_to
 from rarekin.cli.runtime import notes_so_far
-from rarekin.errors import format_first_n
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.evaluation.methods import METHODS, parse_settings
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     from rarekin.data.labeled import LabeledFile
+    from rarekin.workflow.options import FitOptions
     from rarekin.workflow.train import FitResult
 
 COLUMNS_ONE_BY_ONE = 50
@@ -23,9 +25,21 @@ NAMES_LISTED = 200
 _METHODS = ", ".join(name for name, method in METHODS.items() if not method.external_baseline)
 
 
+def _share(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%")) / (100 if "%" in text else 1)
+    except ValueError:
+        raise BadParameter(f"{text!r} is no share, such as 0.02 or 2%.") from None
+
+
 @options.learns_from_tables
 def fit(
-    table: options.TableFile,
+    tables: Annotated[
+        list[Path],
+        Argument(
+            metavar="TABLE...", help=f"{options.TABLE} Several need the same columns.", show_default=False
+        ),
+    ],
     target: Annotated[
         list[str] | None,
         Option("--target", metavar="COL", help="The column to predict. knn-regressor takes several."),
@@ -42,6 +56,19 @@ def fit(
         str | None,
         Option("--time", metavar="COL", help="The rows that are latest by this column are held out."),
     ] = None,
+    weight: Annotated[
+        str | None,
+        Option("--weight", metavar="COL", help="A column that says how many times each row counts."),
+    ] = None,
+    base_rate: Annotated[
+        float | None,
+        Option(
+            "--base-rate",
+            metavar="P",
+            parser=_share,
+            help="The positive class's share of new rows, such as 0.02 or 2%, if this table was thinned.",
+        ),
+    ] = None,
     settings: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A parameter of the method. May be repeated."),
@@ -54,7 +81,7 @@ def fit(
             "-o",
             metavar="MODEL",
             callback=options.a_model,
-            help="The model file. Default: TABLE's name, as .rarekin.",
+            help="The model file. Default: the first TABLE's name, as .rarekin.",
         ),
     ] = None,
     report: options.Report = None,
@@ -62,18 +89,27 @@ def fit(
     reading: ReadOptions,
 ) -> None:
     """Learn from a labelled table, and say how well it will do."""
-    model_path = output or _default_path(table)
-    check_outputs([table], others=[model_path, report])
+    model_path = output or _default_path(tables[0])
+    check_outputs(tables, others=[model_path, report])
+    _refuse_repeats(tables)
 
-    from rarekin.data.checks import check_table
     from rarekin.data.labeled import Roles, read_labeled
     from rarekin.workflow.options import FitOptions
+
+    how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed, base_rate)
+    roles = Roles(target or (), positive, id_, drop or (), group, time, weight)
+    data = read_labeled([*tables], reading, roles, regression=how.regression)
+    show_data(data)
+    result = fit_and_save(data, how, model_path, report)
+    _show_columns(result.columns)
+    show_estimate(result, model_path)
+    point_to(report)
+
+
+def fit_and_save(data: "LabeledFile", how: "FitOptions", path: Path, report: Path | None) -> "FitResult":
+    from rarekin.data.checks import check_table
     from rarekin.workflow.train import train
 
-    how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed)
-    roles = Roles(target or (), positive, id_, drop or (), group, time)
-    data = read_labeled(table, reading, roles, regression=how.regression)
-    _show_data(data, positive is not None)
     findings = check_table(data)
     for warning in findings.warnings:
         terminal.warning(warning)
@@ -86,14 +122,14 @@ def fit(
 
     with page_writer(report) as write_page:
         write_page(page)
-        result.model.save(model_path)
-    if (adapter := result.model.adapter).chose_n_neighbors:
-        terminal.say(f"The best number of neighbours, by leave-one-out, is {adapter.n_neighbors}.")
-    _show_columns(result.columns)
-    _show_estimate(result)
-    terminal.say()
-    terminal.say(f"Saved the {method} model as {model_path}. It holds the training rows; share it with care.")
-    point_to(report)
+        result.model.save(path)
+    return result
+
+
+def _refuse_repeats(tables: list[Path]) -> None:
+    path, count = Counter(table.resolve() for table in tables).most_common(1)[0]
+    if count > 1:
+        raise RarekinError(f"{path.name} is given twice, so its rows would count twice. Give it once.")
 
 
 def _default_path(table: Path) -> Path:
@@ -101,29 +137,30 @@ def _default_path(table: Path) -> Path:
     return Path(f"{'model' if table == STANDARD_STREAM or not stem else stem}.rarekin")
 
 
-def _show_data(data: "LabeledFile", positive_was_given: bool) -> None:
-    rows, columns = data.n_rows, data.X.width
+def show_data(data: "LabeledFile") -> None:
+    counts = data.totals.rows
     terminal.say(
-        f"Learning {', '.join(map(repr, data.roles.targets))} from {terminal.count(rows, 'row')} and "
-        f"{terminal.count(columns, 'column')} of {data.name}."
+        f"Learning {', '.join(map(repr, data.roles.targets))} from {terminal.count(counts.sum(), 'row')} and "
+        f"{terminal.count(data.X.width, 'column')} of {data.name}."
     )
     if (classes := data.classes) is None:
         return
     if classes.positive is None:
-        counts = [f"{name!r} ({count:,})" for name, count in zip(classes.names, classes.counts, strict=True)]
-        terminal.say(f"There are {len(counts):,} classes: {format_first_n(counts, terminal.CLASSES_LISTED)}.")
+        sizes = [f"{name!r} ({count:,})" for name, count in zip(classes.names, counts, strict=True)]
+        terminal.say(f"There are {len(sizes):,} classes: {format_first_n(sizes, terminal.CLASSES_LISTED)}.")
         terminal.say("None is taken as positive. To find one against the rest, give --positive.")
         return
-    count = int(classes.counts[classes.positive])
-    why = "" if positive_was_given else ", the rarer one" if 2 * count < rows else ", the last in order"
+    count, share = counts[classes.positive], data.totals.weights[classes.positive] / data.totals.weights.sum()
+    why = ", the rarer one" if min(share, count / counts.sum()) < 0.5 else ", the last in order"
     terminal.say(
-        f"The positive class is {classes.names[classes.positive]!r}{why}: {terminal.count(count, 'row')}, "
-        f"{count / rows:.1%}." + (f" All other labels become {classes.rest!r}." if classes.rest else "")
+        f"The positive class is {classes.names[classes.positive]!r}{why * (data.roles.positive is None)}: "
+        f"{terminal.count(count, 'row')}, {share:.1%}{' of the weight' * bool(data.roles.weight)}."
+        + (f" All other labels become {classes.rest!r}." if classes.rest else "")
     )
 
 
 def _show_columns(columns: list[tuple[str, str, str]]) -> None:
-    terminal.heading("How each column was read")
+    terminal.heading("How each column was used")
     if len(columns) <= COLUMNS_ONE_BY_ONE:
         terminal.table(columns, header=["column", "read as", "used"])
         return
@@ -134,14 +171,19 @@ def _show_columns(columns: list[tuple[str, str, str]]) -> None:
         terminal.say(f"  Read as {read_as}; {used_as}: {format_first_n(names, NAMES_LISTED)}")
 
 
-def _show_estimate(result: "FitResult") -> None:
+def show_estimate(result: "FitResult", path: Path) -> None:
     from rarekin.reports import summary_text
 
+    model = result.model
+    if model.adapter.chose_n_neighbors:
+        terminal.say(f"The best number of neighbours, by leave-one-out, is {model.adapter.n_neighbors}.")
     terminal.heading("What to expect on new rows")
     if result.report is None:
         terminal.say(f"  No estimate: {result.why_no_estimate}")
     else:
         show_measures(result.report)
-        terminal.say(f"  {summary_text.basis(result.report)}")
-    for doubt in summary_text.doubts(result.report):
+        terminal.say(f"  {summary_text.basis(result.report, model)}")
+    for doubt in summary_text.doubts(result.report) + summary_text.decline(result):
         terminal.warning(doubt)
+    terminal.say()
+    terminal.say(f"Saved the {model.method} model as {path}. {summary_text.contents(model)}")

@@ -15,6 +15,7 @@ GOALS = (
     "f1, accuracy, balanced, recall=0.9, precision=0.8, top=2% (flag that share of the rows), or cost=10 "
     "(a miss costs ten false alarms)"
 )
+TABLE = "A CSV, TSV, Excel, Parquet, ARFF or KEEL file; - for standard input."
 
 _TABLE_EXTENSIONS = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arff"}
 
@@ -35,10 +36,7 @@ def _a_page(path: Path | None) -> Path | None:
 
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file that `rarekin fit` wrote.")]
-TableFile = Annotated[
-    Path,
-    Argument(metavar="TABLE", help="A CSV, TSV, Excel, Parquet, ARFF or KEEL file; - for standard input."),
-]
+TableFile = Annotated[Path, Argument(metavar="TABLE", help=TABLE)]
 NewGoal = Annotated[
     str | None, Option("--goal", metavar="GOAL", help=f"Decide by another goal than the model's: {GOALS}.")
 ]

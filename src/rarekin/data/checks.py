@@ -1,4 +1,4 @@
-"""Finds what ruins a model or its scores without any error: ids, leaks, duplicates and too few samples."""
+"""Finds what silently ruins a model or its scores: ids, leaks, duplicates, wrong labels, few samples."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Array, Booleans, Floats
+from rarekin.arrays import Array, Booleans, Floats, Integers
 from rarekin.data.labeled import Classes, LabeledFile, LabeledTable
 from rarekin.errors import RarekinError, format_first_n
 from rarekin.notes import option
@@ -22,13 +22,41 @@ LEAK_AUC, LEAK_AVERAGE_PRECISION, LEAK_CORRELATION = 0.98, 0.95, 0.995
 
 _SAMPLES_PER_CLASS = 5_000
 _MAX_CLASSES = 8
+_ROWS_TO_PROVE_SERIAL = 500
+_NATURAL_REPEATS = 0.2
 _MAX_LEVELS = 32  # A numeric column with no more values than this may be a code.
 _ID_NAME = re.compile(r"(?i:(\b|_)(id|no|nr|number|key|ref|reference|code|index|serial)\W*$)|[a-z]I[dD]$")
+_SERIAL = r"^[\w.:/#{}+=-]*\d[\w.:/#{}+=-]*$"
 
 
 class Findings(NamedTuple):
     warnings: list[str]  # A sentence or two on each problem, with what to do about it.
     strengths: dict[str, float]  # How well each column alone predicts the target, from 0 to 1.
+
+
+class LabelIssues(NamedTuple):
+    """The samples whose labels are in doubt, the most doubtful first."""
+
+    samples: Integers
+    likelier: Integers  # The class that each looks like.
+    confidence: Floats  # The out-of-fold probability of its own label.
+
+
+def label_issues(oof_proba: Floats, codes: Integers, weights: Floats | None = None) -> LabelIssues:
+    """Samples that look like another class, ranked by self-confidence. Rows of NaN are passed over.
+
+    As in confident learning (Northcutt, Jiang and Chuang, 2021), a sample looks like another class if that
+    gets at least the mean probability of its own samples. It must also be the likeliest class.
+    """
+    rows = np.flatnonzero(~np.isnan(oof_proba).any(axis=1))
+    proba, codes = oof_proba[rows], codes[rows]
+    weights = np.ones(len(rows)) if weights is None else weights[rows]
+    own, likeliest = proba[np.arange(len(rows)), codes], proba.argmax(axis=1)
+    totals = np.bincount(codes, weights, proba.shape[1])
+    means = np.bincount(codes, weights * own, proba.shape[1]) / np.maximum(totals, 1e-300)
+    found = np.flatnonzero((proba.max(axis=1) > own) & (proba.max(axis=1) >= means[likeliest]))
+    found = found[np.argsort(own[found], kind="stable")]
+    return LabelIssues(rows[found], likeliest[found], own[found])
 
 
 def check_table(data: LabeledFile) -> Findings:
@@ -39,7 +67,7 @@ def check_table(data: LabeledFile) -> Findings:
         leaking = [strength >= LEAK_CORRELATION for strength in strengths]
         more = []
     else:
-        strengths, leaking = _separations(features, data.classes)
+        strengths, leaking = _separations(features, data.classes, data.weights)
         more = [*_oversampling(features, data), *_conflicting_duplicates(data, data.classes)]
         more += _small_classes(data.classes)
     warnings = [*_id_columns(features), *_repeated_ids(data), *_leaks(features.columns, leaking, data.n_rows)]
@@ -82,13 +110,27 @@ def _id_columns(features: pl.DataFrame) -> Iterator[str]:
 
 
 def _looks_like_an_id(column: pl.Series) -> bool:
+    """Prose and names have a value for each row too, but they are made of words."""
     filled = column.drop_nulls()
-    if filled.n_unique() < 0.95 * len(column):
+    if not (filled.dtype.is_integer() or filled.dtype == pl.String) or filled.n_unique() < 0.95 * len(column):
         return False
-    if not filled.dtype.is_integer():
-        return filled.dtype == pl.String
-    counts_up = np.ptp(filled.cast(pl.Float64).to_numpy()) < 2 * len(filled)
-    return bool(counts_up or filled.is_sorted() or _ID_NAME.search(column.name))
+    if filled.dtype.is_integer():
+        return bool(_counts_up(filled) or filled.is_sorted() or _ID_NAME.search(column.name))
+    sample = filled.gather_every(1 + len(filled) // _SAMPLES_PER_CLASS)
+    is_serial = sample.str.contains(_SERIAL) & ~sample.str.contains(r"[^ -~]|[a-z]{4}.*[._/-].*[a-z]{3}")
+    is_token = not sample.str.contains(r"[^!-~]").any() and sample.str.len_bytes().n_unique() == 1
+    stems = sample.str.replace_all(r"\d+", "")  # As of Claim 17 and Claim 18.
+    return is_token or is_serial.sum() > 0.8 * len(sample) or stems.n_unique() <= len(sample) / 10
+
+
+def is_serial_number(column: pl.Series) -> bool:
+    """Whether whole numbers count the rows. In a short table any might seem to, so its name must say so."""
+    is_plausible = len(column) >= _ROWS_TO_PROVE_SERIAL or _ID_NAME.search(column.name)
+    return bool(is_plausible and column.n_unique() >= 0.95 * len(column) and _counts_up(column.drop_nulls()))
+
+
+def _counts_up(filled: pl.Series) -> bool:
+    return bool(np.ptp(filled.cast(pl.Float64).to_numpy()) < 2 * len(filled))
 
 
 def _repeated_ids(data: LabeledFile) -> Iterator[str]:
@@ -131,9 +173,12 @@ def _oversampling(features: pl.DataFrame, data: LabeledTable) -> Iterator[str]:
 
 
 def _conflicting_duplicates(data: LabeledFile, classes: Classes) -> Iterator[str]:
-    rows = pl.DataFrame({"values": data.features.hash_rows(), "label": classes.codes})
-    conflicts = rows.with_row_index().filter(pl.col("label").n_unique().over("values") > 1)
-    if len(conflicts):
+    """Where many rows repeat, or rows are counts, it is natural for the same values to have two labels."""
+    rows = pl.DataFrame({"values": data.features.hash_rows(), "label": classes.codes}).with_row_index()
+    repeated = rows.filter(pl.col("values").is_duplicated())
+    if data.roles.weight is not None or len(repeated) > max(_NATURAL_REPEATS * len(rows), FEW_RARE_ROWS):
+        return
+    if len(conflicts := repeated.filter(pl.col("label").n_unique().over("values") > 1)):
         first, values, label = conflicts.row(0)
         second = conflicts.filter(pl.col("values") == values, pl.col("label") != label)["index"][0]
         yield (
@@ -157,13 +202,16 @@ def _small_classes(classes: Classes) -> Iterator[str]:
         )
 
 
-def _separations(features: pl.DataFrame, classes: Classes) -> tuple[list[float], list[bool]]:
+def _separations(
+    features: pl.DataFrame, classes: Classes, sample_weights: Floats | None = None
+) -> tuple[list[float], list[bool]]:
     """Each column's Gini coefficient, and whether it leaks: for the positive class, else the largest ones."""
     codes, counts = classes.codes, classes.counts
     shuffled = np.random.default_rng(0).permutation(len(codes))
     rows = np.concatenate([shuffled[codes[shuffled] == c][:_SAMPLES_PER_CLASS] for c in range(len(counts))])
     codes = codes[rows]
     weights = (counts / np.minimum(counts, _SAMPLES_PER_CLASS).clip(1))[codes]  # They undo the sampling.
+    weights = weights if sample_weights is None else weights * sample_weights[rows]
     judged = np.argsort(-counts)[:_MAX_CLASSES].tolist() if classes.positive is None else [classes.positive]
     auc, average_precision = np.transpose(
         [

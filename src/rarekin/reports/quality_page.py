@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from rarekin.evaluation.methods import METHODS
 from rarekin.reports import summary_text
 from rarekin.reports.figures import calibration_plot, precision_recall_plot, prediction_error_plot
@@ -12,6 +14,7 @@ from rarekin.workflow.train import FitResult
 
 MAX_BARS = 15
 MAX_PLOTS = 6
+MAX_DOUBTFUL = 100
 
 
 def fit_page(result: FitResult, strengths: dict[str, float], notes: list[str]) -> str:
@@ -25,11 +28,24 @@ def fit_page(result: FitResult, strengths: dict[str, float], notes: list[str]) -
         data=result.data,
         has_importances=bool(importances),
         summary=METHODS[str(model.method)].summary,
-        basis=report and summary_text.basis(report),
+        basis=report and summary_text.basis(report, model),
+        contents=summary_text.contents(model),
+        doubtful=_doubtful_labels(result),
         bars=[(name, value, value / ranked[0][1]) for name, value in ranked if value > 0],
-        notes=summary_text.doubts(report) + notes,
+        notes=summary_text.doubts(report) + summary_text.decline(result) + notes,
         **_quality(model, report),
     )
+
+
+def _doubtful_labels(result: FitResult) -> dict[str, Any] | None:
+    found, data = result.doubtful_labels(), result.data
+    if found is None or data.classes is None or not len(found.samples):
+        return None
+    samples, likelier, proba = (array[:MAX_DOUBTFUL] for array in found)
+    ids = data.numbers[samples] if data.roles.id is None else data.frame[data.roles.id].gather(samples)
+    names = np.array(data.classes.names)
+    rows = zip(ids, names[data.codes[samples]], names[likelier], proba, strict=True)
+    return {"count": len(found.samples), "rows": list(rows)}
 
 
 def evaluation_page(model: TableModel, report: Report, table_name: str, notes: list[str]) -> str:

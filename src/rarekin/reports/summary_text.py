@@ -7,6 +7,7 @@ from rarekin.errors import format_first_n
 from rarekin.notes import option
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
 from rarekin.workflow.model import TableModel
+from rarekin.workflow.train import FitResult
 
 _BASES = {
     "rows": "each scored by a model that left it out",
@@ -54,9 +55,36 @@ def measures(report: Report) -> list[Measure]:
     ]
 
 
-def basis(report: Report) -> str:
-    """Which training rows an estimate rests on."""
-    return f"Estimated on {report.n_rows:,.0f} training rows, {_BASES[report.basis]}."
+def basis(report: Report, model: TableModel) -> str:
+    """Which training rows an estimate rests on, and how they were weighted."""
+    text = f"Estimated on {report.n_rows:,.0f} training rows, {_BASES[report.basis]}."
+    if model.roles.weight is not None:
+        text += f" Each counts by its {model.roles.weight!r}."
+    if model.options is not None and model.options.base_rate is not None:
+        share, label = f"{100 * model.options.base_rate:.3g}%", str(model.labels[model.rarest])
+        text += f" These figures and the probabilities hold where {share} of the rows are {label!r}."
+    return text
+
+
+def contents(model: TableModel) -> str:
+    """Which training rows a model file holds."""
+    if model.training is None or not model.training.is_sample:
+        return "It holds the training rows; share it with care."
+    return (
+        f"It holds a sample of {len(model.training.frame):,} of the {model.training.n_rows:,} training rows, "
+        "and similar cases come from those. Share it with care."
+    )
+
+
+def decline(result: FitResult) -> list[str]:
+    """Says when the latest rows belie an estimate that ignored the time."""
+    if (found := result.decline) is None:
+        return []
+    return [
+        f"Later rows may score worse than this. Fitted on the earlier rows by {found.column!r}, the model "
+        f"promised an {found.measure} of {found.promised:.2f}, and got {found.latest:.2f} on the latest "
+        f"ones. For an estimate and a threshold that last, give {option('time', found.column)}."
+    ]
 
 
 def rule(report: Report) -> str:

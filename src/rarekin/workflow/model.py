@@ -84,7 +84,7 @@ class TrainingRows:
 
     def export(self) -> dict[str, Any]:
         saved = {"columns": export_frame(self.frame), "numbers": self.numbers, "codes": self.codes}
-        if self.is_sample or (self.weights != 1).any():
+        if self.is_sample or self.positions is not None or (self.weights != 1).any():
             saved |= {"weights": self.weights, "positions": self.positions}
             saved |= {"total_rows": self.totals.rows, "total_weights": self.totals.weights}
         return saved
@@ -233,6 +233,7 @@ class TableModel:
             "options": self.options and self.options.export(),
             "roles": {
                 "positive": self.roles.positive,
+                "drop": list(self.roles.drop),
                 "group": self.roles.group,
                 "time": self.roles.time,
                 "weight": self.roles.weight,
@@ -292,7 +293,8 @@ def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
         positive, group, time, weight = (
             saved.optional(n, str) for n in ("positive", "group", "time", "weight")
         )
-        roles = Roles(targets, positive, id_, (), group, time, weight, saved.values("entities", str))
+        drop, entities = saved.values("drop", str), saved.values("entities", str)
+        roles = Roles(targets, positive, id_, drop, group, time, weight, entities)
     record.require(rest is None or rest in adapter.labels, "rest", "is no class")
     columns = roles.columns(features)
     schema = TableSchema.from_json(record.value("reading", object))

@@ -60,6 +60,18 @@ class FitOptions:
         options.build(None)
         return options
 
+    @classmethod
+    def of(cls, method: str, estimator: BaseEstimator, goal: str | None) -> Self:
+        """As far as a fitted estimator shows them, for a model file of format 1."""
+        defaults, found = build_method(method).get_params(), estimator.get_params()
+        settings = {
+            path.rpartition("__")[2]: value
+            for path, value in found.items()
+            if path != "steps" and not isinstance(value, BaseEstimator) and value != defaults.get(path)
+        }
+        seed = settings.pop("random_state", 0)
+        return cls(method, goal, {n: v for n, v in settings.items() if n not in ("goal", "pos_label")}, seed)
+
     @property
     def regression(self) -> bool:
         return find_method(self.method).regressor

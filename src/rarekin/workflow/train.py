@@ -4,20 +4,24 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+import polars as pl
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
 from rarekin import notes, progress
 from rarekin.arrays import Floats, Integers, as_repeats
+from rarekin.data.checks import LabelIssues, label_issues
 from rarekin.data.labeled import LabeledFile
 from rarekin.errors import RarekinError
+from rarekin.estimators.chunks import Chunk, in_memory
 from rarekin.notes import option
-from rarekin.scoring.out_of_fold import Basis, HeldOut
+from rarekin.scoring.out_of_fold import Basis, HeldOut, Quality, quality_of
 from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, parse_times, time_split
-from rarekin.workflow.adapter import EstimatorAdapter, validates_itself
+from rarekin.tables.parsing.infer import century_of
+from rarekin.workflow.adapter import EstimatorAdapter, fit_in_passes, validates_itself
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
 from rarekin.workflow.model import TableModel, TrainingRows, check_goal
 from rarekin.workflow.novelty import NoveltyDetector
@@ -26,14 +30,35 @@ from rarekin.workflow.options import FitOptions
 N_FOLDS = 5
 ALL_FOLDS_UP_TO = 20_000  # Rows. One fold of a larger table is evidence enough.
 ESTIMATE_UP_TO = 100_000  # Rows. Above this, a method is not refitted for an estimate unless one is needed.
+BACKTEST_ROWS = 6_000  # A backtest is one more fit, on about this many rows at most.
+MIN_DECLINE = 0.05
+
+
+class Decline(NamedTuple):
+    """A model of the earlier rows by a date `column` did clearly worse on the latest than it promised."""
+
+    column: str
+    measure: str
+    promised: float
+    latest: float
 
 
 @dataclass(frozen=True, eq=False)
 class FitResult:
     model: TableModel
-    data: LabeledFile
+    data: LabeledFile  # The samples that the model keeps.
     report: Report | None = None  # On the held-out samples.
     why_no_estimate: str = ""
+    oof_proba: Floats | None = None  # For each sample. NaN where it was never held out.
+    decline: Decline | None = None
+
+    def doubtful_labels(self) -> LabelIssues | None:
+        data, options = self.data, self.model.options
+        if self.oof_proba is None or data.classes is None or options is None:
+            return None
+        # The labels were given at the table's own rate, not at the base rate.
+        proba = self.oof_proba / options.class_factors(data.totals, data.classes.positive)
+        return label_issues(proba / proba.sum(axis=1, keepdims=True), data.codes, data.weights)
 
     @property
     def columns(self) -> list[tuple[str, str, str]]:
@@ -53,12 +78,17 @@ class FitResult:
 def train(data: LabeledFile, options: FitOptions, always_estimate: bool = False) -> FitResult:
     if options.goal is not None and data.classes is not None:
         check_goal(options.goal, data.classes.positive)
+    estimator, weights = options.build(data.positive), options.weights(data)
     with _wrap_param_errors(options):
-        estimator = _fitted(options.build(data.positive), data, options.weights(data))
+        if validates_itself(estimator):
+            whole = Chunk(data.X, data.y, weights, data.groups, data.times, np.arange(data.n_rows))
+            kept = fit_in_passes(estimator, in_memory(whole)).rows
+            if len(kept) < data.n_rows:
+                data = data.take(kept, EstimatorAdapter(estimator).sample_weights)
+            return finish(estimator, data, options)
+        _fitted(estimator, data, weights)
         if options.settings:  # Some are used only when predicting, and a model that can't must not be saved.
             estimator.predict(data.X.head(1))
-    if validates_itself(estimator):
-        return finish(estimator, data, options)
 
     model = _build_table_model(estimator, data, options)
     needed = always_estimate or options.goal or data.roles.group or data.roles.time
@@ -66,7 +96,7 @@ def train(data: LabeledFile, options: FitOptions, always_estimate: bool = False)
         flags = f"{option('report')} or {option('goal')}"
         why = f"on over {ESTIMATE_UP_TO:,} rows this method makes one only if you give {flags}."
         return FitResult(model, data, why_no_estimate=why)
-    return _cross_validate(model, data, options)
+    return _with_backtest(_cross_validate(model, data, options), options)
 
 
 def finish(estimator: BaseEstimator, kept: LabeledFile, options: FitOptions) -> FitResult:
@@ -74,7 +104,68 @@ def finish(estimator: BaseEstimator, kept: LabeledFile, options: FitOptions) -> 
     model = _build_table_model(estimator, kept, options)
     if model.held_out is None or (quality := model.adapter.quality) is None:
         return FitResult(model, kept, why_no_estimate=_too_few(kept))
-    return FitResult(model, kept, ClassificationReport.of(model, model.held_out, quality))
+    report = ClassificationReport.of(model, model.held_out, quality)
+    return _with_backtest(FitResult(model, kept, report, oof_proba=model.adapter.oof_proba), options)
+
+
+def _with_backtest(result: FitResult, options: FitOptions) -> FitResult:
+    """Where there are dates but no time was given, tests a model of the earlier rows on the latest."""
+    data, report = result.data, result.report
+    if not isinstance(report, ClassificationReport) or (column := _likeliest_time(data)) is None:
+        return result
+    data = _thinned(data, options.seed)
+    when = data.frame[column].rank("dense").fill_null(0).cast(pl.Float64).to_numpy()
+    try:
+        with notes.collected(), progress.task("Trying the latest rows", 1), progress.watched_by(None):
+            is_rare = data.codes == result.model.rarest
+            earlier, latest = map(
+                np.flatnonzero, time_split(when, is_rare, np.ones(data.n_rows), data.groups)
+            )
+            promised, found = _backtest(data, earlier, latest, options)
+    except ValueError:  # Too few rows on one side.
+        return result
+    for measure, name in (("average precision", "average_precision"), ("AUC", "auc")):
+        before, after, estimate = (getattr(quality, name) for quality in (promised, found, report.quality))
+        if after.high < min(before.low, estimate.low) and after.value < before.value - MIN_DECLINE:
+            return replace(result, decline=Decline(column, measure, before.value, after.value))
+    return result
+
+
+def _likeliest_time(data: LabeledFile) -> str | None:
+    """If no time was given: of the dates that most rows have, the latest. Births are no events."""
+    schemas, frame = data.table.schema.columns, data.frame
+    medians = {
+        name: frame[name].dt.epoch("s").median()
+        for name in data.X.columns
+        if schemas[name].kind == "date" and century_of(name) is None and 2 * frame[name].count() > len(frame)
+    }
+    return (
+        None if data.roles.time else max(medians, key=lambda name: cast(float, medians[name]), default=None)
+    )
+
+
+def _thinned(data: LabeledFile, seed: int) -> LabeledFile:
+    """A weighted sample for a backtest, in which small classes keep all their rows."""
+    if data.n_rows <= BACKTEST_ROWS:
+        return data
+    counts = np.bincount(data.codes)
+    share = np.maximum(BACKTEST_ROWS / data.n_rows, BACKTEST_ROWS / (3 * len(counts)) / counts.clip(1))
+    drawn = np.flatnonzero(np.random.default_rng(seed).random(data.n_rows) < share[data.codes])
+    return data.take(drawn, np.ones(len(drawn)) if data.weights is None else data.weights[drawn])
+
+
+def _backtest(data: LabeledFile, earlier: Integers, latest: Integers, options: FitOptions) -> list[Quality]:
+    """What a model of the earlier samples promises, and what it delivers on the latest."""
+    assert data.classes is not None
+    weights, past = as_repeats(options.weights(data), data.n_rows), data.take(earlier)
+    adapter = EstimatorAdapter(_fitted(options.build(data.positive), past, weights[earlier]))
+    own = adapter.held_out
+    if not adapter.validates_itself:
+        own = _held_out(adapter.estimator, past, weights[earlier], options.seed)[0]
+    if own is None or len(adapter.labels) < len(data.classes.labels):
+        raise RarekinError("the earlier rows are too few.")
+    new = HeldOut(adapter.predict_proba(data.X[latest]), data.codes[latest], weights[latest])
+    return [quality_of(each, each.proba.argmax(axis=1), data.classes.positive) for each in (own, new)]
 
 
 def _fitted(estimator: BaseEstimator, data: LabeledFile, weights: Floats | None) -> BaseEstimator:
@@ -89,16 +180,17 @@ def _fitted(estimator: BaseEstimator, data: LabeledFile, weights: Floats | None)
 
 def _build_table_model(estimator: BaseEstimator, data: LabeledFile, options: FitOptions) -> TableModel:
     classes, columns = data.classes, data.roles.columns(data.X.columns)
-    weights = options.weights(data)
+    adapter, weights = EstimatorAdapter(estimator), options.weights(data)
     training = TrainingRows(
         data.frame[columns],
         data.numbers,
         None if classes is None else classes.codes,
         np.ones(data.n_rows) if weights is None else weights,
         data.totals,
+        adapter.sample,
     )
     return TableModel.of(
-        EstimatorAdapter(estimator),
+        adapter,
         data.table.schema.select(columns),
         None if classes is None else classes.positive,
         method=options.method,
@@ -106,35 +198,42 @@ def _build_table_model(estimator: BaseEstimator, data: LabeledFile, options: Fit
         options=options,
         rest=None if classes is None else classes.rest,
         training=training,
-        novelty=NoveltyDetector.fit(data.X),
+        novelty=NoveltyDetector.fit(data.X, data.is_sample),
     )
 
 
 def _cross_validate(model: TableModel, data: LabeledFile, options: FitOptions) -> FitResult:
     """The estimate and the goal's rule, for a method that doesn't validate itself."""
-    weights = options.weights(data)
     try:
-        splits = _splits(data, options.seed)
-        predicted = _predict_held_out(model.adapter.estimator, data, weights, splits)
+        held_out, rows = _held_out(model.adapter.estimator, data, options.weights(data), options.seed)
     except ValueError as error:
         if options.goal is not None:
             raise RarekinError(
                 f"{option('goal')} needs held-out rows to set the threshold by: {error}"
             ) from None
         return FitResult(model, data, why_no_estimate=str(error))
-    rows = np.concatenate([test for _, test in splits])
-    basis: Basis = "time" if data.roles.time else "groups" if data.roles.group else "rows"
     if data.classes is None:
-        return FitResult(model, data, RegressionReport.of(model.targets, data.y[rows], predicted, basis))
-    units = None if data.groups is None else np.unique(data.groups[rows], return_inverse=True)[1]
-    held_out = HeldOut(
-        predicted, data.classes.codes[rows], as_repeats(weights, data.n_rows)[rows], basis, units
-    )
+        report = RegressionReport.of(model.targets, data.y[rows], held_out.proba, held_out.basis)
+        return FitResult(model, data, report)
     model = replace(model, held_out=held_out)
     if options.goal is not None:
         model = model.with_goal(options.goal)
         model.note_shortfall()
-    return FitResult(model, data, ClassificationReport.of(model, held_out))
+    oof_proba = np.full((data.n_rows, len(model.labels)), np.nan)
+    oof_proba[rows] = held_out.proba
+    return FitResult(model, data, ClassificationReport.of(model, held_out), oof_proba=oof_proba)
+
+
+def _held_out(
+    estimator: BaseEstimator, data: LabeledFile, weights: Floats | None, seed: int
+) -> tuple[HeldOut, Integers]:
+    """Out-of-fold probabilities, or a regressor's values, and the samples that they are of."""
+    splits = _splits(data, seed)
+    rows = np.concatenate([test for _, test in splits])
+    basis: Basis = "time" if data.roles.time else "groups" if data.roles.group else "rows"
+    units = None if data.groups is None else np.unique(data.groups[rows], return_inverse=True)[1]
+    predicted = _predict_held_out(estimator, data, weights, splits)
+    return HeldOut(predicted, data.codes[rows], as_repeats(weights, data.n_rows)[rows], basis, units), rows
 
 
 def _splits(data: LabeledFile, seed: int) -> list[tuple[Integers, Integers]]:

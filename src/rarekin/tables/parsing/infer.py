@@ -288,14 +288,19 @@ def _categories(
         text = text.set(is_missing, None)
         column = replace(column, missing=tuple(sorted({*column.missing, *map(str.lower, found)})))
     spellings = strings.spellings(text)
-    odd = spellings.filter(pl.col("value") != pl.col("usual"))
-    if len(odd) and not exact and (column.kind == "label" or not _are_identifiers(spellings)):
+    if not exact and len(odd := odd_spellings(spellings, column.kind)):
         more = f", and {len(odd) - 1:,} more were respelled" if len(odd) > 1 else ""
         remark = f"which was read as {shown(odd['usual'][0])}{more}."
         note(raw.message(name, text == odd["value"][0], remark, advice))
         text = text.replace(odd["value"], odd["usual"])
         spellings = strings.spellings(text)
     return text, replace(column, categories=tuple(spellings["value"].head(MAX_CATEGORIES)))
+
+
+def odd_spellings(spellings: pl.DataFrame, kind: ColumnKind) -> pl.DataFrame:
+    """Those of a column's `spellings` that a training file's reader replaces by the usual one."""
+    odd = spellings.filter(pl.col("value") != pl.col("usual"))
+    return odd.clear() if len(odd) and kind != "label" and _are_identifiers(spellings) else odd
 
 
 def _ambiguous_markers(text: pl.Series, kind: ColumnKind, markers: set[str]) -> list[str]:
