@@ -51,6 +51,20 @@ def format_first_n(items: Sequence[str], n: int) -> str:
     return ", ".join(items[:n]) + (f" and {len(items) - n:,} more" if len(items) > n else "")
 
 
+def format_share(share: float) -> str:
+    """`28%` or `0.62%`: whole per cents, or two digits below ten."""
+    return (
+        f"{share:.0%}"
+        if share >= 0.0995
+        else f"{float(f'{100 * share:.2g}'):f}".rstrip("0").rstrip(".") + "%"
+    )
+
+
+def shortened(text: str, width: int = 24) -> str:
+    """A user's text, cut to fit a cell or to stand beside an axis."""
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
 def format_all(items: Sequence[str]) -> str:
     """`a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

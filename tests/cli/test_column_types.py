@@ -107,7 +107,9 @@ def test_every_type_works_everywhere(
         if printed := rarekin(command, "m.rarekin", "new.parquet", *options, *output).stdout:
             Path("out.csv").write_text(printed, encoding="utf-8")
         with notes.collected():
-            return read_table(f"out.{extension or 'csv'}", ids=[] if command == "evaluate" else "prediction")
+            return read_table(
+                f"out.{extension or 'csv'}", ids=[] if command in ("evaluate", "review") else "prediction"
+            )
 
     write_table("past.parquet", list(range(40)), features, roles, with_missing)
     write_table("new.parquet", [39, 0, 35, 4], features, roles, with_missing)
@@ -123,6 +125,7 @@ def test_every_type_works_everywhere(
         assert predicted[0] != predicted[1]
         assert results("evaluate", extension, *page)["accuracy"].item() >= 0.75
         assert results("explain", extension, *page)["neighbour"].null_count() == 4
+        assert set(results("review", extension, *page)["rank"]) == {1, 2, 3, 4}
         page = []
 
     # Each training row, as the model file gives it back, is the same as when it is read as a query.

@@ -46,6 +46,12 @@ def test_rows_are_asked_for_by_id_in_any_order(rarekin, answers, claims):
     assert "Did you mean '01009'?" in rarekin(*explain, "--row", "01009x", expect=2).stderr
 
 
+def test_a_row_that_is_asked_for_gets_the_reasons_that_review_gives(rarekin, answers, claims):
+    case = answers("review", claims.model("rare"), claims.new_file, "--top", 1).row(0, named=True)
+    said = rarekin("explain", claims.model("rare"), claims.new_file, "--row", case["claim"]).stderr
+    assert all(case[name] in said for name in ("reason_1", "reason_2", "similar_cases"))
+
+
 def test_the_users_columns_may_be_named_like_ours(rarekin, answers, write):
     write("t.csv", "weight,row,query,features,y", "70,1,1,4,a", "90,2,2,3,b")
     rarekin("fit", "t.csv", "--target", "y", "--method", "knn", "--set", "n_neighbors=1")

@@ -40,19 +40,25 @@ def pages(rarekin, claims, tmp_path_factory):
     roles = ("--target", "outcome", "--id", "claim", "--method", "dnn")
     rarekin("fit", table, *roles, "-o", model, "--report", folder / "fit.html")
     rarekin("explain", model, table, "--row", ODD_ID, "--report", folder / "explain.html")
-    rarekin("evaluate", model, table, "--report", folder / "evaluate.html")
+    rarekin("review", model, table, "--top", 2, "--amount", ODD_COLUMN, "--report", folder / "review.html")
+    rarekin("evaluate", model, table, "--amount", ODD_COLUMN, "--report", folder / "evaluate.html")
     return folder
 
 
 @pytest.mark.parametrize(
     ("name", "typed"),
-    [("fit", [ODD_COLUMN]), ("explain", [ODD_COLUMN, ODD_ID, f"density of {ODD_LABEL}"]), ("evaluate", [])],
+    [
+        ("fit", [ODD_COLUMN]),
+        ("explain", [ODD_COLUMN, ODD_ID, f"density of {ODD_LABEL}"]),
+        ("evaluate", [ODD_COLUMN]),
+        ("review", [f"{ODD_COLUMN} is", f"were {ODD_LABEL}"]),
+    ],
 )
 def test_a_page_needs_no_other_file_and_shows_text_as_typed(name, typed, pages):
     page = opened(pages / f"{name}.html")
     assert all(link.startswith("#") for link in page.links)
     assert not page.tags & {"script", "link", "img", "b"}
-    assert "svg" in page.tags
+    assert "svg" in page.tags or name == "review"
     for text in ["$x$ & y.csv", ODD_LABEL, *typed]:
         assert text in page.text
 
@@ -60,11 +66,42 @@ def test_a_page_needs_no_other_file_and_shows_text_as_typed(name, typed, pages):
 def test_the_fit_page_has_every_part_and_agrees_with_the_terminal(rarekin, claims, write, tmp_path):
     said = rarekin(*claims.fit[:4], "--report", "page.html").stderr
     page = opened(tmp_path / "page.html")
-    parts = ["Precision against recall", "Calibration", "Rows flagged", "Caught", "Missed", "(in use)"]
-    for part in [*parts, "The columns that matter amount", "How each column was read", "looks like an id"]:
+    parts = [
+        "Precision against recall",
+        "Calibration",
+        "how many to review",
+        "Rows flagged",
+        "Caught",
+        "Missed",
+        "(in use)",
+    ]
+    for part in [*parts, "The columns that matter amount", "How each column was used", "looks like an id"]:
         assert part in re.sub("Each column's share.*?cause. ", "", page.text)
     for name in ("Precision", "Recall", "AUC"):
         assert f"{name} {re.search(rf'  {name} +([0-9.%]+)', said)[1]} likely" in page.text
+
+
+def test_the_bars_lead_from_the_base_rate_to_the_risk(answers, claims, write, tmp_path):
+    case = answers("review", claims.model("rare"), claims.new_file, "--top", 1, "--report", "page.html")
+    page = opened(tmp_path / "page.html")
+    bars = re.findall(r'class="bar (\w+)" style="margin-left: ([\d.]+)%; width: ([\d.]+)%', page.html)
+    (_, _, base), *steps, (_, _, risk) = ((kind, float(left), float(width)) for kind, left, width in bars)
+    assert base / risk * case["risk"][0] == pytest.approx(
+        (claims.past["outcome"] == "fraud").mean(), abs=0.03
+    )
+    for kind, left, width in steps:
+        assert base == pytest.approx(left if kind == "up" else left + width, abs=0.2)
+        base = left + width if kind == "up" else left
+    assert base == pytest.approx(risk, abs=0.2)
+    assert page.text.index(case["reason_1"][0].partition(":")[0]) < page.text.index(case["similar_cases"][0])
+
+
+@pytest.mark.parametrize("command", ["review", "explain"])
+@pytest.mark.parametrize(("method", "votes"), [("rare", False), ("knn", True)])
+def test_only_methods_that_vote_speak_of_a_vote(command, method, votes, rarekin, claims, write, tmp_path):
+    rarekin(command, claims.model(method), claims.new_file, "--top", 2, "--report", "page.html")
+    text = opened(tmp_path / "page.html").text
+    assert ("vote" in text, "most similar past cases" in text) == (votes, not votes)
 
 
 def test_the_explain_page_marks_what_differs(rarekin, write, tmp_path):

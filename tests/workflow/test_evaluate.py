@@ -45,3 +45,10 @@ def test_calibrated_probabilities_lie_on_the_diagonal(calibrated):
     assert len(predicted) == 12
     np.testing.assert_allclose(observed, predicted, atol=0.03)
     assert ((low < observed) & (observed < high)).all()
+
+
+def test_gains_take_a_part_of_tied_and_of_weighted_rows():
+    report = report_of(
+        np.array([0.9, 0.5, 0.5, 0.1]), np.array([1, 1, 0, 1]), np.array([2.0, 3, 3, 22]), 0.45
+    )
+    assert [(gain.reviewed, gain.counts.tp) for gain in report.gains(1)] == [(5, 3.5), (10, 7), (20, 17)]

@@ -12,10 +12,21 @@ from rarekin.cli.evaluate import evaluate
 from rarekin.cli.explain import explain
 from rarekin.cli.fit import fit
 from rarekin.cli.predict import predict
+from rarekin.cli.review import review
 from rarekin.cli.runtime import GuardedCommand
 from rarekin.cli.update import update
 
-COMMANDS: list[Callable[..., None]] = [fit, predict, explain, evaluate, drift, update, compare, reproduce]
+COMMANDS: list[Callable[..., None]] = [
+    fit,
+    review,
+    predict,
+    explain,
+    evaluate,
+    drift,
+    update,
+    compare,
+    reproduce,
+]
 
 # Plain help: rich's takes as long again to import, and would read the brackets in users' text as markup.
 app = typer.Typer(
@@ -46,11 +57,10 @@ def _rarekin(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Find the rare class in a table, and see the past rows most like each new one.
+    """Find the rare class in a table, with the reasons for each case and similar past ones.
 
     \b
     A first run:
       rarekin fit last_year.xlsx --target fraud --id claim -o claims.rarekin --report model.html
-      rarekin predict claims.rarekin this_week.csv --top 20 -o review.xlsx
-      rarekin explain claims.rarekin this_week.csv --top 20 --report why.html
+      rarekin review claims.rarekin this_week.csv --top 20 -o review.xlsx --report why.html
     """

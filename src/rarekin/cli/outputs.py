@@ -20,12 +20,14 @@ STANDARD_STREAM = Path("-")
 
 
 def check_outputs(
-    inputs: Sequence[Path], results: Path | None = None, others: Sequence[Path | None] = ()
+    inputs: Sequence[Path | None], results: Path | None = None, others: Sequence[Path | None] = ()
 ) -> None:
     """Refuse a file that can't be written, or that would overwrite an input or another output."""
     from rarekin.tables.write import check_output
 
-    earlier = [path for path in inputs if path != STANDARD_STREAM]
+    if list(inputs).count(STANDARD_STREAM) > 1:
+        raise RarekinError("Only one table can come from standard input. Give the others as files.")
+    earlier = [path for path in inputs if path is not None and path != STANDARD_STREAM]
     for path in (results, *others):
         if path is not None and path != STANDARD_STREAM:
             check_writable(path)
@@ -75,6 +77,10 @@ def page_writer(path: Path | None) -> Iterator[Callable[[Callable[[], str]], obj
             file.flush()
 
         yield write
+
+
+def name_of(table: Path) -> str:
+    return "standard input" if table == STANDARD_STREAM else table.name
 
 
 def point_to(report: Path | None) -> None:

@@ -74,6 +74,7 @@ def predict(
             else:
                 cluster.write_predictions(table, reading, output_folder)
     _show_tally(model, tally)
+    tally.drift.note(model)
     if written := output or output_folder:
         terminal.say(f"Wrote {terminal.count(min(tally.rows, top or tally.rows), 'row')} to {written}.")
 

@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from rarekin.arrays import Floats, Integers
+from rarekin.errors import shortened
 from rarekin.workflow.evaluate import ClassificationReport, RegressionErrors
 
 P = ParamSpec("P")
@@ -66,11 +67,6 @@ def inline_svg(draw: Callable[P, Figure]) -> Callable[P, Markup]:
         return Markup(svg.getvalue()[svg.getvalue().index("<svg") :])
 
     return drawn
-
-
-def shortened(text: str, width: int = 24) -> str:
-    """A user's text, cut to fit beside an axis."""
-    return text if len(text) <= width else text[: width - 1] + "…"
 
 
 @inline_svg

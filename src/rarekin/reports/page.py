@@ -1,12 +1,15 @@
 """Fills the templates. Every page is one file that opens offline and runs no script."""
 
 import math
+import re
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from rarekin import __version__
+from rarekin.errors import format_share
 
 
 def render(template: str, **values: Any) -> str:
@@ -22,6 +25,11 @@ def fixed(number: float | None, decimals: int = 2) -> str:
     return "n/a" if number is None or math.isnan(number) else f"{number:,.{decimals}f}"
 
 
+def code(message: str) -> Markup:
+    """A message for the terminal, with the commands that it names set as code."""
+    return Markup(re.sub(r"`(rarekin \w+)`", r"<code>\1</code>", str(escape(message))))
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -31,5 +39,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, fixed=fixed, whole=lambda number: fixed(number, 0))
+    environment.filters.update(
+        percent=percent, code=code, share=format_share, fixed=fixed, whole=lambda number: fixed(number, 0)
+    )
     return environment

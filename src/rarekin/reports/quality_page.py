@@ -49,10 +49,9 @@ def _doubtful_labels(result: FitResult) -> dict[str, Any] | None:
 
 
 def evaluation_page(model: TableModel, report: Report, table_name: str, notes: list[str]) -> str:
-    expected = summary_text.expectation(model)
-    return render(
-        "evaluate", table_name=table_name, expected=expected, notes=notes, **_quality(model, report)
-    )
+    verdict = f"{summary_text.verdict(report)} {summary_text.remedy(report)}".strip()
+    said = {"verdict": verdict, "money": summary_text.money(report)}
+    return render("evaluate", table_name=table_name, notes=notes, **said, **_quality(model, report))
 
 
 def _quality(model: TableModel, report: Report | None) -> dict[str, Any]:

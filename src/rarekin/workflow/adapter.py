@@ -78,6 +78,11 @@ class EstimatorAdapter:
         return self.final._weights if self.validates_itself else None
 
     @property
+    def sample_codes(self) -> Integers | None:
+        """For each kept row, its class's index."""
+        return self.final._model.train.codes[self.final._inverse] if self.validates_itself else None
+
+    @property
     def oof_proba(self) -> Floats | None:
         """For each kept row. Format 1 has none."""
         return self.final._kept_oof_proba() if self.validates_itself else None

@@ -10,18 +10,28 @@ import numpy as np
 import polars as pl
 
 from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.data.labeled import Classes, LabeledFile, read_labeled_like
+from rarekin.data.labeled import Classes, LabeledFile, labeled_like
 from rarekin.errors import RarekinError
 from rarekin.notes import note, option
-from rarekin.scoring.metrics import ConfusionCounts, ThresholdCurve, wilson_interval
+from rarekin.scoring.metrics import ConfusionCounts, Scores, ThresholdCurve, wilson_interval
 from rarekin.scoring.out_of_fold import Basis, Estimate, HeldOut, Quality, quality_of
+from rarekin.scoring.predictive import predictive_bounds
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.read import Batch, read_with_schema
 from rarekin.tables.schema import ColumnSchema
+from rarekin.workflow.drift import DriftMonitor
 from rarekin.workflow.model import TableModel
+from rarekin.workflow.options import needs_a_positive_class
+from rarekin.workflow.outcomes import Outcomes
+from rarekin.workflow.predict import amount_column
 
 ROUND_THRESHOLDS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002, 0.001)
 CALIBRATION_EDGES = (0.003, 0.01, 0.025, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9)
 MIN_ROWS_IN_A_BIN = 15
+MAX_BUDGETS = 9
+# Among very many rows, any shortfall is beyond chance. One under this share of the promise passes.
+TOLERANCE = 0.05
+_UNLABELED_ROWS_SCORED = 2_000
 
 
 class CalibrationCurve(NamedTuple):
@@ -33,6 +43,23 @@ class CalibrationCurve(NamedTuple):
     high: Floats
 
 
+class Gain(NamedTuple):
+    """What reviewing the riskiest samples finds."""
+
+    reviewed: float
+    counts: ConfusionCounts
+    amount: float | None
+    amount_by_loss: float | None  # If they are ranked by probability times amount instead.
+
+
+class Promise(NamedTuple):
+    """What the held-out samples foretold for a batch."""
+
+    scores: Scores
+    bounds: Scores  # The least that chance explains.
+    positive_share: float
+
+
 @dataclass(frozen=True, eq=False)
 class ClassificationReport:
     labels: list[str]
@@ -42,6 +69,9 @@ class ClassificationReport:
     threshold: float | None
     goal: str | None = None
     own_quality: Quality | None = None  # The estimator's, if it validates itself.
+    top: int | None = None  # How many of the riskiest samples are flagged, if the threshold isn't used.
+    amounts: pl.Series | None = None
+    promise: Promise | None = None
 
     @classmethod
     def of(cls, model: TableModel, scores: HeldOut, quality: Quality | None = None) -> Self:
@@ -94,6 +124,50 @@ class ClassificationReport:
                 found.append((threshold, counts))
         return found
 
+    @cached_property
+    def worse(self) -> list[str]:
+        """The fields of `Scores` that are clearly below the promise."""
+        if self.promise is None:
+            return []
+        found = self.table().row(0, named=True)
+        return [
+            name
+            for name, promised, bound in zip(Scores._fields, *self.promise[:2], strict=True)
+            if name != "accuracy"
+            and found[name] is not None
+            and found[name] < min(bound, (1 - TOLERANCE) * promised)
+        ]
+
+    @property
+    def money(self) -> tuple[float, float]:
+        """The amounts of the positive samples that are caught, and of those that are missed."""
+        assert self.amounts is not None
+        truth, flagged = self.scores.codes == self.positive, self.predicted == self.positive
+        counts = ConfusionCounts.of(truth, flagged, self.amounts.to_numpy())
+        return counts.tp, counts.fn
+
+    def gains(self, code: int, budgets: Sequence[float] = ()) -> list[Gain]:
+        """By default for round numbers of reviews, and for `top`."""
+        if not budgets:
+            rounds = [step * 10**power for power in range(12) for step in (5, 10, 20)]
+            budgets = [budget for budget in rounds if budget < self.n_rows][-MAX_BUDGETS:]
+            budgets = sorted({*budgets, *filter(None, [self.top])})
+        risk, weights, truth = self.scores.proba[:, code], self.scores.weights, self.scores.codes == code
+
+        def found(scores: Floats, gains: Floats) -> list[float]:
+            # With `top`, as in a review list, equals are taken in the table's order.
+            curve = ThresholdCurve(scores if self.top is None else -_ranks(scores))
+            return list(curve.within(budgets, weights, weights * truth * gains))
+
+        amounts: list[tuple[float | None, float | None]] = [(None, None)] * len(budgets)
+        if self.amounts is not None:
+            stakes = self.amounts.to_numpy()
+            amounts = list(zip(found(risk, stakes), found(risk * stakes, stakes), strict=True))
+        return [
+            Gain(budget, ConfusionCounts(tp, budget - tp, self.counts[code] - tp), *money)
+            for budget, tp, money in zip(budgets, found(risk, np.ones(len(risk))), amounts, strict=True)
+        ]
+
     def precision_recall(self, code: int) -> tuple[Floats, Floats]:
         """Recall and precision as the threshold falls."""
         curve, weights = ThresholdCurve(self.scores.proba[:, code]), self.scores.weights
@@ -128,6 +202,8 @@ class ClassificationReport:
         if self.positive is not None:
             tp, fp, fn = map(int, self.confusion(self.positive))
             row |= {"caught": tp, "false_alarms": fp, "missed": fn}
+        if self.amounts is not None:
+            row["amount_caught"], row["amount_missed"] = self.money
         return pl.DataFrame([row]).fill_nan(None)
 
 
@@ -172,9 +248,17 @@ Report = ClassificationReport | RegressionReport
 
 
 def read_for_model(
-    model: TableModel, source: Path, options: ReadOptions, targets: Sequence[str]
+    model: TableModel,
+    source: Path,
+    options: ReadOptions,
+    targets: Sequence[str],
+    labels: Path | None = None,
+    amount: str | None = None,
 ) -> LabeledFile:
-    """A labelled file, read as the training table was. With no `targets`, they are named as in training."""
+    """A labelled file, read as the training table was. With no `targets`, they are named as in training.
+
+    `labels` is a file that holds the targets instead, by id. `amount` is a further column to read.
+    """
     targets = list(targets) or model.targets
     if not targets:
         raise RarekinError(
@@ -189,14 +273,37 @@ def read_for_model(
         raise RarekinError(
             f"Give {len(columns)} {option('target')}, and no column that the model learned from."
         )
-    schema = model.schema.select(model.features)
-    schema = replace(schema, columns=schema.columns | dict(zip(targets, columns, strict=True)))
-    return read_labeled_like(source, options, schema, targets, classes)
+    wanted, amounts = dict(zip(targets, columns, strict=True)), amount_column(model, amount)
+    outcomes = None if labels is None else Outcomes.read(model, labels, options, wanted)
+    ids = [model.id] if outcomes and model.id else []
+    schema = model.schema.select(ids + model.features)
+    optional = set(amounts) - set(model.features)
+    schema = replace(schema, columns=schema.columns | amounts | ({} if outcomes else wanted))
+    table = read_with_schema(source, schema, options, optional)
+    for name in optional - set(table.frame.columns):
+        raise RarekinError(f"{table.name} has no column {name!r} for {option('amount')}.")
+    if outcomes is not None:
+        table = replace(table, frame=table.frame.with_columns(outcomes.of(table.frame)))
+    return labeled_like(table, model.features, targets, classes)
 
 
-def evaluate(model: TableModel, data: LabeledFile) -> Report:
+def check_budget(model: TableModel, top: int | None, amount: str | None) -> None:
+    for name, value in (("top", top), ("amount", amount)):
+        if value is not None and not model.labels:
+            raise RarekinError(f"This model predicts numbers, so it flags no rows. Leave out {option(name)}.")
+        if value is not None and model.positive is None:
+            raise needs_a_positive_class(option(name))
+
+
+def evaluate(
+    model: TableModel, data: LabeledFile, top: int | None = None, amount: str | None = None
+) -> Report:
+    """With `top`, that many of the riskiest samples are flagged, whatever the threshold."""
     features = data.features
     model.note_if_trained_on(features)
+    monitor = DriftMonitor()
+    monitor.add(Batch(data.table.frame[model.features], 0, 1))
+    monitor.note(model)
     if data.classes is None:
         predicted = model.adapter.predict_values(features)
         if predicted.size != data.y.size:
@@ -207,7 +314,54 @@ def evaluate(model: TableModel, data: LabeledFile) -> Report:
     if not np.ptp(data.classes.codes):
         note(f"Every row is {str(data.y[0])!r}, so AUC and average precision are undefined.")
     scores = HeldOut(model.adapter.predict_proba(features), data.classes.codes, np.ones(data.n_rows))
-    return ClassificationReport.of(model, scores)
+    report = ClassificationReport.of(model, scores)
+    promise = _promise(model, report, top)
+    if promise is not None and _is_selective(model, data, report):
+        unjudged = dict.fromkeys(set(Scores._fields) - {"precision"}, 0.0)
+        promise = promise._replace(bounds=promise.bounds._replace(**unjudged))
+    if top is not None:
+        predicted = np.where(_ranks(scores.proba[:, model.rarest]) < top, model.rarest, 1 - model.rarest)
+        report = replace(report, predicted=predicted, threshold=None, goal=None, top=min(top, data.n_rows))
+    for name in amount_column(model, amount):
+        if n_missing := data.frame[name].null_count():
+            note(f"Rows with no {name!r}, for which 0 is counted: {n_missing:,}.")
+        report = replace(report, amounts=data.frame[name].cast(pl.Float64).fill_null(0))
+    return replace(report, promise=promise)
+
+
+def _promise(model: TableModel, report: ClassificationReport, top: int | None) -> Promise | None:
+    if (held_out := model.held_out) is None or model.rule is None:
+        return None
+    shared = np.intersect1d(held_out.codes, report.scores.codes).tolist()
+    if not (codes := shared if model.positive is None else [model.positive]):
+        return None
+    bounds = predictive_bounds(held_out, model.rule.decide(held_out.proba), codes, report.n_rows, top)
+    return Promise(*bounds, float(np.average(held_out.codes == model.rarest, weights=held_out.weights)))
+
+
+def _is_selective(model: TableModel, data: LabeledFile, report: ClassificationReport) -> bool:
+    """Whether flagged samples are far likelier to have a label, as when only they were looked into."""
+    unlabeled = np.setdiff1d(np.arange(len(data.table.frame)), data.rows)
+    if model.rule is None or model.positive is None or not len(unlabeled):
+        return False
+    if (report.scores.codes == model.positive).all():  # Then it is the outcome that chose them.
+        return False
+    rows = data.table.frame[model.features][unlabeled[:: 1 + len(unlabeled) // _UNLABELED_ROWS_SCORED]]
+    decisions = report.predicted, model.rule.decide(model.adapter.predict_proba(rows))
+    flagged, totals = np.array([((each == model.positive).sum(), len(each)) for each in decisions], float).T
+    (low, _), (_, high) = wilson_interval(flagged, totals, z=2.5)
+    if low > high:
+        note(
+            f"The model flags {flagged[0] / totals[0]:.0%} of the rows that have an outcome, and "
+            f"{flagged[1] / totals[1]:.0%} of the others. Outcomes that follow the flags say little about "
+            "what is missed, so the verdict rests on precision alone."
+        )
+    return bool(low > high)
+
+
+def _ranks(scores: Floats) -> Integers:
+    """From 0 for the highest; equals in their order."""
+    return np.argsort(np.argsort(-scores, kind="stable"))
 
 
 def _root_mean_square(values: Floats) -> float:

@@ -1,4 +1,4 @@
-"""The training samples behind each prediction, a few queries at a time.
+"""The training samples that vote for each query, or that are similar to it, a few queries at a time.
 
 Queries travel as one frame: their predictions, and in a last column their features as a struct, since those
 may have any names.
@@ -6,6 +6,8 @@ may have any names.
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -17,6 +19,8 @@ from rarekin.notes import option
 from rarekin.tables.read import Batch
 from rarekin.workflow.model import TableModel
 from rarekin.workflow.predict import ids_and_features, predict_frame, riskiest, unique_name
+from rarekin.workflow.reasons import Reason, Reasoner
+from rarekin.workflow.similar import SimilarCases, similar_cases
 
 COLUMNS_NAMED = 3
 # What is explained at once: at most so many queries, and so many cells of results.
@@ -34,12 +38,6 @@ class Explanation:
     pairs: pl.DataFrame  # query, row, weight and, as far as the method has them, label and distance.
     near_in: pl.DataFrame | None  # query, column, weight: the columns that made the samples near.
 
-    def neighbor_ids(self, rows: pl.Series) -> pl.Series:
-        training, id_ = self.model.training, self.model.id
-        if training is None:
-            return rows + 1
-        return (pl.Series(training.numbers) if id_ is None else training.frame[id_]).gather(rows)
-
     def table(self) -> pl.DataFrame:
         """For each query a line of its own values, and under it a line for each of its training samples."""
         own = self.predictions
@@ -48,7 +46,7 @@ class Explanation:
             by_query = dict(columns.iter_rows())
             own = own.with_columns(near_in=pl.Series(map(by_query.get, range(len(own))), dtype=pl.String))
         neighbors = self.pairs.drop("query", "row")
-        neighbors.insert_column(0, self.neighbor_ids(self.pairs["row"]).alias("neighbour"))
+        neighbors.insert_column(0, past_ids(self.model, self.pairs["row"]).alias("neighbour"))
         ids = own.to_series(0).alias(unique_name(own.columns[0], [*own.columns[1:], *neighbors.columns]))
 
         # Joined by position, since the user's columns may have any names. A null index gives an empty line.
@@ -70,7 +68,42 @@ class Explanation:
         if model.training is None:
             return self.features.clear(len(self.pairs))
         shown = model.features + ([] if model.labels else model.targets)
-        return model.training.frame[shown][self.pairs["row"]]
+        return model.training.at(self.pairs["row"]).frame[shown]
+
+
+class Evidence(NamedTuple):
+    """All that can be said of one query. A regressor gives no reasons and no fact."""
+
+    features: pl.DataFrame
+    reasons: list[Reason]
+    similar: SimilarCases
+    unusual: str | None
+
+
+def gather_evidence(
+    model: TableModel, reasoner: Reasoner, features: pl.DataFrame, n_reasons: int
+) -> list[Evidence]:
+    """For each row, with its main reasons and its `n_reasons` strongest."""
+    novelty, n_rows = model.novelty, len(features)
+    is_unusual = np.zeros(n_rows, bool) if novelty is None else novelty.is_unusual(features)
+    reasons = reasoner.reasons(features, n_reasons) if model.labels else repeat([], n_rows)
+    parts = zip(features.iter_slices(1), reasons, similar_cases(model, features), is_unusual, strict=True)
+    return [
+        Evidence(row, why, similar, novelty.why_unusual(row) if novelty and unusual else None)
+        for row, why, similar, unusual in parts
+    ]
+
+
+def past_ids(model: TableModel, rows: pl.Series) -> pl.Series:
+    """The ids, or else the numbers, of the training samples at these positions."""
+    if model.training is None:
+        return rows + 1
+    samples = model.training.at(rows)
+    return pl.Series(samples.numbers) if model.id is None else samples.frame[model.id]
+
+
+def features_of(queries: pl.DataFrame) -> pl.DataFrame:
+    return queries.to_series(-1).struct.unnest()
 
 
 def select_queries(
@@ -103,7 +136,7 @@ def explain_in_chunks(model: TableModel, queries: pl.DataFrame, n: int) -> Itera
 
 def explain(model: TableModel, queries: pl.DataFrame, n: int) -> Explanation:
     """Each query's `n` heaviest training samples of each class."""
-    adapter, features = model.adapter, queries.to_series(-1).struct.unnest()
+    adapter, features = model.adapter, features_of(queries)
     X = adapter.transform(features)
     pairs = adapter.final.explain(X, n=n)
     if adapter.n_neighbors is not None:

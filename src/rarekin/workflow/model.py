@@ -207,13 +207,14 @@ class TableModel:
     ) -> Iterator[Batch]:
         """A file's rows, read as the training table was, in constant memory where its format allows.
 
-        `extra` are further columns that the file must have. With `others`, its remaining ones come too.
+        `extra` are further columns to read if the file has them. With `others`, its remaining ones come too.
         """
         ids = [] if self.id is None else [self.id]
         schema = self.schema.select(ids + self.features)
+        optional = set(extra or ()) - set(schema.names)
         schema = replace(schema, columns=schema.columns | dict(extra or {}) | schema.columns)
         with progress.task("Predicting", 1) as advance:
-            for batch in read_batches(source, schema, options, ids, others):
+            for batch in read_batches(source, schema, options, [*ids, *optional], others):
                 if not batch.start:
                     if ids and self.id not in batch.frame.columns:
                         note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")

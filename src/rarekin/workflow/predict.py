@@ -1,16 +1,21 @@
 """Turns rows into the table of predictions, one batch at a time."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from rarekin.errors import RarekinError
+from rarekin.notes import option
+from rarekin.tables import names
 from rarekin.tables.read import Batch
+from rarekin.tables.schema import ColumnSchema
+from rarekin.workflow.drift import DriftMonitor
 from rarekin.workflow.model import TableModel
 
-PREDICTION, UNUSUAL = "prediction", "unusual"
+ROW, PREDICTION, UNUSUAL = "row", "prediction", "unusual"
 _MAX_EXAMPLES = 3
 
 
@@ -29,12 +34,21 @@ def predict_frame(model: TableModel, ids: pl.Series, features: pl.DataFrame) -> 
     return pl.DataFrame([ids.alias(unique_name(ids.name, [column.name for column in columns])), *columns])
 
 
+def noting_drift(model: TableModel, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The same batches, and after them one note if an important column has moved."""
+    monitor = DriftMonitor()
+    for batch in batches:
+        monitor.add(batch._replace(frame=batch.frame[model.features]))
+        yield batch
+    monitor.note(model)
+
+
 def ids_and_features(model: TableModel, batch: Batch) -> tuple[pl.Series, pl.DataFrame]:
     """Of a batch from `model.batches`. Without an id column, the rows are numbered from 1."""
     frame = batch.frame
     if model.id is not None and model.id in frame.columns:
         return frame[model.id], frame[model.features]
-    return pl.Series("row", batch.start + np.arange(1, len(frame) + 1, dtype=np.int64)), frame[model.features]
+    return pl.Series(ROW, batch.start + np.arange(1, len(frame) + 1, dtype=np.int64)), frame[model.features]
 
 
 def risk_index(model: TableModel) -> int:
@@ -55,6 +69,17 @@ def riskiest(model: TableModel, batches: Iterable[pl.DataFrame], top: int | None
     return ranked(kept)
 
 
+def amount_column(model: TableModel, typed: str | None) -> dict[str, ColumnSchema]:
+    """The name and the schema of the column that says what is at stake in each row, if one is given."""
+    if typed is None:
+        return {}
+    name = names.match([typed], model.schema.names, "the model").get(typed, typed)
+    column = model.schema.columns.get(name, ColumnSchema("number"))
+    if column.kind != "number":
+        raise RarekinError(f"{option('amount')} needs a column of numbers, and {name!r} isn't one.")
+    return {name: column}
+
+
 def unique_name(name: str, taken: Iterable[str]) -> str:
     """A name for one of the user's columns that differs from the names that rarekin writes beside it."""
     folded = {other.casefold() for other in taken}
@@ -70,12 +95,14 @@ class Tally:
         self.rows = self.unusual = 0
         self.predicted: Counter[Any] = Counter()  # How many rows were given each class.
         self.examples: list[str] = []  # Why the first few unusual rows are so.
+        self.drift = DriftMonitor()
 
     def predict(self, model: TableModel, batch: Batch) -> pl.DataFrame:
         """The batch's predictions, which are counted on the way."""
         ids, features = ids_and_features(model, batch)
         predictions = predict_frame(model, ids, features)
         self.rows += len(predictions)
+        self.drift.add(batch)
         if model.labels:
             self.predicted.update(dict(predictions[PREDICTION].value_counts().iter_rows()))
         if model.novelty is not None:
@@ -88,6 +115,7 @@ class Tally:
 
     def merge(self, later: Self) -> None:
         self.rows += later.rows
+        self.drift.merge(later.drift)
         self.unusual += later.unusual
         self.predicted.update(later.predicted)
         self.examples = [*self.examples, *later.examples][:_MAX_EXAMPLES]

@@ -1,0 +1,104 @@
+"""Labels that arrive in a file of their own, joined to the rows by id."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import polars as pl
+
+from rarekin.errors import RarekinError
+from rarekin.notes import note, option
+from rarekin.tables import names
+from rarekin.tables.options import ReadOptions
+from rarekin.tables.read import read_batches
+from rarekin.tables.schema import ColumnSchema, TableSchema
+from rarekin.workflow.model import TableModel
+from rarekin.workflow.predict import ROW
+
+
+@dataclass(frozen=True, eq=False)
+class Outcomes:
+    name: str
+    ids: pl.Series
+    labels: pl.DataFrame
+    default: str | None = None  # For a bare list of the positive ids: the label of all other rows.
+
+    @classmethod
+    def read(
+        cls, model: TableModel, source: Path, options: ReadOptions, targets: Mapping[str, ColumnSchema]
+    ) -> Self:
+        """For a model without an id, the file gives row numbers, as `predict` and `review` write them."""
+        key, name = model.id or ROW, source.name if str(source) != "-" else "standard input"
+        schema = TableSchema({key: ColumnSchema("id"), **targets})
+        # The flags that find the other table in its file don't describe this one.
+        options = ReadOptions(encoding=options.encoding, decimal=options.decimal, missing=options.missing)
+        batches = read_batches(source, schema, options, optional=schema.names, others=True)
+        frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
+        if key not in frame.columns:
+            why = "the model's id" if model.id else f"the rows' numbers, as the model has no {option('id')}"
+            raise RarekinError(f"{name} needs a column {key!r} ({why}) by which to find each outcome's row.")
+        if frame.width == 1 and model.positive is not None:
+            positive, other = (str(model.labels[code]) for code in (model.positive, 1 - model.positive))
+            note(
+                f"{name} holds only ids, so those rows are taken as {positive!r} and all others as {other!r}."
+            )
+            labels = pl.DataFrame({target: [positive] * len(frame) for target in targets})
+            return cls(name, frame[key], labels, other)
+        for target in targets:
+            try:
+                names.find(target, frame.columns, name)
+            except RarekinError as error:
+                raise RarekinError(f"{error} Name the column of outcomes with {option('target')}.") from None
+        return cls(name, frame[key], frame[list(targets)])
+
+    def of(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """The labels of each of `rows`, or nulls. Notes count the ids that are unmatched or repeated."""
+        key = self.ids.name
+        own = rows[key] if key in rows.columns and key != ROW else pl.int_range(1, len(rows) + 1, eager=True)
+        own = own.cast(pl.String)
+        given = pl.DataFrame({"id": _spelled_as(self.ids, own), "label": self.labels.to_struct()})
+        given = given.filter(self.labels.select(pl.all_horizontal(pl.all().is_not_null())).to_series())
+        if not (is_known := given["id"].is_in(own.drop_nulls().implode()).fill_null(False)).any():
+            raise RarekinError(
+                f"No id with an outcome in {self.name} is in the table. Its column {key!r} starts with "
+                f"{self.ids[0]!r}, and the table's with {own[0]!r}."
+            )
+        self._count(given["id"].filter(~is_known), "Outcomes left out because the table has no such id")
+        given = given.filter(is_known)
+        distinct = given.unique(maintain_order=True)
+        agreed, disputed = (
+            distinct.filter(pl.col("id").is_unique()),
+            distinct.filter(pl.col("id").is_duplicated()),
+        )
+        repeated = given.filter(pl.col("id").is_duplicated()).join(
+            agreed, "id", "semi", maintain_order="left"
+        )
+        for ids, what in (
+            (repeated["id"], "Repeated ids with the same outcome each time, which count once"),
+            (disputed["id"], "Repeated ids left out because their outcomes differ"),
+            (
+                own.filter(own.is_duplicated()).drop_nulls(),
+                "Ids repeated in the table, whose rows share an outcome",
+            ),
+        ):
+            self._count(ids.unique(maintain_order=True), what)
+        labels = own.to_frame("id").join(agreed, "id", "left", maintain_order="left")["label"].struct.unnest()
+        return labels if self.default is None else labels.fill_null(self.default)
+
+    def _count(self, ids: pl.Series, what: str) -> None:
+        if len(ids):
+            examples = ", ".join(repr(id_ or "") for id_ in ids.head(3))
+            note(f"{what}: {len(ids):,} ({examples}{', ...' * (len(ids) > 3)}).")
+
+
+def _spelled_as(ids: pl.Series, known: pl.Series) -> pl.Series:
+    """Forgives case, stray spaces and the zeros that a spreadsheet drops, where that leaves no doubt."""
+
+    def folded(ids: pl.Series) -> pl.Series:
+        return ids.str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+?)(?:\.0)?$", "$1")
+
+    known = known.drop_nulls().unique()
+    clear = known.filter(folded(known).is_unique())
+    respelled = folded(ids).replace_strict(folded(clear), clear, default=None, return_dtype=pl.String)
+    return respelled.fill_null(ids)
