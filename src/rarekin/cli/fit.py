@@ -160,7 +160,7 @@ def show_data(data: "LabeledFile") -> None:
 
 
 def _show_columns(columns: list[tuple[str, str, str]]) -> None:
-    terminal.heading("How each column was used")
+    terminal.heading("How each column was read and used")
     if len(columns) <= COLUMNS_ONE_BY_ONE:
         terminal.table(columns, header=["column", "read as", "used"])
         return
