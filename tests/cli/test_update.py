@@ -211,10 +211,8 @@ def test_a_file_of_format_1_without_its_time_column_says_what_to_run(rarekin, wr
     parts = Parts(FORMAT_1 / "fit-knn.rarekin")
     parts.manifest["table"]["held_out"]["held_out.basis"] = "time"
     said = rarekin("update", parts.write("m.rarekin"), "--forget", "1-001", expect=2).stderr
-    assert (
-        "`rarekin fit TABLE... --target three --positive fault --id id --method knn --goal balanced --time COL`"
-        in said
-    )
+    flags = "--target three --positive fault --id id --method knn --goal balanced --time COL"
+    assert f"`rarekin fit TABLE... {flags}`" in said
 
 
 def test_a_regressor_is_updated_too(rarekin, months):

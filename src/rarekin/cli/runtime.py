@@ -29,7 +29,14 @@ _COMPILING_EACH_TIME = (
 )
 
 # The Python arguments whose flags have other names.
-_FLAGS = {"groups": "group", "ids": "id", "n_jobs": "jobs", "pos_label": "positive", "random_state": "seed"}
+_FLAGS = {
+    "entities": "entity",
+    "groups": "group",
+    "ids": "id",
+    "n_jobs": "jobs",
+    "pos_label": "positive",
+    "random_state": "seed",
+}
 _SECONDS_TO_RETRY = 0.01
 
 _notes: dict[str, None] = {}

@@ -21,8 +21,7 @@ from rarekin.tables.formats.sources import Location
 from rarekin.tables.inputs import columns_of
 from rarekin.tables.names import normalize_name
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.read import Table, infer_and_read, read_with_schema
-from rarekin.tables.schema import TableSchema
+from rarekin.tables.read import Table, infer_and_read
 
 _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})$"
 # Digits with marks between them and perhaps a sign, a currency or a unit. A leading zero shows a code.
@@ -237,14 +236,6 @@ def labeled(
         return data
     rarest = choose_positive(classes.labels, classes.codes, data.weights)
     return replace(data, classes=replace(classes, positive=rarest))
-
-
-def read_labeled_like(
-    source: Location, options: ReadOptions, schema: TableSchema, targets: list[str], classes: Classes | None
-) -> LabeledFile:
-    """Read a file by a model's schema, and encode its labels as the model's `classes`."""
-    features = [name for name in schema.names if name not in targets]
-    return labeled_like(read_with_schema(source, schema, options), features, targets, classes)
 
 
 def labeled_like(

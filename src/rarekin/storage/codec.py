@@ -70,6 +70,8 @@ class Packer:
                 return value
             case np.ndarray():
                 return self._array(value, where)
+            case pl.DataFrame():
+                return {"$frame": self.value({"n_rows": len(value), "columns": export_frame(value)}, where)}
             case list() | range():
                 return [self.value(item, where, fitted) for item in value]
             case tuple():
@@ -165,6 +167,9 @@ class Unpacker:
                 return tuple(self.value(items, fitted))
             case {"$pairs": list(pairs)}:
                 return dict(self.value(pairs, fitted))
+            case {"$frame": dict(saved)}:
+                state = SavedState(self.value(saved))
+                return import_frame(state, "columns", state.integer("n_rows"))
             case {"$estimator": _} | {"$pipeline": _}:
                 return self.estimator(packed, fitted)
             case dict() if any(key.startswith("$") for key in packed):
