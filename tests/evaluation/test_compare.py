@@ -360,3 +360,11 @@ FRAME = pl.DataFrame({"x": range(8), "label": list("aaaabbbb")})
 def test_mistakes_are_named(arguments, message):
     with pytest.raises(RarekinError, match=message):
         compare(**{"tables": FRAME, **arguments})
+
+
+def test_a_notebook_shows_the_table_and_names_as_typed():
+    result = compare({"<b>": blobs()}, ["knn", "c45"], folds=2)
+    shown = result._repr_html_()
+    assert f"<td>{result.table['auc'][1]:.3f}</td>" in shown
+    assert "On &lt;b&gt;," in shown
+    assert "<b>" not in shown

@@ -28,6 +28,13 @@ def test_weighted_scores_with_ties_match_scikit_learn():
     assert (quality.n_rows, quality.n_positive) == (600, weights @ codes)
 
 
+def test_a_notebook_shows_the_quality_as_a_table():
+    proba, codes = scored(100)
+    shown = quality_of(HeldOut(proba, codes, np.ones(100)), proba.argmax(axis=1), 1)._repr_html_()
+    assert f"<tr><th>auc</th><td>{metrics.roc_auc_score(codes, proba[:, 1]):.3f}</td>" in shown
+    assert f"100 rows held out by rows, {codes.sum()} of them positive" in shown
+
+
 def test_without_a_positive_class_the_scores_are_macro_averages():
     proba, codes = scored(300, n_classes=3)
     quality = quality_of(HeldOut(proba, codes, np.ones(300)), proba.argmax(axis=1), None)

@@ -1,5 +1,6 @@
 """What a comparison found: its tables, the leaderboard on each score, and what may be concluded."""
 
+import html
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ SCORE_NAMES = {
 }
 LEVEL = 0.05
 _MAX_NAMED = 5
+_MAX_ROWS_SHOWN = 200
 _KEYS = {"dataset": pl.String, "method": pl.String}
 _FOLD_SCHEMA: dict[str, Any] = {
     **_KEYS,
@@ -247,6 +249,15 @@ class Comparison:
 
     def __repr__(self) -> str:
         return f"{self.conclusion()}\n{self.table.select(self.table.columns[:6])}"
+
+    def _repr_html_(self) -> str:
+        with pl.Config(
+            tbl_rows=_MAX_ROWS_SHOWN,
+            float_precision=3,
+            tbl_hide_column_data_types=True,
+            tbl_hide_dataframe_shape=True,
+        ):
+            return f"<p>{html.escape(self.conclusion())}</p>{self.table._repr_html_()}"
 
     def _matrix(self, score: str) -> Floats:
         if score not in SCORE_NAMES:

@@ -135,7 +135,7 @@ def verdict(report: Report) -> str:
     ]
     if report.positive is not None:
         label, count = report.labels[report.positive], report.counts[report.positive]
-        if worse and wilson_interval(count, report.n_rows)[1] < _FALLEN * promise.positive_share:
+        if worse and wilson_interval(count, report.counts.sum())[1] < _FALLEN * promise.positive_share:
             said.append(
                 f"Only {format_share(count / report.n_rows)} of these rows are {label!r}, against "
                 f"{format_share(promise.positive_share)} in training, and precision falls with that share."

@@ -100,6 +100,18 @@ class Quality:
     n_rows: int
     n_positive: int
 
+    def _repr_html_(self) -> str:
+        estimates = {name: value for name, value in vars(self).items() if isinstance(value, Estimate)}
+        rows = "".join(
+            f"<tr><th>{name}</th><td>{value:.3f}</td><td>{low:.3f} to {high:.3f}</td></tr>"
+            for name, (value, low, high) in estimates.items()
+        )
+        return (
+            f"<table><caption>{self.n_rows:,} rows held out by {self.basis}, {self.n_positive:,} of them "
+            "positive</caption><thead><tr><th></th><th>value</th><th>90% interval</th></tr></thead>"
+            f"<tbody>{rows}</tbody></table>"
+        )
+
 
 def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> Quality:
     """Score decisions (indices into the classes) on samples of at least two classes.

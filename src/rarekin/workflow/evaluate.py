@@ -320,8 +320,8 @@ def evaluate(
         unjudged = dict.fromkeys(set(Scores._fields) - {"precision"}, 0.0)
         promise = promise._replace(bounds=promise.bounds._replace(**unjudged))
     if top is not None:
-        predicted = np.where(_ranks(scores.proba[:, model.rarest]) < top, model.rarest, 1 - model.rarest)
-        report = replace(report, predicted=predicted, threshold=None, goal=None, top=min(top, data.n_rows))
+        decisions = np.where(_ranks(scores.proba[:, model.rarest]) < top, model.rarest, 1 - model.rarest)
+        report = replace(report, predicted=decisions, threshold=None, goal=None, top=min(top, data.n_rows))
     for name in amount_column(model, amount):
         if n_missing := data.frame[name].null_count():
             note(f"Rows with no {name!r}, for which 0 is counted: {n_missing:,}.")
