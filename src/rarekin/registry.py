@@ -10,6 +10,7 @@ RIVALS = "rarekin.rivals"
 
 ESTIMATORS = {
     "DNNClassifier": "rarekin.estimators.dnn",
+    "HistoryEncoder": "rarekin.estimators.history",
     "KNeighborsClassifier": "rarekin.estimators.neighbors",
     "KNeighborsRegressor": "rarekin.estimators.neighbors",
     "KNeighborsTransformer": "rarekin.estimators.neighbors",

@@ -1,0 +1,577 @@
+"""The transformer that reads an event log, keeps its recent rows, and gives each row its history."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import TYPE_CHECKING, Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from rarekin import notes
+from rarekin.arrays import Array, Floats, Label
+from rarekin.errors import RarekinError, did_you_mean
+from rarekin.estimators.history import features as kinds
+from rarekin.estimators.history.clock import DAY, Clock, Delay
+from rarekin.estimators.history.features import LABEL, TIME, Feature, choose_features, compute_features, key
+from rarekin.estimators.labels import positive_class
+from rarekin.estimators.validation import take_rows
+from rarekin.notes import note, option
+from rarekin.state import SavedState
+from rarekin.tables.frames import FrameReader
+from rarekin.tables.inputs import columns_of
+from rarekin.tables.schema import ColumnSchema, TableSchema
+
+if TYPE_CHECKING:
+    from narwhals.stable.v2.typing import IntoDataFrame
+
+MIN_KEPT_ROWS = 50_000  # A log up to this long is kept whole.
+_PROBED_ROWS = 5000
+_ROW, _COPY = "row", "copy"
+
+
+class HistoryEncoder(TransformerMixin, BaseEstimator):
+    """Add to each row of an event log the features of its entities' earlier rows.
+
+    For each entity, such as a card or a machine, these are point-in-time aggregates over trailing windows:
+    how many rows it had, and how long ago the last; how each number compares with its own past; how often it
+    had the same category; and, with `label_delay`, how many of its known labels were positive. The windows
+    are chosen from the gaps between each entity's rows and from the span of the log.
+
+    A row sees only rows with a strictly earlier time, and a label only once that is `label_delay` old. So the
+    order of the rows doesn't matter, and rows that are tied in time don't see each other. What can't be
+    known, such as the time since the last row of a new card, is NaN.
+
+    The encoder keeps the recent rows that later ones need. The time and the entities are left out of its
+    output, since a model that learned from the ids themselves would use labels younger than the delay.
+
+    Parameters
+    ----------
+    time : str
+        The column that orders the rows: dates, or numbers.
+    entities : str or sequence of str
+        The columns of ids, each of which gets a history. Whole numbers match however they are stored.
+    label_delay : str, timedelta or float, default=None
+        How long a label takes to be known: a number with s, m, h or d, such as "7d". If `time` holds numbers,
+        a number in their unit. With None, no label is used.
+    pos_label : label, default=None
+        The class whose history is followed. By default, the rarest.
+
+    Attributes
+    ----------
+    windows_ : dict of str to list of str
+        For each entity, its windows, such as "7 days".
+    pos_label_ : label or None
+        The class whose history is followed, if there is a `label_delay`.
+    n_features_in_ : int
+        The number of input columns.
+    feature_names_in_ : ndarray of str, shape (n_features_in_,)
+        Their names.
+
+    See Also
+    --------
+    RareClassifier : Takes this encoder's output as it is, with its text and missing values.
+
+    References
+    ----------
+    Le Borgne, Siblini, Lebichot and Bontempi, "Reproducible Machine Learning for Credit Card Fraud
+    Detection", 2022, chapter 3: window aggregates, and risk scores of delayed labels. (Not opened.)
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> log = pl.DataFrame({"day": [1, 2, 3, 4, 5], "card": list("ababa"), "amount": [10, 7, 30, 7, 120]})
+    >>> encoder = HistoryEncoder("day", ["card"]).fit(log)
+    >>> new = encoder.transform(pl.DataFrame({"day": [6], "card": ["b"], "amount": [42]}))
+    >>> new["card: amount over 3-day mean"].to_list()
+    [6.0]
+    """
+
+    n_features_in_: int
+    feature_names_in_: NDArray[np.object_]
+
+    def __init__(
+        self,
+        time: str,
+        entities: str | Sequence[str],
+        label_delay: Delay | None = None,
+        *,
+        pos_label: Label | None = None,
+    ) -> None:
+        self.time = time
+        self.entities = entities
+        self.label_delay = label_delay
+        self.pos_label = pos_label
+
+    def fit(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Self:
+        """Choose the windows and the features, and keep the log's recent rows.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table of shape (n_samples, n_features)
+            The log, in any order.
+        y : array-like of shape (n_samples,), default=None
+            The labels, missing where they are not known. Needed if there is a `label_delay`.
+
+        Returns
+        -------
+        self : HistoryEncoder
+            The fitted encoder.
+        """
+        self._fit(_as_frame(X), y)
+        return self
+
+    def fit_transform(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Any:
+        """Fit, and give each row of the log its history.
+
+        For a long log this differs from `fit(X, y).transform(X)`, by when the early labels are gone.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table of shape (n_samples, n_features)
+            The log, in any order.
+        y : array-like of shape (n_samples,), default=None
+            The labels, missing where they are not known. Needed if there is a `label_delay`.
+
+        Returns
+        -------
+        table of shape (n_samples, n_features_out)
+            As from `transform`.
+        """
+        frame = _as_frame(X)
+        return self._output(frame, self._fit(frame, y))
+
+    def partial_fit(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Self:
+        """Add rows, or labels that have become known, to the kept history. The features stay as they are.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table of shape (n_samples, n_features)
+            The rows since. One that is kept already is not counted twice.
+        y : array-like of shape (n_samples,), default=None
+            Their labels, missing where they are not known. They replace the kept ones.
+
+        Returns
+        -------
+        self : HistoryEncoder
+            The encoder. If it was not fitted, this is `fit`.
+        """
+        if not self.__sklearn_is_fitted__():
+            return self.fit(X, y)
+        new = self._read(_as_frame(X), y)
+        # The history of the new rows themselves stays too, so that they can be transformed.
+        self._keep(_merged(self._log, new), min([*new[TIME].head(1), *self._log[TIME].tail(1)], default=0.0))
+        return self
+
+    def transform(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Any:
+        """Give each row its history, from the kept rows and from the earlier rows of `X`.
+
+        Parameters
+        ----------
+        X : pandas, polars or Arrow table of shape (n_samples, n_features)
+            New rows, in any order. They are not kept.
+        y : array-like of shape (n_samples,), default=None
+            Their labels, for a backtest. Each is used only for the rows that are `label_delay` later.
+
+        Returns
+        -------
+        table of shape (n_samples, n_features_out)
+            Of the kind that was given, in the same order: the columns other than the time and the entities,
+            then the new ones, as float32.
+        """
+        check_is_fitted(self)
+        frame = _as_frame(X)
+        _require(frame, self.feature_names_in_.tolist())
+        new = self._read(frame, y)
+        log = _merged(self._log, new)
+        if len(new):
+            self._note_missing_history(log, new)
+            first, last = new[TIME].gather([0, -1])
+            is_related = [pl.col(key(name)).is_in(new[key(name)].implode()) for name in self._entities]
+            in_reach = pl.col(TIME).is_between(first - self._reach, last)
+            log = log.filter(pl.col(_ROW).is_not_null() | (in_reach & pl.any_horizontal(is_related)))
+        return self._output(frame, log)
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
+        """Name the output columns.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            If given, they must equal `feature_names_in_`.
+
+        Returns
+        -------
+        ndarray of str, shape (n_features_out,)
+            Such as `amount`, `card: rows in 7 days` and `card: amount over 30-day mean`.
+        """
+        check_is_fitted(self)
+        if input_features is not None and not np.array_equal(input_features, self.feature_names_in_):
+            raise RarekinError("input_features is not equal to feature_names_in_.")
+        return np.array([*self._passed_through, *self._named], dtype=object)
+
+    def describe(self, column: str, value: float | None, positive: str = "positive") -> str | None:
+        """Say in words what a value of an output column means.
+
+        Parameters
+        ----------
+        column : str
+            The name of an output column.
+        value : float or None
+            A row's value in it.
+        positive : str, default="positive"
+            What to call the positive class, such as "fraud".
+
+        Returns
+        -------
+        str or None
+            Such as "amount is 6 times this card's 30-day mean". None for a column that `X` had already.
+        """
+        check_is_fitted(self)
+        feature = self._named.get(column)
+        return feature and feature.phrase(self._clock, value, positive)
+
+    @property
+    def windows_(self) -> dict[str, list[str]]:
+        """For each entity, its windows in words."""
+        check_is_fitted(self)
+        return {name: list(map(self._clock.duration, self._windows(name))) for name in self._entities}
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_log")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.required = self.label_delay is not None
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    # The commands call the next three.
+
+    def _without_rows(self) -> Self:
+        emptied = copy(self)
+        emptied._log = self._log.clear()
+        return emptied
+
+    def _schema(self) -> TableSchema:
+        """The columns from which the history is made, and how to read them from a file."""
+        schema = self._reader.schema
+        columns = {name: ColumnSchema("id") for name in self._keyed}
+        return TableSchema(columns | schema.columns, keeps_zones=schema.keeps_zones)
+
+    def _periods(self, X: pl.DataFrame) -> tuple[Floats, float, float]:
+        """Each row's time; how far a row looks back; and how long until a log has most of its features."""
+        middle = max(windows[(len(windows) - 1) // 2] for windows in map(self._windows, self._entities))
+        with notes.collected():
+            return self._numbers(_as_frame(X))[self._clock.column], self._reach, self._delay + middle
+
+    @property
+    def _entities(self) -> list[str]:
+        return list(dict.fromkeys([self.entities] if isinstance(self.entities, str) else self.entities))
+
+    @property
+    def _passed_through(self) -> list[str]:
+        return [name for name in self.feature_names_in_ if name != self.time and name not in self._entities]
+
+    @property
+    def _reach(self) -> float:
+        return self._delay + max(feature.window for feature in self._named.values())
+
+    def _windows(self, entity: str) -> list[float]:
+        return [f.window for f in self._named.values() if f.kind == "count" and f.entity == entity]
+
+    def _fit(self, frame: nw.DataFrame[Any], y: ArrayLike | None, probed: int = _PROBED_ROWS) -> pl.DataFrame:
+        """Returns the whole log. The kinds of the columns are told from `probed` rows, since text is slow."""
+        vars(self).pop("_log", None)
+        entities = self._entities
+        if not entities or self.time in entities:
+            raise RarekinError(f"{option('entities')} needs one or more columns, other than the time.")
+        _require(frame, [self.time, *entities])
+        if not all(isinstance(name, str) for name in frame.columns):
+            raise RarekinError("X needs strings as the names of its columns, as X.rename(columns=str) gives.")
+        validate_data(self, frame.to_native(), skip_check_array=True)
+        others = self._passed_through
+        with notes.collected():  # They come again from the reader of all rows.
+            probe = FrameReader.fit(
+                _columns(frame, [self.time, *others])[:: max(len(frame) // probed, 1)].to_native()
+            )
+        time_kind, *other_kinds = probe.reader.kinds
+        if time_kind not in ("date", "number"):
+            raise RarekinError(f"{option('time')} needs a column of dates or numbers; {self.time!r} isn't.")
+        self._clock = Clock(self.time, time_kind == "date")
+        self._delay = 0.0 if self.label_delay is None else self._clock.delay(self.label_delay)
+        self._learn_classes(y, len(frame))
+
+        numbers = [name for name, kind in zip(others, other_kinds, strict=True) if kind == "number"]
+        categories = [name for name, k in zip(others, other_kinds, strict=True) if k in ("text", "boolean")]
+        reader = FrameReader.fit(_columns(frame, [self.time, *numbers]).to_native()).reader
+        if reader.kinds != probe.reader.kinds[:1] + ["number"] * len(numbers):  # Rows that the probe missed.
+            return self._fit(frame, y, probed=len(frame))
+        self._reader, self._keyed = reader, entities + categories
+        log = self._read(frame, y)
+        if log[TIME].n_unique() < 2:
+            raise RarekinError(f"A history needs earlier and later rows, but {self.time!r} never differs.")
+
+        others = [name for name in others if key(name) in log.columns]
+        self._name(choose_features(log, self._clock, entities, others, self.label_delay is not None))
+        used = {*entities, *(feature.column for feature in self._named.values())}
+        self._keyed = [name for name in self._keyed if name in used]
+        log = log.drop(key(name) for name in categories if name not in used)
+        times = log[TIME].to_numpy()
+        self._start, self._end = float(times[0]), float(times[-1 - len(times) // 1000])
+        self._pause = float(np.diff(times[len(times) // 2 - 1 : len(times) - len(times) // 1000]).max())
+        self._note_idle_options(log)
+        self._keep(log, self._end)
+        return log
+
+    def _learn_classes(self, y: ArrayLike | None, n_rows: int) -> None:
+        self.pos_label_: Label | None = None
+        self._classes: list[str] = []
+        if self.label_delay is None:
+            return
+        if y is None:
+            raise RarekinError(
+                f"With {option('label_delay')}, fit needs the labels, but the target y is None."
+            )
+        column = _label_column(y, n_rows)
+        firsts = _keys(column).to_frame("key").with_row_index().drop_nulls().group_by("key")
+        firsts = firsts.agg(pl.col("index").first(), pl.len())
+        if not 0 < len(firsts) <= max(n_rows // 2, 20):
+            raise RarekinError(f"{option('label_delay')} needs classes, but y has {len(firsts):,} values.")
+        labels = columns_of(take_rows(column, firsts["index"].to_numpy())).cells(0)
+        order = sorted(range(len(labels)), key=lambda i: (type(labels[i]) is str, labels[i]))
+        classes = np.array([labels[index] for index in order], dtype=object)
+        positive = positive_class(classes, firsts["len"].to_numpy()[order], self.pos_label)
+        self.pos_label_ = classes[positive]
+        # The positive one comes first.
+        self._classes = firsts["key"].gather([order.pop(positive), *order]).to_list()
+
+    def _name(self, features: Sequence[Feature]) -> None:
+        self._named: dict[str, Feature] = {}
+        for feature in features:
+            name = feature.name(self._clock)
+            while name in self._named or name in self.feature_names_in_:
+                name += "'"
+            self._named[name] = feature
+
+    def _numbers(self, frame: nw.DataFrame[Any]) -> dict[str, Floats]:
+        reader = self._reader
+        table = reader.read(_columns(frame, reader.names).to_native())
+        numbers = {reader.names[c]: table.numbers[:, index] for index, c in enumerate(reader.number_columns)}
+        for days in table.days.values():
+            numbers[self.time] = np.floor(days) * DAY + np.round(days % 1 * DAY)
+        return numbers
+
+    def _read(self, frame: nw.DataFrame[Any], y: ArrayLike | None) -> pl.DataFrame:
+        """The rows that have a time, as a log. `_ROW` holds their positions in `frame`."""
+        _require(frame, self._reader.names + self._keyed)
+        numbers = self._numbers(frame)
+        log = pl.DataFrame(
+            {TIME: numbers.pop(self.time), _ROW: np.arange(len(frame))}
+            | {key(name): np.clip(values, -1e100, 1e100) + 0.0 for name, values in sorted(numbers.items())}
+            | {key(name): _keys(_columns(frame, [name]).to_native()) for name in self._keyed},
+            nan_to_null=True,
+        )
+        labels = pl.repeat(None, len(frame), dtype=pl.Int8, eager=True)
+        if y is not None and self._classes:
+            given = _keys(_label_column(y, len(frame)))
+            if len(unknown := given.filter(~given.is_in(self._classes))):
+                note(
+                    f"Labels that fit never saw, such as {unknown[0]!r}, count as unknown: {len(unknown):,}."
+                )
+            labels = (given == self._classes[0]).cast(pl.Int8).zip_with(given.is_in(self._classes), labels)
+        if n_untimed := log[TIME].null_count():
+            note(f"Rows with no {self.time!r} get no history, and count in none: {n_untimed:,}.")
+        return log.with_columns(labels.alias(LABEL)).drop_nulls(TIME).sort(TIME, maintain_order=True)
+
+    def _keep(self, log: pl.DataFrame, moment: float) -> None:
+        """Keep what the rows from `moment` on need."""
+        times = log[TIME].to_numpy()
+        if len(times) > MIN_KEPT_ROWS:
+            log = log.filter(pl.col(TIME) >= min(moment - self._reach, times[-MIN_KEPT_ROWS]))
+        self._log = log.drop(_ROW)
+
+    def _output(self, frame: nw.DataFrame[Any], log: pl.DataFrame) -> Any:
+        """`frame` with the features of those rows of `log` that came from it."""
+        rows, places = log[_ROW].is_not_null().arg_true().to_numpy(), log[_ROW].drop_nulls().to_numpy()
+        made = compute_features(log, rows, list(self._named.values()), self._clock, self._start, self._delay)
+        columns: dict[str, Any] = {}
+        for name, values in zip(self._named, made if len(rows) else [[]] * len(self._named), strict=True):
+            column: Array = np.full(len(frame), np.nan, np.float32)
+            column[places] = values
+            columns[name] = (
+                pl.Series(column, nan_to_null=True) if frame.implementation.is_polars() else column
+            )
+        new = nw.from_dict(columns, backend=frame.implementation)
+        if (index := nw.maybe_get_index(frame)) is not None:
+            new = nw.from_native(new.to_native().set_axis(index), eager_only=True)
+        own = [_columns(frame, self._passed_through)] if self._passed_through else []
+        return nw.concat([*own, new], how="horizontal").to_native()
+
+    def _note_idle_options(self, log: pl.DataFrame) -> None:
+        for name in self._entities:
+            ids = log[key(name)].drop_nulls()
+            if ids.n_unique() == len(ids):
+                note(f"No value of {name!r} occurs twice, so it has no history. Is it the right entity?")
+        if self._delay > self._end - self._start:
+            note(
+                f"The log spans {self._clock.duration(self._end - self._start)}, less than "
+                f"{option('label_delay')}, so none of its labels is old enough to learn a history from."
+            )
+
+    def _note_missing_history(self, log: pl.DataFrame, new: pl.DataFrame) -> None:
+        clock, times, (first, last) = self._clock, log[TIME].to_numpy(), new[TIME].gather([0, -1])
+        usual = max(1.5 * self._pause, min(self._windows(name)[0] for name in self._entities))
+        add = f"give them with {option('history')}" if option("history") != "history" else "call partial_fit"
+        # From the end of the training log up to the first new row, as far back as that row looks.
+        lead = times[max(times.searchsorted(max(self._end, first - self._reach), "right") - 1, 0) :]
+        lead = lead[: lead.searchsorted(first) + 1]
+        known = log[TIME].filter(log[LABEL].is_not_null() & (log[TIME] <= last))
+        if (gaps := np.diff(lead)).max(initial=0) > usual:
+            before, after = lead[gaps.argmax() :][:2]
+            note(
+                f"The history has a gap of {clock.duration(after - before)}, from {clock.moment(before)} to "
+                f"{clock.moment(after)}, so the new rows lack their recent past. If there were rows in "
+                f"between, {add}."
+            )
+        elif times[0] > self._start and first - self._reach < times[0] and first < self._end:
+            note(
+                f"The kept history begins at {clock.moment(times[0])}, so the rows before "
+                f"{clock.moment(min(times[0] + self._reach, self._end))} lack part of their past. If you "
+                f"have the earlier rows, {add}."
+            )
+        elif len(known) and last - self._delay - known[-1] > usual:
+            note(
+                f"The known labels end at {clock.moment(known[-1])}, though the latest rows could use "
+                f"them up to {clock.moment(last - self._delay)}. If you have later ones, {add}."
+            )
+        for name in self._entities:
+            old, ids = self._log[key(name)].drop_nulls(), new[key(name)].drop_nulls()
+            if len(ids) >= 20 and len(old) and not ids.is_in(old.implode()).any():
+                # Unless new ids are the rule, as they are for sessions.
+                earlier, later = old.head(len(old) * 3 // 4), old.tail(len(old) // 4)
+                if later.is_in(earlier.implode()).sum() > len(later) / 2:
+                    note(
+                        f"No {name!r} of these rows is in the history: they have such as {ids[0]!r}, and it "
+                        f"has such as {old[-1]!r}. Check that the ids are written in the same way."
+                    )
+
+    def _export_state(self) -> dict[str, Any]:
+        return {
+            "reader": self._reader.export(),
+            "keyed": self._keyed,
+            "features": [list(feature) for feature in self._named.values()],
+            "classes": self._classes,
+            "pos_label": self.pos_label_,
+            "periods": np.array([self._start, self._end, self._pause, self._delay]),
+            "log": self._log,
+        }
+
+    def _import_state(self, state: SavedState) -> None:
+        names, saved = self.feature_names_in_.tolist(), SavedState(state.value("reader", dict))
+        self._reader = reader = FrameReader.restore(saved, len(saved.values("names", str)))
+        self._keyed, self._classes = state.values("keyed", str), state.values("classes", str)
+        read = reader.names + self._keyed
+        is_whole = reader.names[0] == self.time and set(self._entities) <= set(self._keyed)
+        state.require(is_whole and set(read) <= set(names), "reader", "is of other columns")
+        state.require(
+            reader.kinds[0] != "text" and set(reader.kinds[1:]) <= {"number"}, "reader", "is damaged"
+        )
+        self._clock = Clock(self.time, reader.kinds[0] == "date")
+        self._start, self._end, self._pause, self._delay = state.array("periods", (4,)).tolist()
+        self.pos_label_ = state.value("pos_label", object)  # type: ignore[assignment]
+
+        features = [Feature(*entry) for entry in state.values("features", list)]
+        for kind, entity, column, window in features:
+            columns = (
+                reader.names[1:] if kind in kinds.OF_NUMBERS else read[1:] if kind == "repeat" else [column]
+            )
+            fits = entity in self._entities and column in columns and isinstance(window, float) and window > 0
+            state.require(
+                kind in kinds.OF_THE_CLOCK or (kind in kinds.KINDS and fits), "features", "are unknown"
+            )
+        self._name(features)
+        has_windows = self._entities and all(map(self._windows, self._entities))
+        state.require(has_windows and self._delay >= 0, "features", "lack their windows")
+
+        log = state.value("log", pl.DataFrame)
+        schema = {TIME: pl.Float64} | {key(name): pl.Float64 for name in sorted(reader.names[1:])}
+        schema |= {key(name): pl.String for name in self._keyed} | {LABEL: pl.Int64}
+        state.require(list(log.schema.items()) == list(schema.items()), "log", "has other columns")
+        is_valid = log[TIME].is_sorted() and np.isfinite(log[TIME].to_numpy()).all()
+        state.require(is_valid and log[LABEL].is_in([0, 1]).all(), "log", "is damaged")
+        self._log = log.cast({LABEL: pl.Int8})
+
+
+def _as_frame(X: object) -> nw.DataFrame[Any]:
+    frame = nw.from_native(X, pass_through=True)  # type: ignore[call-overload]
+    if not isinstance(frame, nw.DataFrame):
+        raise RarekinError(
+            f"HistoryEncoder finds its columns by name, so X must be a pandas, polars or Arrow table, not "
+            f"a {type(X).__name__}."
+        )
+    return frame
+
+
+def _require(frame: nw.DataFrame[Any], names: list[str]) -> None:
+    for name in names:
+        if name not in frame.columns:
+            raise RarekinError(
+                f"X has no column {name!r}." + did_you_mean(str(name), map(str, frame.columns))
+            )
+
+
+def _columns(frame: nw.DataFrame[Any], names: list[str]) -> nw.DataFrame[Any]:
+    # By position: under its own name, polars would take a column called ^a$ for a pattern.
+    return frame[:, [frame.columns.index(name) for name in names]]
+
+
+def _label_column(y: Any, n_rows: int) -> Any:
+    series = nw.from_native(y, series_only=True, pass_through=True)
+    if isinstance(series, nw.Series):
+        column: Any = series.alias("y").to_frame().to_native()
+    else:
+        array = np.asarray(y, dtype=object if isinstance(y, list | tuple) else None)
+        column = array[:, None] if array.ndim == 1 else array
+    if column.shape != (n_rows, 1):
+        raise RarekinError(f"y has shape {np.shape(y)}; give one label for each of the {n_rows:,} rows.")
+    return column
+
+
+def _keys(column: Any) -> pl.Series:
+    """A table's one column as text, in which 7, 7.0 and "007" are one value, and a blank is missing."""
+    text = columns_of(column).string_series(0).alias("key")
+    distinct = text.drop_nulls().unique()
+    tidy = distinct.str.strip_chars().str.replace(r"^0*([0-9]+?)(\.0+)?$", "$1").replace("", None)
+    changed = tidy.ne_missing(distinct)
+    return text.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else text
+
+
+def _merged(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
+    """One log of both. A row that both have counts once, with the new label if it has one.
+
+    Rows are the same if all that the history uses of them is. Repeats within either are real, and stay.
+    """
+    if len(old) and len(new) and new[TIME][0] <= old[TIME][-1]:
+        shared = pl.col(TIME).is_between(max(old[TIME][0], new[TIME][0]), min(old[TIME][-1], new[TIME][-1]))
+        columns = [name for name in old.columns if name != LABEL]
+        # In single precision, since a file may have been saved in that.
+        same = [pl.col(n).cast(pl.Float32) if n != TIME and old[n].dtype.is_float() else n for n in columns]
+        old_rows, new_rows = (
+            log.with_row_index(name)
+            .filter(shared)
+            .sort(LABEL, descending=True, nulls_last=True, maintain_order=True)
+            .select(name, LABEL, *same)
+            .with_columns(pl.int_range(pl.len()).over(columns).alias(_COPY))
+            for name, log in (("old", old), ("new", new))
+        )
+        pairs = new_rows.join(old_rows, on=[*columns, _COPY], nulls_equal=True).sort("new")
+        labels = pairs[LABEL].fill_null(pairs[f"{LABEL}_right"])
+        new = new.with_columns(new[LABEL].clone().scatter(pairs["new"], labels))
+        old = old.filter(~pl.int_range(pl.len()).is_in(pairs["old"].cast(pl.Int64).implode()))
+    return pl.concat([new, old], how="diagonal").sort(TIME, maintain_order=True)

@@ -1,0 +1,423 @@
+"""Window aggregates over each entity's earlier rows: which ones a log gets, their values, and their names.
+
+A log is a frame sorted by `TIME`, with a `LABEL` of 1, 0 or null, and the user's columns under `key(name)`.
+Once it is sorted by entity too, every window is a range of rows that ends before the row's own time, so each
+aggregate is a difference of two prefix sums. The cost doesn't depend on the windows' lengths.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from rarekin.arrays import Array, Floats, Integers
+from rarekin.estimators.history.clock import DAY, HOUR, Clock, format_number
+
+TIME, LABEL = "time", "label"
+
+_MAX_CATEGORIES = 12
+# An entity's features of numbers. With many numeric columns, each gets only its first few, and at least one.
+_NUMERIC_BUDGET = 28
+# A count is extrapolated from the part of its window that the log covers, unless that is less than this.
+_MIN_COVERAGE = 0.25
+_MAX_SCORE, _MAX_RATIO = 100.0, 1000.0
+_LAST_LABELS = 3
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+class _Wording(NamedTuple):
+    name: str
+    value: str
+    missing: str = "this {entity} has too few earlier values of {column} to compare with"
+    zero: str | None = None
+
+
+_WORDING = {
+    "hour": _Wording("{column}: hour of day", "the time of day is {time_of_day}", "{column} is missing"),
+    "weekday": _Wording("{column}: weekday", "it is a {weekday}", "{column} is missing"),
+    "count": _Wording(
+        "{entity}: rows in {window}",
+        "this {entity} had {rows} in the {window} before",
+        "this {entity}'s history is unknown",
+        "this {entity} had no rows in the {window} before",
+    ),
+    "gap": _Wording(
+        "{entity}: {unit} since last row",
+        "this {entity}'s previous row was {duration} earlier",
+        "this {entity} had no rows in the {window} before",
+    ),
+    "score": _Wording(
+        "{entity}: {column} z-score in {window}",
+        "{column} is {size} standard deviations {side} this {entity}'s {long} mean",
+        zero="{column} equals this {entity}'s {long} mean",
+    ),
+    "ratio": _Wording(
+        "{entity}: {column} over {long} mean",
+        "{column} is {number} times this {entity}'s {long} mean",
+        "this {entity} has no positive {long} mean of {column} to compare with",
+    ),
+    "change": _Wording(
+        "{entity}: {column} change since last row",
+        "{column} is {size} {side} this {entity}'s previous one",
+        zero="{column} equals this {entity}'s previous one",
+    ),
+    "mean": _Wording(
+        "{entity}: {long} mean {column}",
+        "this {entity}'s {long} mean {column} is {precise}",
+        "this {entity} had no {column} in the {window} before",
+    ),
+    "trend": _Wording(
+        "{entity}: {long} trend of {column}",
+        "this {entity}'s {long} mean {column} is {size} standard deviations {side} its usual level",
+        "this {entity} has too few values of {column} in the {window} before",
+        "this {entity}'s {long} mean {column} is at its usual level",
+    ),
+    "spread": _Wording(
+        "{entity}: {long} spread of {column}",
+        "this {entity}'s {column} varied {number} times as much as usual in the {window} before",
+        "this {entity} has too few values of {column} in the {window} before",
+    ),
+    "repeat": _Wording(
+        "{entity}: share with same {column} in {window}",
+        "{share} of this {entity}'s rows in the {window} before had the same {column}",
+        "this {entity} has no earlier {column} to compare with",
+        "this {column} is new for this {entity}, going back {window}",
+    ),
+    "rate": _Wording(
+        "{entity}: positive share in {window}",
+        "{share} of this {entity}'s last {window} of known outcomes were {positive}",
+        "this {entity} has no known outcome in its last {window}",
+        "none of this {entity}'s last {window} of known outcomes were {positive}",
+    ),
+    "latest": _Wording(
+        f"{{entity}}: positive share of last {_LAST_LABELS} labels",
+        "{share} of this {entity}'s latest known outcomes were {positive}",
+        "this {entity} has no known outcome",
+        "none of this {entity}'s latest known outcomes were {positive}",
+    ),
+    "recency": _Wording(
+        "{entity}: {unit} since last positive",
+        "this {entity}'s last known {positive} was {duration} earlier",
+        "this {entity} has no known {positive}, going back {window}",
+    ),
+    "run": _Wording(
+        "{entity}: {unit} of unbroken positives",
+        "every known outcome of this {entity} in the {duration} before was {positive}",
+        "this {entity}'s history is unknown",
+        "this {entity} is not in a run of {positive}",
+    ),
+}
+KINDS = frozenset(_WORDING)
+OF_THE_CLOCK = frozenset({"hour", "weekday"})
+OF_LABELS = frozenset({"rate", "latest", "recency", "run"})
+OF_NUMBERS = frozenset({"score", "ratio", "change", "mean", "trend", "spread"})
+_DURATIONS = frozenset({"gap", "recency", "run"})
+
+
+class Feature(NamedTuple):
+    """One output column. The names of the kinds are values in model files."""
+
+    kind: str
+    entity: str = ""
+    column: str = ""
+    window: float = 0.0
+
+    def name(self, clock: Clock) -> str:
+        unit = "days" if clock.is_dated else clock.column
+        return _WORDING[self.kind].name.format(unit=unit, **self._terms(clock))
+
+    def phrase(self, clock: Clock, value: float | None, positive: str) -> str:
+        """What the value says of its row, as a clause."""
+        wording, terms = _WORDING[self.kind], self._terms(clock) | {"positive": positive}
+        if value is None or np.isnan(value):
+            return wording.missing.format(**terms)
+        if value == 0 and wording.zero:
+            return wording.zero.format(**terms)
+        hours, minutes = divmod(int(value * 60 + 1e-3), 60)
+        return wording.value.format(
+            number=format_number(value),
+            size=format_number(abs(value)),
+            precise=f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}",
+            side="above" if value > 0 else "below",
+            share=f"{format_number(100 * value)}%",
+            rows=f"{value:,.0f} row{'s' * (round(value) != 1)}",
+            duration=clock.duration(float(f"{value * DAY:.4g}") if clock.is_dated else value),
+            time_of_day=f"{hours:02}:{minutes:02}",
+            weekday=_WEEKDAYS[int(value) % 7],
+            **terms,
+        )
+
+    def _terms(self, clock: Clock) -> dict[str, str]:
+        window, long = (clock.duration(self.window, as_adjective=form) for form in (False, True))
+        return {"entity": self.entity, "column": self.column, "window": window, "long": long}
+
+
+def key(name: str) -> str:
+    """A user's column in the log, under a name that polars can't take for a pattern or for one of ours."""
+    return f":{name}"
+
+
+def choose_features(
+    log: pl.DataFrame, clock: Clock, entities: Sequence[str], others: Sequence[str], has_labels: bool
+) -> list[Feature]:
+    """The features that a log can support. This looks at no label."""
+    times = log[TIME].to_numpy()
+    # Without the extremes, so that a mistyped year doesn't stretch the windows.
+    span = float(times[-1 - len(times) // 1000] - times[len(times) // 1000])
+    features = []
+    if clock.is_dated and np.ptp(times % DAY) and span >= 3 * DAY:
+        features.append(Feature("hour", column=clock.column))
+    if clock.is_dated and span >= 21 * DAY and np.diff(times).max(initial=0) < 7 * DAY:
+        features.append(Feature("weekday", column=clock.column))
+
+    distinct = {name: log[key(name)].drop_nulls().n_unique() for name in [*entities, *others]}
+    numbers = [name for name in others if log[key(name)].dtype.is_float() and distinct[name] > 2]
+    is_code = {  # Whole numbers may be either. Ids and prose hardly repeat.
+        name: 2 * n_values <= len(log) and not (name in numbers and (log[key(name)] % 1).max())
+        for name, n_values in distinct.items()
+    }
+    for entity in entities:
+        named = log.filter(pl.col(key(entity)).is_not_null())
+        timeline = _Timeline(named, [key(entity)])
+        follows = np.diff(timeline.codes) == 0
+        gaps = np.diff(timeline.times)[follows]
+        windows = clock.windows(gaps[gaps > 0], span)
+        short, middle, long = windows[0], windows[(len(windows) - 1) // 2], windows[-1]
+        features += [*(Feature("count", entity, "", w) for w in windows), Feature("gap", entity, "", long)]
+
+        varying = [name for name in distinct if timeline.varies(named[key(name)])]
+        ranked = [("score", long), ("trend", middle), ("change", long), ("ratio", long), ("mean", middle)]
+        ranked += [("trend", short), ("spread", middle)]
+        ranked = [pair for pair in dict.fromkeys(ranked) if pair not in (("trend", long), ("spread", long))]
+        compared = [name for name in varying if name in numbers]
+        n_each = max(_NUMERIC_BUDGET // max(len(compared), 1), 1)
+        features += [Feature(kind, entity, name, w) for name in compared for kind, w in ranked[:n_each]]
+        codes = sorted((name for name in varying if is_code[name]), key=numbers.__contains__)
+        features += [Feature("repeat", entity, name, long) for name in codes[:_MAX_CATEGORIES]]
+        if has_labels:
+            features += [Feature("rate", entity, "", w) for w in windows]
+            features += [Feature(kind, entity, "", long) for kind in ("latest", "recency", "run")]
+    return features
+
+
+def compute_features(
+    log: pl.DataFrame, rows: Integers, features: Sequence[Feature], clock: Clock, start: float, delay: float
+) -> Iterator[Array]:
+    """Each feature in turn for these `rows` of the log, as float32. `start` is when the whole log began."""
+    entity, times = None, log[TIME].to_numpy()[rows]
+    for feature in features:
+        if feature.kind in OF_THE_CLOCK:  # 1970 began on a Thursday.
+            values = times % DAY / HOUR if feature.kind == "hour" else (times // DAY + 3) % 7
+        else:
+            if entity is None or entity.name != feature.entity:
+                longest = max(other.window for other in features if other.entity == feature.entity)
+                entity = _Entity(log, feature.entity, longest, start, delay)
+                positions = entity.timeline.positions[rows]
+                unnamed = log[key(feature.entity)].is_null().to_numpy()[rows]
+            with np.errstate(all="ignore"):
+                values = getattr(entity, feature.kind)(feature)[positions]
+            values[unnamed] = np.nan
+            if feature.kind in _DURATIONS and clock.is_dated:
+                values /= DAY
+        yield values.clip(-1e38, 1e38).astype(np.float32)
+
+
+class _Timeline:
+    """The rows of a log, sorted by some of its columns and then by time."""
+
+    def __init__(self, log: pl.DataFrame, columns: list[str]) -> None:
+        times = log[TIME].to_numpy()
+        is_new = np.diff(times, prepend=-np.inf) > 0
+        self._moments, ranks = times[is_new], is_new.cumsum() - 1
+        codes = log.select(pl.int_range(pl.len()).alias("row"), *columns)
+        codes = codes.select(pl.col("row").first().over(columns))["row"].to_numpy()
+        self.codes, self.order = np.divmod(np.sort(codes * len(log) + np.arange(len(log))), max(len(log), 1))
+        self.times, self._ranks = times[self.order], ranks[self.order]
+        self._keys = self.codes * (len(self._moments) + 1) + self._ranks
+
+    @cached_property
+    def positions(self) -> Integers:
+        """Where each row of the log stands here."""
+        positions = np.empty_like(self.order)
+        positions[self.order] = np.arange(len(self.order))
+        return positions
+
+    def since(self, lag: float, strictly: bool = False) -> Integers:
+        """For each row, its group's first row that is at most `lag` older, or `strictly` less than that."""
+        ranks = self._moments.searchsorted(self._moments - lag, "right" if strictly else "left")
+        ranks = np.minimum(ranks, np.arange(len(ranks)))  # However small the lag, never beyond its own time.
+        return self._keys.searchsorted(self._keys - self._ranks + ranks[self._ranks])
+
+    def varies(self, column: pl.Series) -> bool:
+        """Whether any group has two different values."""
+        filled = column.is_not_null().to_numpy()[self.order]
+        values = column.gather(self.order[filled])
+        return bool(((values[1:] != values[:-1]).to_numpy() & (np.diff(self.codes[filled]) == 0)).any())
+
+
+class _Moments:
+    """The mean and the standard deviation of one column, over ranges that end just before each row's time."""
+
+    def __init__(self, values: Floats, codes: Integers, end: Integers) -> None:
+        self.values, self._end = values, end
+        self._counts = _prefix_sums(~np.isnan(values))
+        # Sums restart in each group, from its first value: other groups and large offsets cost no digits.
+        frame = pl.DataFrame(
+            {"code": pl.Series(codes).set_sorted(), "x": pl.Series(values, nan_to_null=True)}
+        )
+        frame = frame.with_columns(origin=pl.col("x").first(ignore_nulls=True).over("code"))
+        frame = frame.with_columns(x=(pl.col("x") - pl.col("origin")).fill_null(0))
+        frame = frame.with_columns(xx=pl.col("x") ** 2)
+        sums = frame.select(pl.col("x", "xx").cum_sum().over("code").shift(fill_value=0))
+        is_first = np.diff(codes, prepend=-1) != 0
+        self._sums, self._squares = (np.where(is_first, 0, column.to_numpy()) for column in sums)
+        self._origin = frame["origin"].to_numpy()
+
+    def mean(self, start: Integers) -> Floats:
+        return self._origin + self._average(self._sums, start)
+
+    def deviation(self, start: Integers) -> Floats:
+        """NaN for fewer than two values, and 0 where it can't be told from rounding."""
+        counts = self._counts[self._end] - self._counts[start]
+        variance = self._average(self._squares, start) - self._average(self._sums, start) ** 2
+        variance[variance <= 1e-13 * self._squares[self._end]] = 0
+        return np.sqrt(np.where(counts > 1, variance, np.nan))
+
+    def _average(self, sums: Floats, start: Integers) -> Floats:
+        return np.asarray((sums[self._end] - sums[start]) / (self._counts[self._end] - self._counts[start]))
+
+
+class _Entity:
+    """A method for each kind of feature, which gives its values in the order of the timeline."""
+
+    def __init__(self, log: pl.DataFrame, name: str, longest: float, start: float, delay: float) -> None:
+        self.name, self.timeline = name, _Timeline(log, [key(name)])
+        self._log, self._longest, self._start, self._delay = log, longest, start, delay
+        self._since = cache(self.timeline.since)
+        self._times, self._now = self.timeline.times, self._since(0.0)
+        self._column: str | None = None
+
+    def count(self, feature: Feature) -> Floats:
+        coverage = np.minimum((self._times - self._start) / feature.window, 1)
+        counts = self._now - self._since(feature.window)
+        return np.where(coverage >= _MIN_COVERAGE, counts / coverage, np.nan)
+
+    def gap(self, feature: Feature) -> Floats:
+        return self._age(self._now - 1, self._now > self._since(feature.window))
+
+    def score(self, feature: Feature) -> Floats:
+        return self._standardized(self._moments(feature).values)
+
+    def ratio(self, feature: Feature) -> Floats:
+        values = self._moments(feature).values
+        return np.where(self._mean > 1e-9 * self._deviation_or_zero, values / self._mean, np.nan).clip(
+            -_MAX_RATIO, _MAX_RATIO
+        )
+
+    def change(self, feature: Feature) -> Floats:
+        """From the mean of the rows at the entity's previous time."""
+        moments = self._moments(feature)
+        start = np.where(self._now > self._since(feature.window), self._now[self._now - 1], self._now)
+        return _difference(moments.values, moments.mean(start))
+
+    def mean(self, feature: Feature) -> Floats:
+        return self._moments(feature).mean(self._since(feature.window))
+
+    def trend(self, feature: Feature) -> Floats:
+        return self._standardized(self.mean(feature))
+
+    def spread(self, feature: Feature) -> Floats:
+        deviation = self._moments(feature).deviation(self._since(feature.window))
+        return np.where(self._deviation > 0, deviation / self._deviation, np.nan)
+
+    def repeat(self, feature: Feature) -> Floats:
+        column = key(feature.column)
+        pairs = _Timeline(self._log, [key(self.name), column])
+        same = (pairs.since(0.0) - pairs.since(feature.window))[pairs.positions[self.timeline.order]]
+        is_filled = self._log[column].is_not_null().to_numpy()[self.timeline.order]
+        filled = _prefix_sums(is_filled)
+        return np.where(is_filled, same / (filled[self._now] - filled[self._since(feature.window)]), np.nan)
+
+    def rate(self, feature: Feature) -> Floats:
+        return self._positive_share(self._known(feature.window))
+
+    def latest(self, feature: Feature) -> Floats:
+        """Of the last few known labels, and of those that are tied in time with the earliest of them."""
+        labels, first = self._labels, self._known(feature.window)
+        earliest = labels.rows[np.maximum(labels.end - _LAST_LABELS, first)]
+        return self._positive_share(np.minimum(labels.before[self._now[earliest]], labels.end))
+
+    def recency(self, feature: Feature) -> Floats:
+        last = self._last_with(1)
+        return self._age(self._labels.rows[last], last >= self._known(feature.window))
+
+    def run(self, feature: Feature) -> Floats:
+        """Since the first positive that is later than every known negative; 0 if there is none."""
+        labels, first, negative = self._labels, self._known(feature.window), self._last_with(0)
+        # The next time after the last negative: positives that are tied with it don't start a run.
+        groups = self._now[labels.rows[:-1]]
+        after = groups.searchsorted(groups, "right")
+        first = np.where(negative >= first, np.append(after, 0)[negative], first)
+        return np.nan_to_num(self._age(labels.rows[first], first < labels.end))
+
+    def _age(self, rows: Integers, exists: Array) -> Floats:
+        return np.where(exists, self._times - self._times[rows], np.nan)
+
+    def _moments(self, feature: Feature) -> _Moments:
+        """Those of the latest column are kept, with their values over the longest window."""
+        if self._column != feature.column:
+            values = self._log[key(feature.column)].to_numpy()[self.timeline.order]
+            self._column, self._kept = feature.column, _Moments(values, self.timeline.codes, self._now)
+            start = self._since(self._longest)
+            self._mean, self._deviation = self._kept.mean(start), self._kept.deviation(start)
+            self._deviation_or_zero = np.nan_to_num(self._deviation)
+        return self._kept
+
+    def _standardized(self, values: Floats) -> Floats:
+        difference = _difference(values, self._mean)
+        unchanged = (difference == 0) & (self._deviation == 0)
+        return np.where(unchanged, 0, difference / self._deviation).clip(-_MAX_SCORE, _MAX_SCORE)
+
+    @cached_property
+    def _labels(self) -> "_Labels":
+        labels = self._log[LABEL].fill_null(-1).to_numpy()[self.timeline.order]
+        rows, before = np.flatnonzero(labels >= 0), _prefix_sums(labels >= 0)
+        end = before[self.timeline.since(self._delay, strictly=True)]
+        return _Labels(labels[rows], np.append(rows, 0), before, _prefix_sums(labels[rows]), end)
+
+    def _known(self, window: float) -> Integers:
+        """The first label of a window that ends the delay before each row."""
+        return self._labels.before[self._since(self._delay + window)]
+
+    def _positive_share(self, start: Integers) -> Floats:
+        labels = self._labels
+        return np.asarray((labels.positives[labels.end] - labels.positives[start]) / (labels.end - start))
+
+    def _last_with(self, label: int) -> Integers:
+        """The last known label of this value, in any group, or -1."""
+        values = self._labels.values
+        last = np.maximum.accumulate(np.where(values == label, np.arange(len(values)), -1))
+        return np.append(-1, last)[self._labels.end]
+
+
+class _Labels(NamedTuple):
+    """The labelled rows of a timeline, numbered among themselves."""
+
+    values: Array
+    rows: Integers  # Each one's row in the timeline, and a spare entry, for empty ranges at the end.
+    before: Integers  # For each row of the timeline: how many labels stand before it.
+    positives: Integers  # Prefix sums.
+    end: Integers  # For each row of the timeline: the end of the labels that are old enough.
+
+
+def _prefix_sums(values: Array) -> Integers:
+    return np.append(0, np.cumsum(values, dtype=np.int64))
+
+
+def _difference(values: Floats, means: Floats) -> Floats:
+    """0 where the two differ only by the rounding of a sum."""
+    difference = values - means
+    difference[np.abs(difference) <= 1e-11 * np.abs(means)] = 0
+    return difference
