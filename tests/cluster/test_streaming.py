@@ -1,4 +1,4 @@
-"""`rarekin predict --scheduler` against the same command without it."""
+"""`rarekin fit --scheduler` and `predict --scheduler` against the same commands without it."""
 
 import socket
 import sys
@@ -116,7 +116,7 @@ def test_numbers_stored_as_text_are_read_in_order(here, there):
 
 @pytest.mark.parametrize("stamp", [lambda path: None, lambda path: 1 / 0], ids=["absent", "an error"])
 def test_a_file_that_the_workers_lack_is_sent_to_them(here, there, on_the_workers, stamp):
-    on_the_workers("rarekin.cluster.streaming._stamp", stamp)
+    on_the_workers("rarekin.tables.formats.columnar.stamp_of", stamp)
     found = there("new.parquet")
     assert found.stdout == here("new.parquet").stdout
     assert "Not all of them find it" in found.stderr
@@ -172,6 +172,40 @@ def test_a_killed_worker_costs_only_time(here, there, kill_a_worker, monkeypatch
     assert len(killed) > 20
     assert pl.read_parquet("out").equals(pl.read_parquet("expected.parquet"))
     assert said(found)[:-1] == said(expected)[:-1]
+
+
+@pytest.mark.parametrize("manner", ["short", "read by the workers", "sent", "a worker dies"])
+def test_fit_gives_the_same_model_file(client, manner, monkeypatch, on_the_workers, kill_a_worker, tmp_path):
+    def fit(*flags):
+        table = "past.csv" if manner == "sent" else "past.parquet"
+        result = rarekin("fit", table, "--target", "class", "--id", "id", "-o", "m.rarekin", *flags)
+        return (tmp_path / "m.rarekin").read_bytes(), result.stderr
+
+    def counted(future):
+        results.append(cluster_client.result_of(future))
+        if manner == "a worker dies" and len(results) == 12:
+            kill_a_worker()
+        return results[-1]
+
+    CREDIT[:400].write_parquet("past.parquet")
+    CREDIT[:400].write_csv("past.csv")
+    monkeypatch.setattr("rarekin.tables.formats.columnar.BATCH_CELLS", 1200)
+    monkeypatch.setattr(streaming, "result_of", counted)
+    if manner != "short":
+        monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_ROWS", 0)
+        monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_CELLS", 0)
+    if manner == "sent":
+        on_the_workers("rarekin.tables.formats.columnar.stamp_of", lambda path: None)
+    results = []
+    (expected, _), (found, messages) = fit(), fit("--scheduler", client.scheduler.address)
+    assert found == expected
+    assert len(results) >= (5 if manner == "short" else 13 if manner == "a worker dies" else 10)
+    assert ("rows are sent" in messages) == (manner == "sent")
+
+
+def test_only_the_default_method_is_fitted_on_a_cluster(client):
+    flags = "--target", "class", "--method", "knn", "--scheduler", client.scheduler.address
+    assert "knn needs the table in one process" in rarekin("fit", "new.csv", *flags, expect=2).stderr
 
 
 def test_an_output_folder_replaces_nothing(here, there, tmp_path):

@@ -1,6 +1,7 @@
 """`rarekin fit`"""
 
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,15 +10,16 @@ from typer import Argument, BadParameter, Option
 from rarekin.cli import options, terminal
 from rarekin.cli.evaluate import show_measures
 from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, page_writer, point_to
-from rarekin.cli.runtime import notes_so_far
+from rarekin.cli.runtime import needing_dask, notes_so_far
 from rarekin.errors import RarekinError, format_first_n
 from rarekin.evaluation.methods import METHODS, parse_settings
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
+    from rarekin.data.checks import Findings
     from rarekin.data.labeled import LabeledFile
     from rarekin.workflow.options import FitOptions
-    from rarekin.workflow.train import FitResult
+    from rarekin.workflow.train import FitResult, Fitter
 
 COLUMNS_ONE_BY_ONE = 50
 NAMES_LISTED = 200
@@ -85,6 +87,12 @@ def fit(
         ),
     ] = None,
     report: options.Report = None,
+    scheduler: Annotated[
+        str | None,
+        Option(
+            "--scheduler", metavar="ADDRESS", help="Pass over the rows on this Dask cluster: tcp://HOST:8786."
+        ),
+    ] = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -93,27 +101,42 @@ def fit(
     check_outputs(tables, others=[model_path, report])
     _refuse_repeats(tables)
 
-    from rarekin.data.labeled import Roles, read_labeled
+    from rarekin.data.labeled import Roles
     from rarekin.workflow.options import FitOptions
+    from rarekin.workflow.streaming import opened_for_fit
 
     how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed, base_rate)
     roles = Roles(target or (), positive, id_, drop or (), group, time, weight)
-    data = read_labeled([*tables], reading, roles, regression=how.regression)
-    show_data(data)
-    result = fit_and_save(data, how, model_path, report)
+    with ExitStack() as stack:
+        run = None
+        if scheduler is not None:
+            with needing_dask():
+                from rarekin.cluster.streaming import runner_at
+            run = stack.enter_context(runner_at(scheduler))
+        data, fitter = stack.enter_context(opened_for_fit(tables, reading, roles, how, run))
+        show_data(data)
+        result = fit_and_save(data, how, model_path, report, fitter)
     _show_columns(result.columns)
     show_estimate(result, model_path)
     point_to(report)
 
 
-def fit_and_save(data: "LabeledFile", how: "FitOptions", path: Path, report: Path | None) -> "FitResult":
+def fit_and_save(
+    data: "LabeledFile", how: "FitOptions", path: Path, report: Path | None, fitter: "Fitter | None" = None
+) -> "FitResult":
     from rarekin.data.checks import check_table
-    from rarekin.workflow.train import train
+    from rarekin.workflow.train import fit_in_memory, train
 
-    findings = check_table(data)
-    for warning in findings.warnings:
-        terminal.warning(warning)
-    result = train(data, how, always_estimate=report is not None)
+    def checked(samples: "LabeledFile") -> "Findings":
+        findings = check_table(samples)
+        for warning in findings.warnings:
+            terminal.warning(warning)
+        return findings
+
+    # Of a streamed table, only the rows that the model keeps hold enough of the rare class to be judged.
+    early = None if data.is_sample else checked(data)
+    result = train(data, how, report is not None, fitter or fit_in_memory)
+    findings = early or checked(result.data)
 
     def page() -> str:
         from rarekin.reports.quality_page import fit_page

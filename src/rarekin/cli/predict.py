@@ -1,8 +1,6 @@
 """`rarekin predict`"""
 
-import logging
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,13 +8,13 @@ from typer import Option
 
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, publish
+from rarekin.cli.runtime import needing_dask
 from rarekin.errors import RarekinError, format_first_n
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from rarekin.cluster.streaming import Predictor
     from rarekin.workflow.model import TableModel
     from rarekin.workflow.predict import Tally
 
@@ -68,7 +66,9 @@ def predict(
     if scheduler is None:
         write_all(tally.predict(model, batch) for batch in model.batches(table, reading))
     else:
-        with _on_cluster(scheduler, model, tally) as cluster:
+        with needing_dask():
+            from rarekin.cluster.streaming import predictor_at
+        with predictor_at(scheduler, model, tally) as cluster:
             if output_folder is None:
                 write_all(cluster.predictions(table, reading))
             else:
@@ -77,16 +77,6 @@ def predict(
     tally.drift.note(model)
     if written := output or output_folder:
         terminal.say(f"Wrote {terminal.count(min(tally.rows, top or tally.rows), 'row')} to {written}.")
-
-
-def _on_cluster(address: str, model: "TableModel", tally: "Tally") -> AbstractContextManager["Predictor"]:
-    try:
-        from rarekin.cluster.streaming import predictor_at
-    except ModuleNotFoundError as error:
-        raise RarekinError(str(error)) from error
-    # Dask logs a lost connection with tracebacks. The command says it in one message.
-    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-    return predictor_at(address, model, tally)
 
 
 def _show_tally(model: "TableModel", tally: "Tally") -> None:

@@ -2,6 +2,7 @@
 
 import _thread
 import gc
+import logging
 import shlex
 import signal
 import sys
@@ -75,6 +76,17 @@ class GuardedCommand(TyperCommand):
 def notes_so_far() -> list[str]:
     """What the running command has noted, so that its page can say the same."""
     return list(_notes)
+
+
+@contextmanager
+def needing_dask() -> Iterator[None]:
+    """For the block that imports from `rarekin.cluster`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise RarekinError(str(error)) from error
+    # Dask logs a lost connection with tracebacks. The command says it in one message.
+    logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
 
 
 def _show_once(message: str) -> None:

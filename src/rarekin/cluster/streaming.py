@@ -1,14 +1,13 @@
-"""Predicts a table file on a cluster, in input order, with only a few batches in flight at a time."""
+"""Runs the passes of `fit` and `predict` over a file on a cluster, in order, with few batches in flight."""
 
 import math
-import os
-import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 from distributed import Client, futures_of
@@ -18,65 +17,94 @@ from rarekin.cluster.client import LazyHandle, broadcast, connected, large_tasks
 from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.files import new_folder, replacing
-from rarekin.tables import names
 from rarekin.tables.formats import checked, columnar
+from rarekin.tables.formats.columnar import Slice
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.parsing.convert import SchemaReader
+from rarekin.tables.parsing.convert import SchemaReader, reads_in_any_order
 from rarekin.tables.read import Batch
-from rarekin.tables.schema import ColumnSchema, TableSchema, kind_of
+from rarekin.tables.schema import TableSchema
 from rarekin.workflow.model import TableModel
 from rarekin.workflow.predict import Tally
+from rarekin.workflow.streaming import Runner
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 # For each of the workers' threads. Dask spreads tasks that share an input once they number over two a thread.
 _TASKS_IN_FLIGHT, _TASKS_AT_LEAST = 4, 16
 _MIN_ROWS = 500
-_FOOTER_BYTES = 1 << 16
 
 
-class ParquetSlice(NamedTuple):
-    """Rows that a worker reads by itself, as one process would. Its machine may have another file there."""
+@contextmanager
+def runner_at(address: str) -> Iterator[Runner]:
+    """Applies functions to slices on a cluster. The workers read the files that they find by themselves."""
+    is_shared: dict[Path, bool] = {}
 
-    part: columnar.Part
-    stamp: tuple[int, int] | None
-    rows: slice
+    def sendable(rows: Any) -> Any:
+        for part, _, _ in rows.spans if isinstance(rows, Slice) else ():
+            if (folder := Path(part.path).parent) not in is_shared:
+                is_shared[folder] = _workers_find(client, part)
+            if not is_shared[folder]:
+                notes.note("The workers don't all find the files, so rows are sent, which is slower.")
+                return rows.loaded()
+        return rows
+
+    with connected(address) as client:
+        yield lambda function, slices: _in_order(client, function, map(sendable, slices))
+
+
+def _in_order(client: Client, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """`map` on the workers, whose notes are given here. Each fetches `function` once."""
+    (handle,) = futures_of(broadcast(client, function))
+    items, in_flight, window = iter(items), deque[Any](), 0
+    while True:
+        # Asking the scheduler costs a round trip, so tasks go in bunches.
+        if 2 * len(in_flight) <= window:
+            window = _TASKS_IN_FLIGHT * _threads(client)
+            for item in islice(items, max(window - len(in_flight), 0)):
+                with large_tasks_allowed():
+                    in_flight.append(client.submit(_call, handle, item, notes.spelling(), pure=False))
+        if not in_flight:
+            return
+        result, messages = result_of(in_flight.popleft())
+        for message in messages:
+            notes.note(message)
+        yield result
+
+
+def _call(
+    function: LazyHandle[Callable[[Item], Result]], item: Item, spelling: notes.Spelling
+) -> tuple[Result, list[str]]:
+    with notes.collected() as messages, notes.spelled_by(spelling):
+        return function.get()(item), messages
+
+
+def _workers_find(client: Client, part: columnar.Part) -> bool:
+    stamps = client.run(columnar.stamp_of, part.path, on_error="return")
+    return bool(stamps) and all(stamp == part.stamp for stamp in stamps.values())
+
+
+def _threads(client: Client) -> int:
+    return max(1, sum(client.nthreads().values()))
+
+
+class _UnreadBatch(NamedTuple):
+    """Rows that a worker reads by itself, as one process would."""
+
+    rows: Slice
     schema: TableSchema
     options: ReadOptions
-    share: float
 
     def read(self) -> Batch:
-        if _stamp(self.part.path) != self.stamp:
-            raise RarekinError(
-                f"A worker can't read {self.part.path}, or finds another file there. Give every worker the "
-                "same files, and leave them unchanged while they are being read."
-            )
-        raw = checked(self.part.read(self.rows.start, self.rows.stop))
-        frame = SchemaReader(self.schema, raw, self.options, ()).convert(raw)
-        return Batch(frame, self.part.start + self.rows.start, self.share)
-
-
-def _is_settled(column: ColumnSchema, stored: pl.DataType) -> bool:
-    """Earlier rows decide what the text 1,234 or 01/02/03 is, and whether 5 among per cents is 0.05."""
-    return column.kind not in ("number", "date") or (kind_of(stored) == column.kind and column.unit != "%")
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    """The size, and a checksum of the end, where Parquet keeps its counts and ranges.
-
-    Paths go to workers as text: Linux can't unpickle a `WindowsPath`.
-    """
-    try:
-        with Path(path).open("rb") as file:
-            size = file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - _FOOTER_BYTES))
-            return size, zlib.crc32(file.read())
-    except OSError:
-        return None
+        raw = checked(self.rows.read())
+        return Batch(
+            SchemaReader(self.schema, raw, self.options, ()).convert(raw), self.rows.start, raw.share
+        )
 
 
 class _BatchResult(NamedTuple):
     predictions: pl.DataFrame | None
     tally: Tally
-    notes: list[str]
     share: float
 
 
@@ -103,66 +131,34 @@ class Predictor:
         with new_folder(folder) as draft:
             deque(self._results(self._batches(source, options), str(draft)), maxlen=0)
 
-    def _results(self, batches: Iterable[Batch | ParquetSlice], folder: str | None) -> Iterator[_BatchResult]:
-        (model,) = futures_of(broadcast(self._client, self._model))
-        numbered, in_flight = enumerate(batches), deque[Any]()
+    def _results(self, batches: Iterable[Batch | _UnreadBatch], folder: str | None) -> Iterator[_BatchResult]:
         with progress.task("Predicting", 1) as advance:
-            while True:
-                room = _TASKS_IN_FLIGHT * self._threads() - len(in_flight)
-                for number, batch in islice(numbered, max(room, 0)):
-                    arguments = model, batch, folder, number, notes.spelling()
-                    with large_tasks_allowed():
-                        in_flight.append(self._client.submit(_predict_batch, *arguments, pure=False))
-                if not in_flight:
-                    return
-                result: _BatchResult = result_of(in_flight.popleft())
-                for message in result.notes:
-                    notes.note(message)
+            for result in _in_order(
+                self._client, partial(_predict_batch, self._model, folder), enumerate(batches)
+            ):
                 self._tally.merge(result.tally)
                 advance(result.share)
                 yield result
 
-    def _batches(self, source: Path, options: ReadOptions) -> Iterator[Batch | ParquetSlice]:
+    def _batches(self, source: Path, options: ReadOptions) -> Iterator[Batch | _UnreadBatch]:
         batches = self._model.batches(source, options)
         # The first is always read here, for its errors and notes. Progress is counted as work is done.
         with progress.watched_by(None):
             first = next(batches)
-        if str(source) != "-" and (source.is_dir() or (source.is_file() and columnar.is_parquet(source))):
-            with notes.collected():
-                parts = columnar.parts_in(source)
-            schema = self._model.schema.select(first.frame.columns)
-            if (obstacle := self._why_workers_cannot_read(parts[0], schema)) is None:
-                return self._slices(parts, schema, options)
+        n_tasks = _TASKS_AT_LEAST * _threads(self._client)
+        most_rows = max(_MIN_ROWS, math.ceil(len(first.frame) / (first.share or 1) / n_tasks))
+        with notes.collected():
+            slices = columnar.parquet_slices(source, most_rows)
+        if slices is not None:
+            schema, part = self._model.schema.select(first.frame.columns), slices[0].spans[0][0]
+            if not reads_in_any_order(schema, checked(part.read(0, 0))):
+                obstacle = "It has per cents, or numbers or dates as text, which must be read in order."
+            elif not _workers_find(self._client, part):
+                obstacle = "Not all of them find it at the same path."
+            else:
+                return (_UnreadBatch(rows, schema, options) for rows in slices)
             notes.note(f"{source.name} is read here and sent to the workers, which is slower. {obstacle}")
-        return _split_batches(
-            chain([first], batches), self._rows_in_a_task(len(first.frame) / (first.share or 1))
-        )
-
-    def _slices(
-        self, parts: list[columnar.Part], schema: TableSchema, options: ReadOptions
-    ) -> Iterator[ParquetSlice]:
-        n_rows = sum(part.n_rows for part in parts)
-        size = min(self._rows_in_a_task(n_rows), columnar.batch_rows(len(parts[0].schema)))
-        for part in parts:
-            stamp = _stamp(part.path)
-            for rows in gen_batches(part.n_rows, size):
-                yield ParquetSlice(part, stamp, rows, schema, options, (rows.stop - rows.start) / n_rows)
-
-    def _why_workers_cannot_read(self, part: columnar.Part, schema: TableSchema) -> str | None:
-        stored = checked(part.read(0, 0)).frame.schema
-        spellings = names.match(schema.names, stored.names(), part.origin.name)
-        if not all(_is_settled(schema.columns[name], stored[spellings[name]]) for name in spellings):
-            return "It has per cents, or numbers or dates as text, which must be read in order."
-        stamps, own = self._client.run(_stamp, part.path, on_error="return"), _stamp(part.path)
-        if not stamps or any(stamp != own for stamp in stamps.values()):
-            return "Not all of them find it at the same path."
-        return None
-
-    def _rows_in_a_task(self, n_rows: float) -> int:
-        return max(_MIN_ROWS, math.ceil(n_rows / (_TASKS_AT_LEAST * self._threads())))
-
-    def _threads(self) -> int:
-        return max(1, sum(self._client.nthreads().values()))
+        return _split_batches(chain([first], batches), most_rows)
 
 
 def _split_batches(batches: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
@@ -172,21 +168,17 @@ def _split_batches(batches: Iterable[Batch], max_rows: int) -> Iterator[Batch]:
 
 
 def _predict_batch(
-    model: LazyHandle[TableModel],
-    rows: Batch | ParquetSlice,
-    folder: str | None,
-    number: int,
-    spelling: notes.Spelling,
+    model: TableModel, folder: str | None, numbered: tuple[int, Batch | _UnreadBatch]
 ) -> _BatchResult:
-    tally = Tally()
-    with notes.collected() as messages, notes.spelled_by(spelling):
-        if folder is not None and not Path(folder).is_dir():
-            raise RarekinError(
-                f"A worker can't reach {folder}. {notes.option('output_folder')} needs a place that all the "
-                f"machines have at the same path; {notes.option('output')} doesn't."
-            )
-        predictions = tally.predict(model.get(), rows.read() if isinstance(rows, ParquetSlice) else rows)
+    if folder is not None and not Path(folder).is_dir():
+        raise RarekinError(
+            f"A worker can't reach {folder}. {notes.option('output_folder')} needs a place that all the "
+            f"machines have at the same path; {notes.option('output')} doesn't."
+        )
+    (number, rows), tally = numbered, Tally()
+    batch = rows.read() if isinstance(rows, _UnreadBatch) else rows
+    predictions = tally.predict(model, batch)
     if folder is not None:
         with replacing(Path(folder, f"part-{number:07}.parquet")) as file:
             predictions.write_parquet(file)
-    return _BatchResult(predictions if folder is None else None, tally, messages, rows.share)
+    return _BatchResult(predictions if folder is None else None, tally, batch.share)

@@ -21,6 +21,7 @@ from rarekin.tables.formats.sources import Location
 from rarekin.tables.inputs import columns_of
 from rarekin.tables.names import normalize_name
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.read import Table, infer_and_read
 
 _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})$"
@@ -191,6 +192,19 @@ def read_labeled(
     A `strict` reading needs two classes, and a target that is given or declared. Otherwise the last free
     column will do, and a single class is for the caller to report.
     """
+    table = read_by_roles(source, options, roles, regression=regression, strict=strict)
+    return labeled(table, roles, text=options.text, regression=regression, strict=strict)
+
+
+def read_by_roles(
+    source: Location | Sequence[Location | RawTable],
+    options: ReadOptions,
+    roles: Roles,
+    *,
+    regression: bool = False,
+    strict: bool = True,
+) -> Table:
+    """The first half of `read_labeled`."""
     _check_roles(roles, regression)
     if roles.weight is not None:
         options = replace(options, number=[*options.number, roles.weight])
@@ -206,7 +220,7 @@ def read_labeled(
     if strict and not (roles.targets or table.declared_target):
         example = option("target", table.targets[0])
         raise RarekinError(f"Say which column of {table.name} to predict, as in {example}.")
-    return labeled(table, roles, text=options.text, regression=regression, strict=strict)
+    return table
 
 
 def labeled(
@@ -331,8 +345,7 @@ def _labeled_rows(table: Table, targets: list[str]) -> Integers:
     return _rows_with_labels(has_label, table.name, " in " + " or ".join(map(repr, targets)))
 
 
-def _rows_with_weight(table: Table, rows: Integers, name: str) -> Integers:
-    """Those of `rows` that weigh more than 0."""
+def checked_weights(table: Table, rows: Integers, name: str) -> Floats:
     weights = table.frame[name].gather(rows).cast(pl.Float64).to_numpy()
     if len(wrong := np.flatnonzero(~((weights >= 0) & (weights <= _HEAVIEST)))):
         found = "is empty" if np.isnan(weights[wrong[0]]) else f"holds {weights[wrong[0]]:g}"
@@ -340,20 +353,34 @@ def _rows_with_weight(table: Table, rows: Integers, name: str) -> Integers:
             f"{table.name}, {table.place(rows[wrong[0]])}: the weight column {name!r} {found}. Give every "
             f"labelled row a weight from 0 to {_HEAVIEST:g}."
         )
+    return weights
+
+
+def _rows_with_weight(table: Table, rows: Integers, name: str) -> Integers:
+    """Those of `rows` that weigh more than 0."""
+    weights = checked_weights(table, rows, name)
     if not weights.any():
         raise RarekinError(f"The weight column {name!r} is 0 in every labelled row. Some row must count.")
-    if not weights.all():
-        note(f"Rows left out because their {name!r} is 0: {(weights == 0).sum():,}.")
+    note_weightless(int((weights == 0).sum()), name)
     return rows[weights > 0]
+
+
+def note_weightless(left_out: int, name: str) -> None:
+    if left_out:
+        note(f"Rows left out because their {name!r} is 0: {left_out:,}.")
 
 
 def _rows_with_labels(has_label: Array, name: str, where: str) -> Integers:
     if not has_label.any():
         raise RarekinError(f"No row of {name} has a label{where}. Fill that column in first.")
-    if left_out := int((~has_label).sum()):
+    note_unlabeled(int((~has_label).sum()), name, where)
+    return np.flatnonzero(has_label)
+
+
+def note_unlabeled(left_out: int, name: str, where: str) -> None:
+    if left_out:
         rows, are = ("1 row has", "is") if left_out == 1 else (f"{left_out:,} rows have", "are")
         note(f"In {name}, {rows} no label{where}, and {are} left out.")
-    return np.flatnonzero(has_label)
 
 
 def _classes_in_file(table: Table, rows: Integers, positive: Label | None, text: Sequence[str]) -> Classes:

@@ -81,7 +81,12 @@ def choose_positive(classes: Array, codes: Integers, weights: Floats, pos_label:
     rows = np.bincount(codes[weights > 0], minlength=len(classes))
     if pos_label is not None:
         return positive_class(classes, rows, pos_label)
-    totals = np.where(rows > 0, np.bincount(codes, weights, len(classes)), np.inf)
+    return positive_by_totals(classes, rows, np.bincount(codes, weights, len(classes)))
+
+
+def positive_by_totals(classes: Array, rows: Integers, weights: Floats) -> int:
+    """`choose_positive`, given each class's number of rows and the sum of their weights."""
+    totals = np.where(rows > 0, weights, np.inf)
     with np.errstate(over="ignore"):
         # Rounded, so that the order of a sum can't settle a tie.
         ratios = np.minimum(totals / totals.min(), 1e9).round(9)

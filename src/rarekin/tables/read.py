@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from os import PathLike
 from typing import NamedTuple
 
 import polars as pl
@@ -129,7 +130,7 @@ def read_table(
 
 
 def infer_and_read(
-    source: Location | list[Location],
+    source: Location | Sequence[Location | RawTable],
     options: ReadOptions = _NO_OPTIONS,
     *,
     targets: Sequence[str] | None = None,
@@ -142,7 +143,10 @@ def infer_and_read(
     `targets=None` means the declared target, or else the last column that is free.
     """
     expected = [*(targets or ()), *ids, *drop]
-    parts = [_whole(each, options, expected) for each in (source if isinstance(source, list) else [source])]
+    parts = [
+        _whole(each, options, expected)
+        for each in ([source] if isinstance(source, str | PathLike) else source)
+    ]
     raw = RawTable.stacked([_named_as(parts[0], part, drop) for part in parts]) if parts[1:] else parts[0]
     origin, present = raw.origin, raw.frame.columns
     ids, drop, text, number = (_found(given, raw) for given in (ids, drop, options.text, options.number))
@@ -209,7 +213,7 @@ def read_batches(
 
 
 def _joined(source: Location, options: ReadOptions, hints: Hints) -> RawTable:
-    advice = "Use a sample of its rows. Only predict and explain take a table of any length."
+    advice = "Use a sample of its rows."
     held, n_cells, n_bytes, share = [], 0, 0, 0.0
     with closing(read_raw(source, options, hints)) as batches:
         for raw in batches:
@@ -226,9 +230,9 @@ def _joined(source: Location, options: ReadOptions, hints: Hints) -> RawTable:
     return RawTable.joined(held)
 
 
-def _whole(source: Location, options: ReadOptions, expected: Sequence[str]) -> RawTable:
+def _whole(source: Location | RawTable, options: ReadOptions, expected: Sequence[str]) -> RawTable:
     """All the cells, less the columns that have neither a name nor a value."""
-    raw = _joined(source, options, Hints(expected))
+    raw = source if isinstance(source, RawTable) else _joined(source, options, Hints(expected))
     kept = [
         column
         for column in raw.frame

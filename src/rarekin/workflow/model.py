@@ -22,6 +22,7 @@ from rarekin.state import SavedState
 from rarekin.storage.codec import export_frame, import_frame
 from rarekin.storage.model_file import opened_model, write_model
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.parsing.convert import narrowed
 from rarekin.tables.read import Batch, read_batches
 from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter
@@ -71,8 +72,7 @@ class TrainingRows:
         columns = []
         for column in rows.iter_columns():
             dtype = self.frame[column.name].dtype
-            narrowed = column.cast(dtype, strict=False) if dtype in (pl.Int64, pl.Date) else column
-            columns.append(narrowed if narrowed.cast(column.dtype).equals(column) else column)
+            columns.append(narrowed(column, dtype) if dtype in (pl.Int64, pl.Date) else column)
         return pl.DataFrame(columns)
 
     def are_most_of(self, rows: pl.DataFrame) -> bool:

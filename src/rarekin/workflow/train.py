@@ -1,7 +1,7 @@
 """Fits a method on a labelled file, and estimates its quality on held-out samples."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, cast
@@ -16,7 +16,7 @@ from rarekin.arrays import Floats, Integers, as_repeats
 from rarekin.data.checks import LabelIssues, label_issues
 from rarekin.data.labeled import LabeledFile
 from rarekin.errors import RarekinError
-from rarekin.estimators.chunks import Chunk, in_memory
+from rarekin.estimators.chunks import Chunk, Passes, in_memory
 from rarekin.notes import option
 from rarekin.scoring.out_of_fold import Basis, HeldOut, Quality, quality_of
 from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, parse_times, time_split
@@ -32,6 +32,9 @@ ALL_FOLDS_UP_TO = 20_000  # Rows. One fold of a larger table is evidence enough.
 ESTIMATE_UP_TO = 100_000  # Rows. Above this, a method is not refitted for an estimate unless one is needed.
 BACKTEST_ROWS = 6_000  # A backtest is one more fit, on about this many rows at most.
 MIN_DECLINE = 0.05
+
+# Fits a method that validates itself, and returns the samples that it kept.
+Fitter = Callable[[BaseEstimator, LabeledFile, FitOptions], LabeledFile]
 
 
 class Decline(NamedTuple):
@@ -75,17 +78,26 @@ class FitResult:
         ]
 
 
-def train(data: LabeledFile, options: FitOptions, always_estimate: bool = False) -> FitResult:
+def fit_in_memory(
+    estimator: BaseEstimator,
+    data: LabeledFile,
+    options: FitOptions,
+    passes: Callable[[Chunk], Passes] = in_memory,
+) -> LabeledFile:
+    whole = Chunk(data.X, data.y, options.weights(data), data.groups, data.times, np.arange(data.n_rows))
+    kept = fit_in_passes(estimator, passes(whole)).rows
+    return data.take(kept, EstimatorAdapter(estimator).sample_weights) if len(kept) < data.n_rows else data
+
+
+def train(
+    data: LabeledFile, options: FitOptions, always_estimate: bool = False, fit: Fitter = fit_in_memory
+) -> FitResult:
     if options.goal is not None and data.classes is not None:
         check_goal(options.goal, data.classes.positive)
     estimator, weights = options.build(data.positive), options.weights(data)
     with _wrap_param_errors(options):
         if validates_itself(estimator):
-            whole = Chunk(data.X, data.y, weights, data.groups, data.times, np.arange(data.n_rows))
-            kept = fit_in_passes(estimator, in_memory(whole)).rows
-            if len(kept) < data.n_rows:
-                data = data.take(kept, EstimatorAdapter(estimator).sample_weights)
-            return finish(estimator, data, options)
+            return finish(estimator, fit(estimator, data, options), options)
         _fitted(estimator, data, weights)
         if options.settings:  # Some are used only when predicting, and a model that can't must not be saved.
             estimator.predict(data.X.head(1))

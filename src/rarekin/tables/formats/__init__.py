@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -124,6 +125,17 @@ def read_raw(location: Location, options: ReadOptions, hints: Hints) -> Generato
         raise RarekinError(f"{name} has no rows below its header.")
 
 
+def estimated_shape(path: Path, options: ReadOptions, hints: Hints) -> tuple[int, int]:
+    """The numbers of rows and columns, going by the first batch. Zeros for a format that is read whole."""
+    if path.is_file():
+        with opened(path, options, hints, delimited.BLOCK_CHARACTERS) as source:
+            if _reader_of(source) in (workbook.read_workbook, arff.read_arff, columnar.read_arrow_stream):
+                return 0, 0
+    with closing(read_raw(path, options, hints)) as batches:
+        raw = next(batches)
+    return round(len(raw.frame) / (raw.share or 1)), raw.frame.width
+
+
 def checked(raw: RawTable) -> RawTable:
     """With names that polars can use, and refused if a cell is too long."""
     raw = raw.renamed(names.replacements(raw.frame.columns))
@@ -143,7 +155,11 @@ def refuse_long_cells(raw: RawTable) -> None:
 
 def _batches(location: Location, options: ReadOptions, hints: Hints) -> Iterator[RawTable]:
     if os.fspath(location) != "-" and os.path.isdir(location):  # noqa: PTH112  Path.is_dir() can raise.
-        yield from columnar.in_batches(columnar.parts_in(Path(location)))
+        yield from map(columnar.Slice.read, columnar.slices_of(columnar.parts_in(Path(location))))
         return
     with opened(location, options, hints, delimited.BLOCK_CHARACTERS) as source:
-        yield from next(read for sniff, read in _FORMATS if sniff(source))(source)
+        yield from _reader_of(source)(source)
+
+
+def _reader_of(source: Source) -> Reader:
+    return next(read for sniff, read in _FORMATS if sniff(source))

@@ -4,12 +4,14 @@ import base64
 import json
 import os
 import re
+import sys
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import polars as pl
@@ -17,6 +19,7 @@ import polars as pl
 from rarekin import limits
 from rarekin.errors import RarekinError
 from rarekin.notes import note
+from rarekin.tables import names
 from rarekin.tables.formats.sources import Source
 from rarekin.tables.parsing import dates
 from rarekin.tables.parsing.raw import Origin, RawTable
@@ -25,6 +28,7 @@ BATCH_CELLS = 1 << 21
 # The mark, then a page's header or, in a file with no rows, the footer.
 PARQUET = rb"PAR1[\x15\x19\x26\0]"
 
+_FOOTER_BYTES = 1 << 16
 # What pandas and Dask call an index that has no name.
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 # These keep deleted and replaced rows in their files, and only their logs say which.
@@ -36,6 +40,7 @@ class Part:
     """One file of a table. Any process that has it can read its rows, as the whole table gives them."""
 
     path: str  # Text, so that a worker on another system can unpickle it.
+    stamp: tuple[int, int] | None
     is_arrow: bool
     n_rows: int
     stored: pl.Schema
@@ -46,20 +51,64 @@ class Part:
     # The values that the names of its folders give, as in year=2024.
     constants: tuple[tuple[str, Any], ...] = ()
 
-    def read(self, start: int, stop: int) -> RawTable:
-        """Rows `start` to `stop` of this file."""
+    def read(self, start: int, stop: int, columns: Sequence[str] | None = None) -> RawTable:
+        """Rows `start` to `stop` of this file: every column, or those that may be one of `columns`."""
+        if stamp_of(self.path) != self.stamp:
+            raise RarekinError(
+                f"{self.path} can't be read, or is not the file that it was. Leave it unchanged while it is "
+                "being read. The workers of a cluster all need the same files."
+            )
         _allow_offset_zones(str(self.stored).encode())
+        wanted = self.schema.names()
+        if columns is not None:
+            chosen = {*names.match(columns, wanted, self.origin.name).values(), *names.replacements(wanted)}
+            wanted = [name for name in wanted if name in chosen]
         with _named_errors(self.origin.name):
-            frame = _scan(self.path, self.is_arrow, self.stored).slice(start, stop - start).collect()
-            found = {column.name: plain(column, self.origin.name) for column in frame}
+            table = _scan(self.path, self.is_arrow, self.stored).slice(start, stop - start)
+            if columns is not None:
+                table = table.select(pl.nth([i for i, name in enumerate(self.stored) if name in chosen]))
+            found = {column.name: plain(column, self.origin.name) for column in table.collect()}
             constants, first = dict(self.constants), self.start + start + 1
-            for name, dtype in self.schema.items():
+            for name in wanted:
+                dtype = self.schema[name]
                 if name not in found:
-                    found[name] = pl.repeat(constants.get(name), len(frame), dtype=dtype, eager=True)
+                    found[name] = pl.repeat(constants.get(name), stop - start, dtype=dtype, eager=True)
                 elif found[name].dtype != dtype:
                     found[name] = found[name].cast(dtype)
-        frame = pl.DataFrame({name: found[name] for name in self.schema})
+        frame = pl.DataFrame({name: found[name] for name in wanted})
         return RawTable(frame, pl.int_range(first, first + len(frame), eager=True), self.origin)
+
+
+class Slice(NamedTuple):
+    """Consecutive rows of a table, as spans of its files, or else `held` for a process that lacks those."""
+
+    spans: Sequence[tuple[Part, int, int]]
+    share: float  # Of the table.
+    start: int  # The number of its rows before these.
+    held: RawTable | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.held.frame) if self.held else sum(stop - start for _, start, stop in self.spans)
+
+    def read(self, columns: Sequence[str] | None = None) -> RawTable:
+        # polars' own batches read far ahead of a slow consumer. Slices touch only their row groups.
+        raw = self.held or RawTable.joined([part.read(*span, columns) for part, *span in self.spans])
+        return replace(raw, share=self.share)
+
+    def loaded(self) -> "Slice":
+        return self._replace(spans=(), held=self.read())
+
+
+def stamp_of(path: str) -> tuple[int, int] | None:
+    """A file's size, and a checksum of its end, where Parquet keeps its counts and ranges."""
+    try:
+        with Path(path).open("rb") as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _FOOTER_BYTES))
+            return size, zlib.crc32(file.read())
+    except OSError:
+        return None
 
 
 def batch_rows(n_columns: int) -> int:
@@ -126,7 +175,7 @@ def is_parquet(path: Path) -> bool:
 def read_file(source: Source) -> Iterator[RawTable]:
     is_arrow = source.head(6) == b"ARROW1"
     with source.as_file() as path:
-        yield from in_batches([_part(path, source.name, is_arrow)])
+        yield from map(Slice.read, slices_of([_part(path, source.name, is_arrow)]))
 
 
 def read_arrow_stream(source: Source) -> Iterator[RawTable]:
@@ -138,21 +187,23 @@ def read_arrow_stream(source: Source) -> Iterator[RawTable]:
     yield RawTable(frame, pl.int_range(1, len(frame) + 1, eager=True), _origin(source.name, frame.schema))
 
 
-def in_batches(parts: Sequence[Part]) -> Iterator[RawTable]:
+def slices_of(parts: Sequence[Part], most_rows: int = sys.maxsize) -> list[Slice]:
     """Small files are joined, and large ones are cut."""
-    total, size = sum(part.n_rows for part in parts), batch_rows(len(parts[0].schema))
-    held: list[RawTable] = []
-    n_held = 0
+    total, size = sum(part.n_rows for part in parts), min(batch_rows(len(parts[0].schema)), most_rows)
+    slices, spans, first = [], [], 0
     for part in parts:
-        # polars' own batches read far ahead of a slow consumer. Slices touch only their row groups.
         for start in range(0, part.n_rows, size):
-            held.append(part.read(start, min(start + size, part.n_rows)))
-            n_held += len(held[-1].frame)
-            if 2 * n_held > size or held[-1].lines[-1] == total:
-                yield replace(RawTable.joined(held), share=n_held / total)
-                held, n_held = [], 0
-    if not total:
-        yield parts[0].read(0, 0)
+            spans.append((part, start, stop := min(start + size, part.n_rows)))
+            if 2 * (n_rows := part.start + stop - first) > size or first + n_rows == total:
+                slices.append(Slice(spans, n_rows / total, first))
+                spans, first = [], first + n_rows
+    return slices or [Slice([(parts[0], 0, 0)], 1.0, 0)]
+
+
+def parquet_slices(path: Path, most_rows: int = sys.maxsize) -> list[Slice] | None:
+    """The slices of a plain Parquet file or a folder of them. None for any other source."""
+    is_stored = str(path) != "-" and (path.is_dir() or (path.is_file() and is_parquet(path)))
+    return slices_of(parts_in(path), most_rows) if is_stored else None
 
 
 def plain(column: pl.Series, table: str) -> pl.Series:
@@ -203,7 +254,7 @@ def _part(path: str, name: str, is_arrow: bool = False) -> Part:
             raise RarekinError(
                 f"Column {column!r} of {name} holds decimals of over 38 digits. Store it as floats."
             )
-    return Part(path, is_arrow, n_rows, stored, origin, schema)
+    return Part(path, stamp_of(path), is_arrow, n_rows, stored, origin, schema)
 
 
 def _allow_offset_zones(schema: bytes) -> None:

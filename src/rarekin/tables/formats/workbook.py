@@ -143,7 +143,7 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: Source) -> tuple[str, pl.
             not is_dictionary or is_learned,
             *found,
             not is_summary,
-            height > 10,
+            height > 10 or all(width > other.shape[1] for other in others),
         )
 
     name = max(sheets, key=merit).name

@@ -85,6 +85,22 @@ class SchemaReader:
         return frame
 
 
+def reads_in_any_order(schema: TableSchema, raw: RawTable) -> bool:
+    """Earlier rows decide what the text 1,234 or 01/02/03 is, and whether 5 among per cents is 0.05."""
+    return all(
+        column.kind not in ("number", "date")
+        or (kind_of(raw.frame[spelled].dtype) == column.kind and column.unit != "%")
+        for name, spelled in names.match(schema.names, raw.frame.columns, raw.origin.name).items()
+        for column in [schema.columns[name]]
+    )
+
+
+def narrowed(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """In that type, if no value changes."""
+    cast = column.cast(dtype, strict=False)
+    return cast if cast.cast(column.dtype).equals(column) else column
+
+
 def refuse_infinite(raw: RawTable, frame: pl.DataFrame) -> None:
     for found in frame.select(pl.selectors.float().is_infinite().any()):
         if found[0]:

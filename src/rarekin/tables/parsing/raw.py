@@ -67,8 +67,12 @@ class RawTable:
             unnamed=frozenset().union(*(each.unnamed for each in origins)),
             repeated_names=tuple(name for each in origins for name in each.repeated_names),
         )
-        lines = [table.lines.cast(pl.String) + f" of {table.origin.name}" for table in tables]
+        lines = [table.named_lines for table in tables]
         return cls(_stack([table.frame for table in tables], origin.typed), pl.concat(lines), origin)
+
+    @property
+    def named_lines(self) -> pl.Series:
+        return self.lines.cast(pl.String) + f" of {self.origin.name}"
 
     def renamed(self, new: Mapping[str, str]) -> "RawTable":
         def renamed(old: Iterable[str]) -> tuple[str, ...]:
