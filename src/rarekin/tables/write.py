@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import tempfile
+import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
@@ -27,7 +28,7 @@ _FORMULA = r"^(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20][\s\S])"
 _SIGNED_NUMBER = r"^\s*[+-](?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?\s*$"
 _DATETIME = "%Y-%m-%d %H:%M:%S%.f"
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CELL_CHARACTERS = 1_048_576, 16_384, 32_767
-_MAX_WIDTH = 40
+_MAX_WIDTH, _LINE_HEIGHT = 40, 15  # In characters, and in points.
 _TIME_FORMATS: dict[object, str] = {
     pl.Date: "yyyy-mm-dd",
     pl.Datetime: "yyyy-mm-dd hh:mm:ss",
@@ -234,7 +235,11 @@ class _Worksheet:
         if not self._rows:
             self._write_header(frame.columns, cells)
         styles = list(map(self._style, frame.columns, columns))
+        wrapped = [index for index, name in enumerate(frame.columns) if name in self._layout.wrapped]
         for row in zip(*cells, strict=True):
+            if wrapped:  # Not every spreadsheet fits a row to its text.
+                n_lines = max(len(textwrap.wrap(str(row[index]), _MAX_WIDTH - 3)) for index in wrapped)
+                self._sheet.set_row(self._rows, _LINE_HEIGHT * max(n_lines, 1) + 3)
             for index, cell in enumerate(row):
                 if isinstance(cell, str):
                     self._write_text(index, cell, styles[index])
@@ -249,6 +254,7 @@ class _Worksheet:
             style["num_format"] = pattern
         if layout.wrapped:
             style |= {"valign": "top", "text_wrap": name in layout.wrapped}
+            style |= {"align": "left", "indent": 1} if column.dtype == pl.String else {}
         return self._format(*style.items()) if style else None
 
     def _write_header(self, names: list[str], cells: list[list[object]]) -> None:

@@ -22,6 +22,7 @@ class Outcomes:
     name: str
     ids: pl.Series
     labels: pl.DataFrame
+    are_numbers: bool  # Whether the ids are the rows' numbers, for a model without an id.
     default: str | None = None  # For a bare list of the positive ids: the label of all other rows.
 
     @classmethod
@@ -44,19 +45,18 @@ class Outcomes:
                 f"{name} holds only ids, so those rows are taken as {positive!r} and all others as {other!r}."
             )
             labels = pl.DataFrame({target: [positive] * len(frame) for target in targets})
-            return cls(name, frame[key], labels, other)
+            return cls(name, frame[key], labels, model.id is None, other)
         for target in targets:
             try:
                 names.find(target, frame.columns, name)
             except RarekinError as error:
                 raise RarekinError(f"{error} Name the column of outcomes with {option('target')}.") from None
-        return cls(name, frame[key], frame[list(targets)])
+        return cls(name, frame[key], frame[list(targets)], model.id is None)
 
     def of(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The labels of each of `rows`, or nulls. Notes count the ids that are unmatched or repeated."""
         key = self.ids.name
-        own = rows[key] if key in rows.columns and key != ROW else pl.int_range(1, len(rows) + 1, eager=True)
-        own = own.cast(pl.String)
+        own = (pl.int_range(1, len(rows) + 1, eager=True) if self.are_numbers else rows[key]).cast(pl.String)
         given = pl.DataFrame({"id": _spelled_as(self.ids, own), "label": self.labels.to_struct()})
         given = given.filter(self.labels.select(pl.all_horizontal(pl.all().is_not_null())).to_series())
         if not (is_known := given["id"].is_in(own.drop_nulls().implode()).fill_null(False)).any():
@@ -64,32 +64,26 @@ class Outcomes:
                 f"No id with an outcome in {self.name} is in the table. Its column {key!r} starts with "
                 f"{self.ids[0]!r}, and the table's with {own[0]!r}."
             )
-        self._count(given["id"].filter(~is_known), "Outcomes left out because the table has no such id")
+        _count(given["id"].filter(~is_known), "Outcomes left out because the table has no such id")
         given = given.filter(is_known)
         distinct = given.unique(maintain_order=True)
-        agreed, disputed = (
-            distinct.filter(pl.col("id").is_unique()),
-            distinct.filter(pl.col("id").is_duplicated()),
-        )
-        repeated = given.filter(pl.col("id").is_duplicated()).join(
-            agreed, "id", "semi", maintain_order="left"
-        )
-        for ids, what in (
-            (repeated["id"], "Repeated ids with the same outcome each time, which count once"),
-            (disputed["id"], "Repeated ids left out because their outcomes differ"),
-            (
-                own.filter(own.is_duplicated()).drop_nulls(),
-                "Ids repeated in the table, whose rows share an outcome",
-            ),
-        ):
-            self._count(ids.unique(maintain_order=True), what)
+        agreed, disputed = distinct.filter(pl.col("id").is_unique()), _repeated(distinct["id"])
+        repeated = _repeated(given["id"].filter(~given["id"].is_in(disputed.implode())))
+        _count(repeated, "Repeated ids with the same outcome each time, which count once")
+        _count(disputed, "Repeated ids left out because their outcomes differ")
+        _count(_repeated(own), "Ids repeated in the table, whose rows share an outcome")
         labels = own.to_frame("id").join(agreed, "id", "left", maintain_order="left")["label"].struct.unnest()
         return labels if self.default is None else labels.fill_null(self.default)
 
-    def _count(self, ids: pl.Series, what: str) -> None:
-        if len(ids):
-            examples = ", ".join(repr(id_ or "") for id_ in ids.head(3))
-            note(f"{what}: {len(ids):,} ({examples}{', ...' * (len(ids) > 3)}).")
+
+def _repeated(ids: pl.Series) -> pl.Series:
+    return ids.filter(ids.is_duplicated()).drop_nulls().unique(maintain_order=True)
+
+
+def _count(ids: pl.Series, what: str) -> None:
+    if len(ids):
+        examples = ", ".join(repr(id_ or "") for id_ in ids.head(3))
+        note(f"{what}: {len(ids):,} ({examples}{', ...' * (len(ids) > 3)}).")
 
 
 def _spelled_as(ids: pl.Series, known: pl.Series) -> pl.Series:

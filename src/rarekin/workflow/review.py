@@ -24,8 +24,13 @@ REASONS = [f"reason_{number}" for number in range(1, N_REASONS + 1)]
 MAX_WITH_SIMILAR = 5_000  # The cases whose similar ones a workbook lists.
 _CASES_AT_ONCE = 50
 _REFERENCE_ROWS = 20_000
-_PERCENT, _MONEY = "0.0%", "#,##0.00"
-_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,14})(\.\d{1,15})?$"
+_FORMATS = {RISK: "0.0%", "weight": "0.0%", EXPECTED_LOSS: "#,##0.00"}
+# Whole numbers, money, and fractions that are written the same afterwards. Not 007, nor 1.200.
+_PLAIN_NUMBERS = [
+    (pl.Int64, r"^(0|-?[1-9][0-9]{0,14})$"),
+    (pl.Float64, r"^-?(0|[1-9][0-9]{0,12})\.[0-9]{2}$"),
+    (pl.Float64, r"^-?(0|[1-9][0-9]{0,8})(\.0|\.[0-9]{0,5}[1-9])?$"),
+]
 
 
 class Case(NamedTuple):
@@ -84,88 +89,78 @@ class ReviewList:
 
     def cases(self, n_bars: int = 0) -> Iterator[list[Case]]:
         """A few at a time. Each has its main reasons, and its `n_bars` strongest."""
-        with progress.task("Finding reasons", len(self.rows)) as advance:
-            for span in gen_batches(len(self.rows), _CASES_AT_ONCE):
+        features, ranks = self.rows[self.model.features], range(1, len(self.rows) + 1)
+        losses = self.scores.get_column(EXPECTED_LOSS, default=pl.Series([None] * len(ranks)))
+        with progress.task("Finding reasons", len(ranks)) as advance:
+            for at in gen_batches(len(ranks), _CASES_AT_ONCE):
                 with progress.watched_by(None):
-                    found = gather_evidence(
-                        self.model, self.reasoner, self.rows[self.model.features][span], n_bars
-                    )
-                lines = enumerate(
-                    zip(self.scores[span].iter_rows(named=True), found, strict=True), span.start + 1
+                    found = gather_evidence(self.model, self.reasoner, features[at], n_bars)
+                yield list(
+                    map(Case, ranks[at], self.scores["id"][at], self.scores[RISK][at], losses[at], found)
                 )
-                yield [
-                    Case(rank, own["id"], own[RISK], own.get(EXPECTED_LOSS), why)
-                    for rank, (own, why) in lines
-                ]
                 advance(len(found))
 
     def table(self, cases: list[Case]) -> tuple[pl.DataFrame, Sheet]:
         """One line a case."""
-        span = slice(cases[0].rank - 1, cases[-1].rank)
-        lines = []
-        for *_, risk, _, evidence in cases:
-            reasons = list(map(str, main_reasons(evidence.reasons, risk - self.reasoner.base)))
+        at, lines = slice(cases[0].rank - 1, cases[-1].rank), []
+        for _, _, risk, _, evidence in cases:
+            reasons = map(str, main_reasons(evidence.reasons, risk - self.reasoner.base))
             facts = [evidence.similar.fact, evidence.unusual and f"The risk is a guess: {evidence.unusual}"]
             lines.append(
-                [*reasons, *[None] * (N_REASONS - len(reasons)), ". ".join(filter(None, facts)) or None]
+                {SIMILAR: ". ".join(filter(None, facts)), **dict(zip(REASONS, reasons, strict=False))}
             )
-        words = pl.DataFrame(lines, dict.fromkeys([*REASONS, SIMILAR], pl.String), orient="row")
-        ours = self._keys([case.rank for case in cases]).hstack(self.scores[span].drop("id")).hstack(words)
-        formats = {RISK: _PERCENT, EXPECTED_LOSS: _MONEY}
-        return self._beside(ours, self._own_columns[span], Sheet("Review", formats, words.columns, 2))
+        words = pl.DataFrame(lines, dict.fromkeys([*REASONS, SIMILAR], pl.String))
+        ours = self._keys([case.rank for case in cases]).hstack(self.scores[at].drop("id")).hstack(words)
+        return self._beside(ours, self._own_columns[at], Sheet("Review", wrapped=words.columns, n_frozen=2))
 
     def similar_table(self, cases: list[Case]) -> tuple[pl.DataFrame, Sheet]:
-        """A line for each case's each similar one."""
+        """A line for each similar case of each case."""
         model, pairs = self.model, pl.concat([case.evidence.similar.rows for case in cases])
         ours = self._keys([case.rank for case in cases for _ in range(len(case.evidence.similar.rows))])
         ours = ours.hstack([past_ids(model, pairs["row"]).alias("similar_case"), *pairs.drop("row")])
-        values = (
-            pl.DataFrame()
-            if model.training is None
-            else model.training.at(pairs["row"]).frame[model.features]
-        )
-        return self._beside(
-            ours, values, Sheet("Similar cases", {"weight": _PERCENT} if model.adapter.votes else {}, (), 4)
-        )
+        theirs = pl.DataFrame()
+        if model.training is not None:
+            past = model.training.at(pairs["row"]).frame
+            shown = set(past.columns) - set(model.targets)
+            theirs = past[[name for name in self._own_columns.columns if name in shown]]
+        return self._beside(ours, theirs, Sheet("Similar cases", n_frozen=4))
 
     def details(self, case: Case) -> dict[str, object]:
         """The case's values in the columns that the model doesn't learn from."""
-        values = self._own_columns.row(case.rank - 1, named=True)
-        return {name: value for name, value in values.items() if name not in self.model.features}
+        values, features = self._own_columns.row(case.rank - 1, named=True), set(self.model.features)
+        return {name: value for name, value in values.items() if name not in features}
 
     def _keys(self, ranks: list[int]) -> pl.DataFrame:
         taken = [RANK, RISK, EXPECTED_LOSS, *REASONS, SIMILAR, "similar_case", "label", "weight"]
-        rank = pl.Series(RANK, ranks, pl.Int64)
-        return pl.DataFrame(
-            [rank, self.scores["id"].gather(rank - 1).alias(unique_name(self.id_name, taken))]
+        rank, ids = (
+            pl.Series(RANK, ranks, pl.Int64),
+            self.scores["id"].alias(unique_name(self.id_name, taken)),
         )
+        return pl.DataFrame([rank, ids.gather(rank - 1)])
 
     def _beside(self, ours: pl.DataFrame, theirs: pl.DataFrame, sheet: Sheet) -> tuple[pl.DataFrame, Sheet]:
-        columns, formats = (
-            ours.get_columns(),
-            {n: f for n, f in sheet.number_formats.items() if n in ours.columns},
-        )
-        for column in theirs:
-            columns.append(column.alias(unique_name(column.name, [each.name for each in columns])))
-            if column.name == self.amount:
-                formats[columns[-1].name] = _MONEY
-        return pl.DataFrame(columns), sheet._replace(number_formats=formats)
+        reserved, taken = {name.casefold() for name in ours.columns}, ours.columns + theirs.columns
+        renamed = {name: unique_name(name, taken) for name in theirs.columns if name.casefold() in reserved}
+        formats = {name: _FORMATS[name] for name in ours.columns if name in _FORMATS}
+        if self.amount is not None:
+            formats[renamed.get(self.amount, self.amount)] = _FORMATS[EXPECTED_LOSS]
+        return ours.hstack(theirs.rename(renamed).get_columns()), sheet._replace(number_formats=formats)
 
     @cached_property
     def _own_columns(self) -> pl.DataFrame:
-        """Without the id. What the model doesn't read stays as written, unless it is all plain numbers."""
+        """Without the id, which stands in front."""
         model, features = self.model, self.rows[self.model.features]
         read = features if model.training is None else model.training.with_same_dtypes(features)
-        return pl.DataFrame(
-            [
-                read[column.name] if column.name in read.columns else _as_numbers(column)
-                for column in self.rows
-                if column.name != model.id
-            ]
-        )
+        columns = {column.name: _as_numbers(column) for column in self.rows if column.name != model.id}
+        return pl.DataFrame(list((columns | read.to_dict()).values()))
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String or not (text := column.replace("", None)).str.contains(_PLAIN_NUMBER).all():
+    """A column that the model doesn't read is still text. Numbers can be sorted and summed in a workbook."""
+    if column.dtype != pl.String:
         return column
-    return text.cast(pl.Float64 if text.str.contains(".", literal=True).any() else pl.Int64)
+    text = column.replace("", None)
+    for dtype, pattern in _PLAIN_NUMBERS:
+        if text.str.contains(pattern).all():
+            return text.cast(dtype)
+    return column
