@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
 import numpy as np
 
-from rarekin.arrays import Floats, Integers
+from rarekin.arrays import Booleans, Floats, Integers
 from rarekin.scoring.metrics import BinaryMetrics
 from rarekin.state import SavedState
 
@@ -32,6 +32,8 @@ class HeldOut:
         What was held out: single rows, whole groups, or the latest rows.
     units : ndarray of int, shape (n_rows,), or None
         The same number for rows that are not independent, such as those of one group.
+    copies : ndarray of shape (n_rows,), or None
+        Where rows repeat naturally, how many independent ones each row is. `units` then plays no part.
     """
 
     proba: Floats
@@ -39,9 +41,22 @@ class HeldOut:
     weights: Floats
     basis: Basis = "rows"
     units: Integers | None = None
+    copies: Floats | None = None
+
+    def _resampled(self, random: np.random.Generator) -> Floats:
+        """The weights in one draw of a Bayesian bootstrap."""
+        if self.copies is not None:
+            return self.weights * random.gamma(self.copies) / self.copies
+        units = np.arange(len(self.codes)) if self.units is None else self.units
+        return self.weights * random.exponential(size=units.max() + 1)[units]
+
+    def _n_independent(self, rows: Booleans) -> float:
+        if self.copies is not None:
+            return float(self.copies[rows].sum())
+        return float(rows.sum() if self.units is None else len(np.unique(self.units[rows])))
 
     def export(self) -> dict[str, Any]:
-        names = ("proba", "codes", "weights", "basis", "units")
+        names = ("proba", "codes", "weights", "basis", "units", "copies")
         return {f"held_out.{name}": getattr(self, name) for name in names}
 
     @classmethod
@@ -57,6 +72,9 @@ class HeldOut:
             cast(Basis, basis),
             state.indices("held_out.units", ("held out",), len(codes))
             if state.has("held_out.units")
+            else None,
+            state.array("held_out.copies", ("held out",), low=1e-3, high=1e100)
+            if state.has("held_out.copies")
             else None,
         )
 
@@ -120,22 +138,19 @@ def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> 
     """
     codes = np.unique(held_out.codes).tolist() if positive is None else [positive]
     problems = [BinaryMetrics(held_out.codes == c, decisions == c, held_out.proba[:, c]) for c in codes]
-    units = np.arange(len(decisions)) if held_out.units is None else held_out.units
 
     def scores(weights: Floats) -> Floats:
         each = (problem.scores(weights) for problem in problems)
         return np.asarray(np.mean([(s.auc, s.ap, s.precision, s.recall, s.f1) for s in each], axis=0))
 
     random = np.random.default_rng(0)
-    n_draws = int(np.clip(_CELLS_DRAWN // (len(units) * len(codes)), *_DRAWS))
-    draws = [
-        scores(held_out.weights * random.exponential(size=units.max() + 1)[units]) for _ in range(n_draws)
-    ]
+    n_draws = int(np.clip(_CELLS_DRAWN // (len(decisions) * len(codes)), *_DRAWS))
+    draws = [scores(held_out._resampled(random)) for _ in range(n_draws)]
     values = scores(held_out.weights)
     low, high = np.quantile(draws, [_TAIL, 1 - _TAIL], axis=0)
 
     # A bootstrap can't draw what it never saw: five rare samples, all found, don't prove a recall of 1.
-    seen = np.mean([_TAIL ** (1 / len(np.unique(units[problem.truth]))) for problem in problems])
+    seen = np.mean([_TAIL ** (1 / held_out._n_independent(problem.truth)) for problem in problems])
     low, high = np.minimum(low, values * seen), np.maximum(high, 1 - (1 - values) * seen)
     auc, average_precision, precision, recall, f1 = (
         Estimate(*figures) for figures in np.clip([values, low, high], 0, 1).T.tolist()

@@ -14,7 +14,8 @@ from rarekin.tables.inputs import Columns, columns_of
 NEVER_TESTED = -1
 # With fewer samples of a class, leaving one out leaves nothing to learn the class from.
 MIN_CLASS_SIZE = 3
-_LATEST_SHARE = 0.25
+LATEST_SHARE = 0.25
+_N_PERIODS = 20
 
 
 class Folds(NamedTuple):
@@ -81,14 +82,19 @@ def stratified_folds(strata: Integers, n_folds: int, random: np.random.Generator
     return fold
 
 
+def group_names(groups: ArrayLike, n_rows: int) -> tuple[list[str], Array]:
+    """Names in one letter case and without padding, and each row's index among them. They may repeat."""
+    spellings, index = _one_column(groups, n_rows, "groups").coded(0)
+    return [(name or "").strip().casefold() for name in spellings], index
+
+
 def group_codes(groups: ArrayLike, n_rows: int) -> Integers:
     """A number for each row's group, whatever its letter case and padding. A row with none is its own group.
 
     Named groups are numbered by length and then by name. So their numbers don't depend on the order of the
     rows, and groups that are these numbers already keep them.
     """
-    spellings, index = _one_column(groups, n_rows, "groups").coded(0)
-    folded = [(name or "").strip().casefold() for name in spellings]
+    folded, index = group_names(groups, n_rows)
     names = sorted({"", *folded}, key=lambda name: (len(name), name))
     numbers = {name: number for number, name in enumerate(names, -1)}
     codes = np.array([numbers[name] for name in folded])[index]
@@ -111,6 +117,13 @@ def parse_times(time: ArrayLike, n_rows: int) -> Floats:
     return np.where(missing, np.nextafter(np.nanmin(values), -np.inf), values)
 
 
+def period_edges(rare_times: Floats) -> Floats:
+    """Times that cut a table into periods, each up to and including its edge, with equally many rare rows."""
+    levels = np.arange(1, _N_PERIODS) / _N_PERIODS
+    edges = np.unique(np.quantile(rare_times, levels, method="lower")) if len(rare_times) else np.zeros(0)
+    return np.asarray(edges[edges < rare_times.max(initial=-np.inf)])
+
+
 def time_split(
     when: Floats,
     is_positive: Booleans,
@@ -128,7 +141,7 @@ def time_split(
         so_far = np.bincount(step[side], minlength=len(times)).cumsum()
         usable &= (so_far >= MIN_CLASS_SIZE) & (so_far[-1] - so_far >= MIN_CLASS_SIZE)
     share = np.bincount(step, weights).cumsum() / weights.sum()
-    earlier = step <= np.where(usable, np.abs(1 - _LATEST_SHARE - share), np.inf).argmin()
+    earlier = step <= np.where(usable, np.abs(1 - LATEST_SHARE - share), np.inf).argmin()
     latest = ~earlier
     if groups is not None:
         scored = np.unique(groups[latest])

@@ -141,6 +141,14 @@ class FrameReader:
         reader._refuse_infinite(numbers)
         return ConformedTable(reader, view, range(len(kinds)), numbers, days, coded)
 
+    @classmethod
+    def as_stored(cls, X: TableLike) -> Self:
+        """A reader that takes each column of `X` for what its type says, without looking at the values."""
+        view = columns_of(X)
+        columns = range(len(view.names))
+        schemas = [ColumnSchema(view.stored_kind(column)) for column in columns]
+        return cls(list(view.names), list(map(view.kind, columns)), view.has_names, schemas)
+
     def read(self, X: TableLike, estimator: object = None) -> "ConformedTable":
         """Conform `X` to the training frame.
 
@@ -389,15 +397,18 @@ class ConformedTable:
 
     def take(self, rows: Integers) -> Self:
         """A copy of these rows."""
-        is_long = (np.abs(self.numbers[rows]) >= 2**53).any(axis=0)
+        numbers = self.numbers.take(rows, axis=0)
+        is_long = np.abs(numbers) >= 2**53
         columns = [column for column, kind in enumerate(self.reader.kinds) if kind == "text"]
         coded = {}
-        for column in columns + [self.reader.number_columns[index] for index in np.flatnonzero(is_long)]:
+        for column in columns + [
+            self.reader.number_columns[index] for index in np.unique(is_long.nonzero()[1])
+        ]:
             values, codes = self.strings(column)
             used, codes = np.unique(codes[rows], return_inverse=True)
             coded[column] = CodedStrings([values[code] for code in used.tolist()], codes)
         days = {column: values[rows] for column, values in self.days.items()}
-        return replace(self, numbers=self.numbers[rows], days=days, _strings=coded)
+        return replace(self, numbers=numbers, days=days, _strings=coded)
 
     def strings(self, column: int) -> CodedStrings:
         """A text column with its wording intact, and other spellings of a category as in training.

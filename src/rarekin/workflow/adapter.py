@@ -75,12 +75,12 @@ class EstimatorAdapter:
     @property
     def sample_weights(self) -> Floats | None:
         """For each kept row, how many rows of the whole table it stands for, its own weight included."""
-        return self.final._weights if self.validates_itself else None
+        return self.final._similar.weights if self.validates_itself else None
 
     @property
     def sample_codes(self) -> Integers | None:
         """For each kept row, its class's index."""
-        return self.final._model.train.codes[self.final._inverse] if self.validates_itself else None
+        return self.final._similar.codes if self.validates_itself else None
 
     @property
     def oof_proba(self) -> Floats | None:
@@ -100,7 +100,7 @@ class EstimatorAdapter:
     def kinds(self) -> dict[str, str]:
         """What each input column is taken for: "number", "boolean", "date", "category" or free "text"."""
         if self.validates_itself and not self._transformers:
-            return dict(zip(self.treatments, self.final._kinds(), strict=True))
+            return dict(zip(self.treatments, self.final._predictor.encoder.kinds, strict=True))
         columns = self.schema.columns.items()
         return {name: "category" if column.kind == "text" else column.kind for name, column in columns}
 

@@ -1,51 +1,62 @@
 """The scikit-learn face of the method: tables in, decisions and their reasons out."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import polars as pl
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.distance import cdist
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin import progress
-from rarekin.arrays import Floats, Integers, as_repeats
-from rarekin.engine.threads import gen_batches, thread_count
+from rarekin.arrays import Array, Floats, Integers, Label, RandomStateLike, TableLike, are_counts, as_repeats
+from rarekin.engine.threads import thread_count
 from rarekin.errors import RarekinError
-from rarekin.estimators.chunks import Chunk, Passes
-from rarekin.estimators.explanations import WeightedPairs, explanation
-from rarekin.estimators.labels import choose_positive, encode_labels, require_two_classes
+from rarekin.estimators.chunks import Chunk, Passes, in_memory
+from rarekin.estimators.explanations import explanation
+from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
+from rarekin.estimators.rare import sampling, sparse_input
+from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
-from rarekin.estimators.rare.features import Points, ranks_of
-from rarekin.estimators.rare.training_set import TrainingSet, group_splits, without_dominant
+from rarekin.estimators.rare.explain import Attribution, SimilarRows
+from rarekin.estimators.rare.fitting import Predictor, Source, Task
+from rarekin.estimators.validation import require_count
 from rarekin.notes import note
-from rarekin.scoring.out_of_fold import Basis, HeldOut, Quality, quality_of
-from rarekin.scoring.splits import group_codes, parse_times, time_split
+from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
+from rarekin.scoring.splits import group_codes, parse_times
 from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
+from rarekin.tables.frames import FrameReader
+from rarekin.tables.inputs import dicts_as_frame
 
 if TYPE_CHECKING:
-    import polars as pl
+    from collections.abc import Sequence
+    from typing import TypeAlias
 
-_VOTES_IN_A_BLOCK = 2_000_000
+    Rows: TypeAlias = (
+        TableLike | sparse.sparray | sparse.spmatrix | Mapping[str, Any] | Sequence[Mapping[str, Any]]
+    )
 
 
 class RareClassifier(ClassifierMixin, BaseEstimator):
-    """Find a rare class in neighbourhoods that are learned, and list the training rows behind each answer.
+    """A stacked ensemble for finding a rare class in a table of numbers, codes, names, text and dates.
 
-    It takes pandas, polars and Arrow tables as they are, with text, dates and gaps. While fitting it scores
-    each row without using it. Those scores calibrate the probabilities, set the threshold and estimate the
-    quality.
+    Categories and their informative combinations get cross-fitted target encodings and counts, and text gets
+    linear scores of its word and character n-grams. On these features, extremely randomised trees, two gradient
+    boosters of oblivious trees and, on small tables, a Gaussian process classifier with a learned metric are
+    each fitted in five folds. Their out-of-fold scores fit a softmax stacker, set the threshold and estimate
+    the quality. A table of over about 30,000 rows is first thinned by local case-control sampling, with weights
+    that undo the draw.
 
     Parameters
     ----------
     goal : str, default="f1"
-        What the decisions aim at: "f1", "accuracy", "balanced", "recall=0.9", "precision=0.8" or "cost=10"
-        (a miss costs ten false alarms). It can be changed on a fitted model, with `set_params`.
+        What the decisions aim at: "f1", "accuracy", "balanced", "recall=0.9", "precision=0.8", "cost=10" (a
+        miss costs ten false alarms) or "top=2%" (flag that share of the rows). It can be changed on a fitted
+        model, with `set_params`.
     pos_label : label, default=None
         The class to find. None takes the rarest.
     random_state : int, RandomState or None, default=0
@@ -56,6 +67,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
+        The labels, sorted.
     pos_label_ : label
         The class that was taken as positive.
     threshold_ : float or None
@@ -70,12 +82,34 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         `value` and a 90% interval from `low` to `high`. None with fewer than three distinct rare rows.
     held_out_ : HeldOut or None
         The scores behind `threshold_` and `quality_`, for the distinct rows and in no useful order.
+    oof_proba_ : ndarray of shape (n_samples, n_classes)
+        Each training row's probabilities from models that were fitted without it. A class with under three
+        distinct rows can't be held out, and gets 0.
+    expected_value_ : float
+        Where `contributions` start from: the positive class's mean probability over the background rows.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each column's share in telling the classes apart.
+        Each column's share of the trees' gain.
     encoder_ : TableEncoder
-        Its `treatments_` say how each column was used.
+        Encodes the numbers, dates and small categories. Its `treatments_` say how every column was used.
     n_features_in_ : int
+        The number of columns.
     feature_names_in_ : ndarray of str, shape (n_features_in_,)
+        Their names, if the table had any.
+
+    See Also
+    --------
+    DNNClassifier : A rule for imbalanced classes in which the nearest rows themselves decide.
+    HistoryEncoder : Adds features of each card's or machine's earlier rows.
+    compare : Cross-validates this and other methods on a table.
+
+    References
+    ----------
+    These are cited from memory, and were not opened.
+
+    .. [1] P. Geurts, D. Ernst and L. Wehenkel, "Extremely randomized trees", Machine Learning 63, 2006.
+    .. [2] L. Prokhorenkova et al., "CatBoost: unbiased boosting with categorical features", NeurIPS, 2018.
+    .. [3] W. Fithian and T. Hastie, "Local case-control sampling", Annals of Statistics 42, 2014.
+    .. [4] D. Wolpert, "Stacked generalization", Neural Networks 5, 1992.
 
     Examples
     --------
@@ -84,11 +118,14 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     [0, 1]
     """
 
+    classes_: Array
+    n_features_in_: int
+
     def __init__(
         self,
         goal: str = "f1",
-        pos_label: Any = None,
-        random_state: int | np.random.RandomState | None = 0,
+        pos_label: Label | None = None,
+        random_state: RandomStateLike = 0,
         n_jobs: int | None = None,
     ) -> None:
         self.goal = goal
@@ -98,18 +135,20 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(
         self,
-        X: Any,
+        X: "Rows",
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         time: ArrayLike | None = None,
     ) -> Self:
-        """Learn the neighbourhoods, and score held-out rows.
+        """Fit the encodings and the ensemble, and score held-out rows.
 
         Parameters
         ----------
-        X : pandas, polars or Arrow table, or array-like of shape (n_samples, n_features)
+        X : pandas, polars or Arrow table, or {array-like, sparse matrix} of shape (n_samples, n_features)
+            The training rows. They may hold missing values.
         y : array-like of shape (n_samples,)
+            Their classes.
         sample_weight : array-like of shape (n_samples,), default=None
             How many times each row counts.
         groups : array-like of shape (n_samples,), default=None
@@ -117,63 +156,85 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         time : array-like of shape (n_samples,), default=None
             Numbers or dates. The threshold and the estimate then come from the latest quarter of the rows,
             scored by a model of the earlier ones. The final model learns from all of them.
+
+        Returns
+        -------
+        self : RareClassifier
+            The fitted classifier.
         """
-        goal = Goal.parse(self.goal)
-        thread_count(self.n_jobs)
-        seed = check_random_state(self.random_state).randint(2**31 - 1)
+        seed, X = self._checked_seed(), dicts_as_frame(X)
         classes, codes = encode_labels(y)
-        encoder = TableEncoder(scale=None)
-        rows = encoder.fit(X, sample_weight=sample_weight)._transform(X)
-        check_consistent_length(rows, codes)
-        weights = as_repeats(sample_weight, len(codes))
-        class_weights = np.bincount(codes, weights, len(classes)).astype(float)
-        require_two_classes(classes, class_weights)
-        positive = choose_positive(classes, codes, weights, self.pos_label)
-        _require_a_positive_class(goal, len(classes), self.pos_label)
-        units = None if groups is None else group_codes(groups, len(codes))
-
-        def learn(weights: Floats) -> tuple[RareModel, HeldOut | None, Integers]:
-            train, inverse = TrainingSet.merge(rows, codes, weights, without_dominant(units, codes, weights))
-            return *RareModel.fit(train, len(classes), np.random.default_rng(seed), self.n_jobs), inverse
-
-        model, held_out, inverse = learn(weights)
-        splits, self._has_estimate = [], True
-        if time is not None:
-            splits = [time_split(parse_times(time, len(codes)), codes == positive, weights, units)]
-        elif units is not None and held_out is not None:
-            held_out = replace(held_out, basis="groups")
-            if without_dominant(units, codes, weights) is not units:
-                splits = group_splits(units, codes, weights, seed)
-                if not splits:
-                    held_out, self._has_estimate = replace(held_out, basis="rows"), False
-        if splits:
-            proba = np.zeros((len(codes), len(classes)))
-            for fitted, tested in splits:
-                part = learn(weights * fitted)[0]
-                proba[tested] = part.proba(part.features.transform(rows[tested]), self.n_jobs)
-            scored, index = TrainingSet.merge(rows, codes, weights * sum(part for _, part in splits), units)
-            merged = np.zeros((len(scored.codes), len(classes)))
-            merged[index[index >= 0]] = proba[index >= 0]
-            basis: Basis = "groups" if time is None else "time"
-            held_out = HeldOut(merged, scored.codes, scored.weights, basis, scored.units)
-
-        validate_data(self, X, skip_check_array=True)
-        self.classes_ = classes
-        self._adopt(encoder, model, held_out, positive, inverse, weights)
+        inputs, columns = _read_for_fit(X)
+        check_consistent_length(inputs.table.numbers, codes)
+        weights, n_rows = as_repeats(sample_weight, len(codes)), len(codes)
+        positive = self._positive_among(classes, codes, weights)
+        whole = Chunk(
+            inputs.table,
+            codes,
+            weights,
+            None if groups is None else group_codes(groups, n_rows),
+            None if time is None else parse_times(time, n_rows),
+            np.arange(n_rows),
+        )
+        sample, reduce = sampling.Sample(whole, None, n_rows), in_memory(whole)
+        if inputs.rest is None and sampling.budgets(np.bincount(codes[weights > 0])) is not None:
+            sample = sampling.draw(reduce, seed)
+        own_inputs = Inputs(sample.chunk.X, inputs.rest)
+        self._fit(X, own_inputs, sample, reduce, list(range(len(classes))), positive, seed)
+        self.classes_, self._sparse_columns = classes, columns
+        # No model has seen the rows that were not drawn, or that weigh nothing.
+        oof, is_unseen = np.empty((n_rows, len(classes)), np.float32), np.ones(n_rows, bool)
+        oof[sample.chunk.rows], is_unseen[sample.chunk.rows] = self._oof, self._similar.inverse < 0
+        if is_unseen.any():
+            oof[is_unseen] = self._predictor.proba(inputs, self.n_jobs, np.flatnonzero(is_unseen))
+        self._oof = oof
         self._rule()
         return self
 
-    def predict_proba(self, X: Any) -> Floats:
-        """Each class's probability, in the order of `classes_`. The goal doesn't change them."""
-        points = self._points(X)
-        return self._model.proba(points, self.n_jobs)
+    def predict_proba(self, X: "Rows") -> Floats:
+        """Estimate each class's probability. The goal doesn't change them.
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        """The class that serves the goal, which need not be the likeliest one."""
+        Parameters
+        ----------
+        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        ndarray of shape (n_queries, n_classes)
+            In the order of `classes_`.
+        """
+        inputs = self._read(X)
+        return self._predictor.proba(inputs, self.n_jobs)
+
+    def predict(self, X: "Rows") -> NDArray[Any]:
+        """Give the class that serves the goal, which need not be the likeliest one.
+
+        Parameters
+        ----------
+        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            Labels from `classes_`.
+        """
         return self.decide(self.predict_proba(X))
 
     def decide(self, proba: ArrayLike) -> NDArray[Any]:
-        """What `predict` gives for rows that have these probabilities, without scoring them again."""
+        """Give what `predict` does for rows that have these probabilities, without scoring them again.
+
+        Parameters
+        ----------
+        proba : array-like of shape (n_queries, n_classes)
+            As from `predict_proba`.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,)
+            Labels from `classes_`.
+        """
         rule, proba = self._rule(), np.asarray(proba, dtype=np.float64)
         if proba.ndim != 2 or proba.shape[1] != len(self.classes_):
             raise RarekinError(
@@ -181,52 +242,122 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             )
         return np.asarray(self.classes_[rule.decide(proba)])
 
-    def decision_function(self, X: Any) -> Floats:
-        """Log odds, shifted to agree with `predict`: above 0 for `classes_[1]` of two, else largest wins."""
+    def decision_function(self, X: "Rows") -> Floats:
+        """Give log odds, shifted to agree with `predict`.
+
+        Parameters
+        ----------
+        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        ndarray of shape (n_queries,) or (n_queries, n_classes)
+            Of two classes, above 0 for `classes_[1]`. Of more, the largest wins.
+        """
         return self._rule().margins(self.predict_proba(X))
 
-    def explain(self, X: Any, n: int | None = 5) -> "pl.DataFrame":
-        """The `n` training rows of each class that weigh most in each answer, or all of them for None.
+    def contributions(self, X: "Rows") -> pl.DataFrame:
+        """Give each column's signed part in the positive class's probability.
 
-        Returns a polars frame with `query` and `row` (positions in X and in the training table, from 0),
-        `label` and `weight`. With `n=None`, the weights of a class's rows add up to its probability.
+        These are interventional Shapley values of `predict_proba`, estimated from fixed permutations against
+        16 to 96 training rows. With `expected_value_`, a query's add up to its probability. They don't depend
+        on the other queries, and a column that the model doesn't use gets 0.
+
+        Parameters
+        ----------
+        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        polars.DataFrame
+            `query` (a position in X), `column` and `contribution`, with every column of every query, in order.
+            A sparse matrix of over 200 columns has its 64 fullest, and "other columns".
         """
+        inputs = self._read(X)
+        values = self._attribution.contributions(inputs, self.n_jobs)
+        query, column = np.indices(values.shape).reshape(2, -1)
+        return self._by_column(query, column, contribution=values.ravel())
 
-        points, model = self._points(X), self._model
-        rows = np.flatnonzero(self._inverse >= 0)
-        inverse, codes = self._inverse[rows], model.train.codes[self._inverse]
-        shares = self._weights[rows] / model.train.weights[inverse]
+    def explain_words(self, X: "Rows", n: int = 3) -> pl.DataFrame:
+        """Name the words that push each text most towards the positive class, and most away from it.
 
-        def batches() -> Iterator[WeightedPairs]:
-            for block, votes in self._votes(points):
-                weights = votes[:, inverse] * shares
-                query, at = np.nonzero(_may_be_shown(weights, codes[rows], n))
-                yield query + block.start, rows[at], weights[query, at]
+        Parameters
+        ----------
+        X : table, array-like of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+        n : int, default=3
+            The most words of a text in each direction.
 
-        return explanation(batches(), codes, self.classes_, n)
-
-    def explain_columns(self, X: Any) -> "pl.DataFrame":
-        """The columns that made each answer's rows near: a polars frame with `query`, `column` and `weight`.
-
-        A column weighs more the more it tells the classes apart, and the nearer the voting rows are in it
-        than training rows at large. A query's weights add up to 1, and the heaviest comes first.
+        Returns
+        -------
+        polars.DataFrame
+            `query`, `column`, `word` and `weight`: by how much the column's linear score, in log odds, falls
+            without the word. The heaviest come first. It is empty if no column is read as text.
         """
-        import polars as pl
+        require_count("n", n)
+        table, found = self._read(X).table, []
+        for column, model in self._predictor.encoder.texts.items():
+            values, codes = table.strings(column)
+            for query, code in enumerate(codes.tolist()):
+                words = sorted(model.word_weights(values[code] or "").items(), key=lambda word: -word[1])
+                shown = [word for word in words[:n] if word[1] > 0] + [
+                    word for word in words[-n:] if word[1] < 0
+                ]
+                found += [(query, column, *word) for word in shown]
+        found.sort(key=lambda entry: entry[0])
+        queries, columns, texts, weights = ([entry[at] for entry in found] for at in range(4))
+        words_and_weights = {"word": pl.Series(texts, dtype=pl.String), "weight": np.array(weights)}
+        return self._by_column(np.array(queries, np.int64), np.array(columns, np.int64), **words_and_weights)
 
-        points, model = self._points(X), self._model
-        ranks, weights = ranks_of(model.train.rows), model.train.weights
-        at_large, gains = weights / weights.sum(), model.column_gains
-        nearer = [
-            self._by_source(gains * np.maximum((at_large - vote) @ np.abs(ranks - point), 0))
-            for block, votes in self._votes(points)
-            for point, vote in zip(ranks_of(points[block]), votes, strict=True)
-        ]
-        weights = np.array(nearer)
+    def explain(self, X: "Rows", n: int | None = 5) -> pl.DataFrame:
+        """List the training rows of each class that are most similar to each query.
+
+        They are similar cases, and don't decide the answer: for its reasons, see `contributions`. If the
+        training table was sampled, they come from the sample.
+
+        Parameters
+        ----------
+        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+        n : int or None, default=5
+            The most rows of each class. None gives all.
+
+        Returns
+        -------
+        polars.DataFrame
+            `query` and `row` (positions in X and in the training table, from 0), `label` and `weight`. A weight
+            is the row's similarity, rescaled so that all of a class's add up to that class's probability.
+        """
+        inputs = self._read(X)
+        pairs = self._similar.weighted_pairs(inputs, n, self.n_jobs)
+        found = explanation(pairs, self._similar.codes, self.classes_, n)
+        if self._sample is not None:
+            found.replace_column(1, pl.Series("row", self._sample[found["row"].to_numpy()]))
+        return found
+
+    def explain_columns(self, X: "Rows") -> pl.DataFrame:
+        """Name the columns in which each query's similar rows are like it.
+
+        A column weighs more the more it tells the classes apart, and the nearer the similar rows are in it
+        than training rows at large. That has no sign: for what raises or lowers a risk, see `contributions`.
+
+        Parameters
+        ----------
+        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
+            Rows with the training table's columns.
+
+        Returns
+        -------
+        polars.DataFrame
+            `query`, `column` and `weight`. A query's weights add up to 1, and the heaviest comes first.
+        """
+        inputs = self._read(X)
+        weights = self._similar.column_weights(inputs, self.n_jobs)
         query, column = np.nonzero(weights)
         order = np.lexsort([-weights[query, column], query])
-        query, column = query[order], column[order]
-        names = np.array(list(self.encoder_.treatments_), dtype=object)[column].tolist()
-        return pl.DataFrame({"query": query, "column": names, "weight": weights[query, column]})
+        return self._by_column(query[order], column[order], weight=weights[query, column][order])
 
     @property
     def pos_label_(self) -> Any:
@@ -257,58 +388,141 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         return quality_of(held_out, rule.decide(held_out.proba), positive)
 
     @property
+    def oof_proba_(self) -> Floats:
+        check_is_fitted(self)
+        if self._oof is None:
+            raise AttributeError("A model saved by an earlier rarekin has no oof_proba_. Fit it again.")
+        if self._sample is not None and len(self._oof) == len(self._sample):
+            raise AttributeError(
+                "This model was fitted in passes over a file, and has no oof_proba_ for all rows."
+            )
+        return _normalised(self._oof)
+
+    @property
+    def expected_value_(self) -> float:
+        check_is_fitted(self)
+        return self._attribution.expected_value
+
+    @property
     def feature_importances_(self) -> Floats:
         check_is_fitted(self)
-        return self._by_source(self._model.column_gains)
+        encoder, model = self._predictor
+        shares = encoder.by_column(model.column_gains)
+        if self._sparse_columns is None or encoder.sparse_coef is None:
+            return shares
+        sizes = np.abs(encoder.sparse_coef).sum(axis=1) + 1e-300
+        own = np.bincount(self._sparse_columns[0], shares[:-1], len(sizes))
+        return np.asarray(own + shares[-1] * sizes / sizes.sum())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
-        tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        return hasattr(self, "_predictor")
+
+    # `EstimatorAdapter` calls the next three.
 
     def _fit_in_passes(self, reduce: Passes) -> Chunk:
-        whole = Chunk.concat(reduce(lambda chunk: [chunk], list.__add__, "Reading"))
-        whole = whole.take(whole.rows.argsort())
-        self.fit(whole.X, whole.y, whole.sample_weight, whole.groups, whole.time)
-        return whole
-
-    def _kinds(self) -> list[str]:
-        return ["category" if kind == "text" else kind for kind in self.encoder_.kinds_]
-
-    def _similar_rows(self, X: Any, n: int) -> Integers:
-        rows, scales = np.flatnonzero(self._inverse >= 0), self._model.column_gains
-        known = ranks_of(self._model.train.rows)[self._inverse[rows]] * scales
-        distances = cdist(ranks_of(self._points(X)) * scales, known, "cityblock")
-        return rows[distances.argsort(axis=1, kind="stable")[:, :n]]
+        seed = self._checked_seed()
+        sample = sampling.draw(reduce, seed)
+        X, y, weights, groups, time, *_ = kept = sample.chunk
+        if sample.factors is None:
+            self.fit(X, y, weights, groups, time)
+            return kept
+        classes, codes = encode_labels(y)
+        totals = np.bincount(codes, sample.factors)
+        require_two_classes(classes, totals)
+        positive = positive_class(classes, totals, self.pos_label)
+        _require_a_positive_class(Goal.parse(self.goal), len(classes), self.pos_label)
+        # Text that the kept rows spell as numbers may be other text in the rest.
+        table = FrameReader.fit(X.cast({pl.String: pl.Categorical}) if isinstance(X, pl.DataFrame) else X)
+        if time is not None:
+            sample = sample._replace(chunk=kept._replace(time=parse_times(time, len(codes))))
+        self._fit(X, Inputs(table), sample, reduce, classes.tolist(), positive, seed)
+        self.classes_, self._sparse_columns = classes, None
+        self._rule()
+        return kept
 
     def _kept_oof_proba(self) -> Floats | None:
-        held_out = self.held_out_
-        if (
-            held_out is None
-            or held_out.basis == "time"
-            or len(held_out.codes) != len(self._model.train.codes)
-        ):
+        if self._oof is None:
             return None
-        return held_out.proba[self._inverse]
+        is_whole = self._sample is not None and len(self._oof) > len(self._sample)
+        return _normalised(self._oof[self._sample] if is_whole else self._oof)
 
-    def _adopt(
+    def _similar_rows(self, X: Any, n: int) -> Integers:
+        rows = self._similar.nearest(self._read(X), n)
+        return rows if self._sample is None else self._sample[rows]
+
+    def _checked_seed(self) -> int:
+        Goal.parse(self.goal)
+        thread_count(self.n_jobs)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _positive_among(self, classes: Array, codes: Integers, weights: Floats) -> int:
+        require_two_classes(classes, np.bincount(codes, weights, len(classes)))
+        positive = choose_positive(classes, codes, weights, self.pos_label)
+        _require_a_positive_class(Goal.parse(self.goal), len(classes), self.pos_label)
+        return positive
+
+    def _fit(
         self,
-        encoder: TableEncoder,
-        model: RareModel,
-        held_out: HeldOut | None,
+        X: Any,
+        inputs: Inputs,
+        sample: sampling.Sample,
+        reduce: Passes,
+        labels: list[Any],
         positive: int,
-        inverse: Integers,
-        weights: Floats,
+        seed: int,
     ) -> None:
-        self.encoder_, self.held_out_ = encoder, held_out
-        self._model, self._positive = model, positive
-        # For each training row: its index among the merged rows, and its weight.
-        self._inverse, self._weights = inverse, weights
-        self._sample = None
+        """`inputs` holds the sample's rows, and `labels` the classes as the chunks spell them."""
+        kept, n_kept, source = sample.chunk, len(sample.chunk.rows), None
+        weights, factors = as_repeats(kept.sample_weight, n_kept), np.ones(n_kept)
+        if sample.factors is not None:
+            factors = sample.factors
+            if not are_counts(weights):
+                factors = factors * sample.n_rows / np.sort(weights * factors).sum()
+            scale = 1.0 if kept.sample_weight is None else kept.sample_weight.max() / weights.max()
+            unsampled = sampling.UnsampledRows(
+                inputs.table.reader, kept.rows, labels, np.full(len(labels), scale)
+            )
+            source = Source(reduce, sample.n_rows, kept, unsampled)
+        # An estimator of its own takes the names, so that a fit that fails leaves this one as it was.
+        named = TableEncoder()
+        validate_data(named, X, skip_check_array=True)
+        names = (
+            inputs.table.reader.names
+            if inputs.rest is not None
+            else getattr(named, "feature_names_in_", None)
+        )
+        task = Task(
+            inputs,
+            None if names is None else list(names),
+            sampling.codes_of(kept.y, labels),
+            weights,
+            factors,
+            None if kept.groups is None else group_codes(kept.groups, n_kept),
+            kept.time,
+            len(labels),
+            positive,
+            source,
+            seed,
+            self.n_jobs,
+        )
+        learned, self._has_estimate = task.solve()
+        validate_data(self, X, skip_check_array=True)
+        merged, self._sample = learned.merged, None if source is None else kept.rows
+        self._oof: Array | None = learned.oof_by_row.astype(np.float32)
+        similar = SimilarRows(
+            learned.predictor, learned.signatures, merged.inverse, weights * factors, merged.parents
+        )
+        self._adopt(similar, Attribution.of(learned, inputs, positive), learned.held_out)
+
+    def _adopt(self, similar: SimilarRows, attribution: Attribution, held_out: HeldOut | None) -> None:
+        self._predictor, self._positive = similar.predictor, attribution.positive
+        self._similar, self._attribution = similar, attribution
+        self.encoder_, self.held_out_ = self._predictor.encoder.plain, held_out
         self._rules: dict[str, DecisionRule] = {}
 
     def _rule(self) -> DecisionRule:
@@ -316,7 +530,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         goal = Goal.parse(self.goal)
         if repr(goal) not in self._rules:
             _require_a_positive_class(goal, len(self.classes_), self.pos_label)
-            weights = self._model.class_weights
+            weights = self._predictor.model.class_weights
             self._rules[repr(goal)] = rule = rule_for(
                 goal, self.held_out_, self._positive, weights / weights.sum()
             )
@@ -324,62 +538,86 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
                 note(rule.shortfall)
         return self._rules[repr(goal)]
 
-    def _points(self, X: Any) -> Points:
-        check_is_fitted(self)
-        return self._model.features.transform(self.encoder_._transform(X))
+    def _read(self, X: Any) -> Inputs:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        reader = self.encoder_._reader
+        if self._sparse_columns is None:
+            return Inputs(reader.read(sparse_input.checked(X).toarray() if sparse.issparse(X) else X, self))
+        validate_data(self, X, reset=False, skip_check_array=True)
+        table, rest = sparse_input.split(sparse_input.checked(X), *self._sparse_columns)
+        return Inputs(reader.read(table), rest)
 
-    def _votes(self, points: Points) -> Iterator[tuple[slice, Floats]]:
-        with progress.task("Explaining", len(points)) as advance:
-            for block in gen_batches(len(points), 1 + _VOTES_IN_A_BLOCK // len(self._inverse)):
-                with progress.watched_by(None):
-                    votes = self._model.similarity_weights(points[block], self.n_jobs)
-                yield block, votes
-                advance(len(votes))
-
-    def _by_source(self, amounts: Floats) -> Floats:
-        """Amounts for the encoded columns, as shares for the table's own."""
-        sums = np.bincount(self.encoder_.sources_, amounts, self.n_features_in_)
-        return np.asarray(sums / sums.sum() if sums.any() else np.full(len(sums), 1 / len(sums)))
+    def _by_column(self, query: Integers, column: Integers, **values: Any) -> pl.DataFrame:
+        names = np.array(self.encoder_._names_in(), dtype=object)[column].tolist()
+        return pl.DataFrame({"query": query, "column": pl.Series(names, dtype=pl.String), **values})
 
     def _export_state(self) -> dict[str, Any]:
+        encoder, model = self._predictor
         saved = {
             "encoder": self.encoder_,
+            "encoding": encoder.export(),
             "positive": self._positive,
             "no_estimate": not self._has_estimate or None,
+            "sample": self._sample,
+            "oof": self._oof,
         }
-        saved |= {"places": self._inverse, "row_weights": self._weights}
-        return saved | self._model.export() | (self.held_out_.export() if self.held_out_ else {})
+        if self._sparse_columns is not None:
+            saved |= dict(zip(("sparse.fullest", "sparse.amounts"), self._sparse_columns, strict=True))
+        saved |= self._similar.export() | self._attribution.export() | model.export()
+        return saved | (self.held_out_.export() if self.held_out_ else {})
 
     def _import_state(self, state: SavedState) -> None:
-        encoder, n_classes = state.value("encoder", TableEncoder), len(self.classes_)
-        state.require(encoder.n_features_in_ == self.n_features_in_, "encoder", "has other columns")
-        model = RareModel.restore(state, len(encoder.sources_), n_classes)
-        inverse = state.array("places", ("rows",), np.int64, low=-1, high=len(model.train.codes) - 1)
-        state.require(len(inverse), "places", "is empty")
+        plain, n_classes, width = (
+            state.value("encoder", TableEncoder),
+            len(self.classes_),
+            self.n_features_in_,
+        )
+        encoder, self._sparse_columns = SupervisedEncoder.of_plain(plain), None
+        if state.has("encoding"):
+            encoder = SupervisedEncoder.restore(SavedState(state.value("encoding", dict)), plain)
+        if encoder.sparse_coef is None:
+            state.require(plain.n_features_in_ == width, "encoder", "has other columns")
+        else:
+            state.require(len(encoder.sparse_coef) == width, "encoding", "has other columns")
+            fullest = state.indices("sparse.fullest", (plain.n_features_in_ - 1,), width)
+            self._sparse_columns = fullest, state.indices("sparse.amounts", ("amounts",), width)
+        predictor = Predictor(encoder, RareModel.restore(state, encoder.n_features, n_classes))
+        similar = SimilarRows.restore(state, predictor)
         self._has_estimate = not state.has("no_estimate")
+        self._sample = state.array("sample", ("rows",), np.int64, low=0) if state.has("sample") else None
+        self._oof = None
+        if state.has("oof"):
+            self._oof = state.array("oof", ("oof", n_classes), np.float32, low=0, high=1)
+            last = len(similar.inverse) - 1 if self._sample is None else self._sample.max()
+            is_aligned = len(self._oof) == len(similar.inverse) or len(self._oof) > last
+            state.require(is_aligned and self._oof.any(axis=1).all(), "oof", "disagrees with the rows")
         self._adopt(
-            encoder,
-            model,
+            similar,
+            Attribution.restore(state, predictor, state.integer("positive", high=n_classes - 1)),
             HeldOut.restore(state, n_classes) if state.has("held_out.proba") else None,
-            state.integer("positive", high=n_classes - 1),
-            inverse,
-            state.array("row_weights", ("rows",), low=0, high=1e100),
         )
 
 
-def _require_a_positive_class(goal: Goal, n_classes: int, pos_label: Any) -> None:
+def _read_for_fit(X: Any) -> tuple[Inputs, tuple[Integers, Integers] | None]:
+    """For a wide sparse matrix, also the columns by which it is split."""
+    if not sparse.issparse(X):
+        return Inputs(FrameReader.fit(X)), None
+    matrix = sparse_input.checked(X)
+    if matrix.shape[1] <= sparse_input.MAX_DENSE:
+        return Inputs(FrameReader.fit(matrix.toarray())), None
+    columns = sparse_input.fullest_columns(matrix)
+    table, rest = sparse_input.split(matrix, *columns)
+    return Inputs(FrameReader.fit(table), rest), columns
+
+
+def _normalised(proba: Array) -> Floats:
+    return np.asarray(proba / proba.sum(axis=1, keepdims=True, dtype=np.float64))
+
+
+def _require_a_positive_class(goal: Goal, n_classes: int, pos_label: Label | None) -> None:
     if goal.needs_positive and n_classes > 2 and pos_label is None:
         raise RarekinError(
             f"The goal {goal} is about one class against the rest, and there are {n_classes} classes. "
             "Name that class in pos_label."
         )
-
-
-def _may_be_shown(weights: Floats, codes: Integers, n: int | None) -> NDArray[np.bool_]:
-    """Spares sorting every row: marks those that weigh at least as much as the n-th of their class."""
-    shown = weights > 0
-    if isinstance(n, int) and n > 0:
-        for code in np.flatnonzero(np.bincount(codes) > n):
-            own = weights[:, codes == code]
-            shown[:, codes == code] &= own >= np.partition(own, -n, axis=1)[:, [-n]]
-    return shown

@@ -1,8 +1,9 @@
 """The stacked ensemble, and the whole model of encoded rows that holds it."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -15,6 +16,7 @@ from rarekin.estimators.rare.few_shot import KDEFallback
 from rarekin.estimators.rare.kernel_member import KernelMember
 from rarekin.estimators.rare.members import DeepBoosting, ExtraTreesMember, Member, MemberFit, ShallowBoosting
 from rarekin.estimators.rare.training_set import TrainingSet
+from rarekin.scoring.metrics import ThresholdCurve, weighted_quantiles
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.splits import MIN_CLASS_SIZE
 from rarekin.scoring.stacking import SoftmaxStacker
@@ -30,53 +32,112 @@ MEMBERS: dict[str, type[Member]] = {
 # About this many nearest samples of each class share this much similarity, beside the forest's 1.
 _N_NEAREST = 10
 _NEAREST_SHARE = 0.3
+# The member that may answer alone, from this many samples up, for one of these shares of the rows.
+_GATE, _MIN_GATED_SAMPLES, _GATED_SHARES = "shallow", 10_000, (0.5, 0.7, 0.8, 0.9, 0.95)
+_MAX_GATED_RISK = 0.02
+# What that may cost, in AUC and in average precision.
+_GATE_TOLERANCE = 5e-4
+
+
+class Gate(NamedTuple):
+    """Where one member alone gives the other classes than `majority` less than `threshold`, it answers alone."""
+
+    stacker: SoftmaxStacker
+    majority: int
+    threshold: float
+
+    @classmethod
+    def fit(cls, scores: Floats, proba: Floats, train: TrainingSet) -> Self | None:
+        """The widest gate that costs next to nothing, by the member's and the ensemble's out-of-fold scores."""
+        weights, majority = train.weights, int(np.bincount(train.codes, train.weights).argmax())
+        stacker, truth = SoftmaxStacker.fit(scores[:, :, None], train.codes, weights), train.codes != majority
+        alone, together = (
+            1 - np.exp(stacker.log_proba(scores[:, :, None])[:, majority]),
+            1 - proba[:, majority],
+        )
+        best = np.array(ThresholdCurve(together).auc_and_average_precision(truth, weights))
+        highest = min(np.average(truth, weights=weights), _MAX_GATED_RISK)
+        for threshold in np.unique(weighted_quantiles(alone, weights, _GATED_SHARES).clip(0, highest))[::-1]:
+            curve = ThresholdCurve(np.where(alone < threshold, alone, together))
+            if (best - curve.auc_and_average_precision(truth, weights)).max() < _GATE_TOLERANCE:
+                return cls(stacker, majority, float(threshold))
+        return None
+
+    def apply(self, scores: Floats) -> tuple[Floats, Booleans]:
+        """The member's own probabilities, and the rows that need the whole ensemble."""
+        proba = np.exp(self.stacker.log_proba(scores[:, :, None]))
+        return proba, 1 - proba[:, self.majority] >= self.threshold
 
 
 @dataclass(frozen=True, eq=False)
 class StackedEnsemble:
-    """Members whose out-of-fold scores fitted the stacker. `gains` holds each feature's importance."""
+    """Members whose out-of-fold scores fitted the stacker. `gains` holds each feature's importance.
+
+    If it `clips`, as format 1 doesn't, a value beyond the training range counts as the end of that range.
+    """
 
     train: TrainingSet
     members: dict[str, Member]
     stacker: SoftmaxStacker
     gains: Floats
+    gate: Gate | None
+    clips: bool
 
     @classmethod
     def fit(cls, train: TrainingSet, random: np.random.Generator, n_jobs: int | None) -> tuple[Self, Floats]:
         """Also gives each sample's out-of-fold probabilities."""
-        # BLAS rounds in another way for each number of threads, and gains little from them at these sizes.
-        with _libraries().limit(limits=1, user_api="blas"):
+        with single_threaded_blas():
             fits: dict[str, MemberFit] = {}
             for name, kind in MEMBERS.items():
-                if train.n_classes <= kind.MAX_CLASSES:
+                if kind.suits(train):
                     fits[name] = kind.fit(train, [fit.oof_scores for fit in fits.values()], random, n_jobs)
             scores = np.stack([fit.oof_scores for fit in fits.values()], axis=2)
             stacker = SoftmaxStacker.fit(scores, train.codes, train.weights)
+            proba, gate = np.exp(stacker.log_proba(scores)), None
+            if len(proba) >= _MIN_GATED_SAMPLES and _GATE in fits:
+                gate = Gate.fit(fits[_GATE].oof_scores, proba, train)
+        if gate is not None:
+            alone, passes = gate.apply(fits[_GATE].oof_scores)
+            proba[~passes] = alone[~passes]
         members = {name: fit.member for name, fit in fits.items()}
         gains = np.sum([own / (own.sum() or 1) for *_, own in fits.values() if own is not None], axis=0)
-        return cls(train, members, stacker, gains), np.exp(stacker.log_proba(scores))
+        return cls(train, members, stacker, gains, gate, clips=True), proba
 
-    def scores(self, points: Points, n_jobs: int | None) -> Floats:
-        return np.stack([member.scores(points, n_jobs) for member in self.members.values()], axis=2)
+    def scores(self, points: Points, n_jobs: int | None, **known: Floats) -> Floats:
+        """(points, classes, members)."""
+        members = self.members.items()
+        return np.stack(
+            [known[n] if n in known else member.scores(points, n_jobs) for n, member in members], axis=2
+        )
 
     def proba(self, points: Points, n_jobs: int | None) -> Floats:
-        return np.exp(self.stacker.log_proba(self.scores(points, n_jobs)))
+        if self.clips:
+            points = np.minimum(np.maximum(points, self._range[0]), self._range[1])
+        if self.gate is None:
+            return np.exp(self.stacker.log_proba(self.scores(points, n_jobs)))
+        first = self.members[_GATE].scores(points, n_jobs)
+        proba, passes = self.gate.apply(first)
+        if passes.any():
+            scores = self.scores(points[passes], n_jobs, **{_GATE: first[passes]})
+            proba[passes] = np.exp(self.stacker.log_proba(scores))
+        return proba
 
-    def similarity(self, points: Points) -> Floats:
+    @cached_property
+    def _range(self) -> tuple[Points, Points]:
+        return self.train.rows.min(axis=0), self.train.rows.max(axis=0)
+
+    def similarity(self, points: Points, distances: Floats, forest_share: float) -> Floats:
         """(points, train): the forest's proximity, plus a kernel on each class's nearest samples.
 
         The other members' most influential samples are those they get wrong, which are unlike the query.
         """
-        similarity = cast(ExtraTreesMember, self.members["leaves"]).proximity(points)
-        scales = self.gains + 1e-3 * (self.gains.mean() or 1)
-        queries, known = ranks_of(points) * scales, ranks_of(self.train.rows) * scales
+        similarity = forest_share * cast(ExtraTreesMember, self.members["leaves"]).proximity(points)
         for code in range(self.train.n_classes):
             own = self.train.codes == code
-            distances = cdist(queries, known[own], "cityblock")
-            distances -= distances.min(axis=1, keepdims=True)
+            beyond = distances[:, own] - distances[:, own].min(axis=1, keepdims=True)
             last = min(_N_NEAREST, own.sum()) - 1
-            widths = np.partition(distances, last, axis=1)[:, [last]] / 2 + 1e-3 * scales.sum()
-            kernel = self.train.balanced_weights[own] * np.exp(-distances / widths)
+            widths = np.partition(beyond, last, axis=1)[:, [last]] / 2 + 1e-3
+            kernel = self.train.balanced_weights[own] * np.exp(-beyond / widths)
             similarity[:, own] += _NEAREST_SHARE * kernel / kernel.sum(axis=1, keepdims=True)
         return similarity
 
@@ -84,7 +145,12 @@ class StackedEnsemble:
         saved = {"members": list(self.members), "gains": self.gains, **self.stacker.export("blend")}
         for name, member in self.members.items():
             saved |= member.export(name)
-        return saved
+        if (gate := self.gate) is not None:
+            saved |= gate.stacker.export("gate") | {
+                "gate.majority": gate.majority,
+                "gate.threshold": gate.threshold,
+            }
+        return saved | {"clips": self.clips or None}
 
     @classmethod
     def restore(cls, state: SavedState, train: TrainingSet) -> Self:
@@ -92,8 +158,15 @@ class StackedEnsemble:
         state.require("leaves" in names and set(names) <= set(MEMBERS), "members", "are unknown")
         members = {name: MEMBERS[name].restore(state, name, train) for name in names}
         stacker = SoftmaxStacker.restore(state, "blend", train.n_classes, len(members))
-        gains = state.array("gains", (train.rows.shape[1] // 2,), low=0, high=1e200)
-        return cls(train, members, stacker, gains)
+        gains, gate = state.array("gains", (train.rows.shape[1] // 2,), low=0, high=1e200), None
+        if state.has("gate.threshold"):
+            state.require(_GATE in names, "gate", "has no member")
+            gate = Gate(
+                SoftmaxStacker.restore(state, "gate", train.n_classes, 1),
+                state.integer("gate.majority", high=train.n_classes - 1),
+                state.number("gate.threshold", 0, 1),
+            )
+        return cls(train, members, stacker, gains, gate, state.has("clips"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,18 +181,22 @@ class RareModel:
     @classmethod
     def fit(
         cls, train: TrainingSet, n_classes: int, random: np.random.Generator, n_jobs: int | None
-    ) -> tuple[Self, HeldOut | None]:
+    ) -> tuple[Self, Floats, HeldOut | None]:
+        """Also gives every sample's probabilities from a model without it, and those of the learned classes."""
         features = FeatureTransform.fit(np.asarray(train.rows, np.float64))
         train = replace(train, rows=features.transform(train.rows))
         learned = train.units_by_class(n_classes) >= MIN_CLASS_SIZE
         if learned.sum() < 2:
-            return cls(features, train, np.zeros(n_classes, bool), None), None
-        chosen = learned[train.codes]
-        ensemble, own = StackedEnsemble.fit(train.take(chosen), random, n_jobs)
-        proba = np.zeros((len(own), n_classes))
-        proba[:, learned] = own
-        held_out = HeldOut(proba, train.codes[chosen], train.weights[chosen], "rows", ensemble.train.units)
-        return cls(features, train, learned, ensemble), held_out
+            model = cls(features, train, np.zeros(n_classes, bool), None)
+            return model, np.tile(model.class_weights / train.weights.sum(), (len(train.codes), 1)), None
+        chosen, oof = learned[train.codes], np.zeros((len(train.codes), n_classes))
+        ensemble, oof[np.ix_(chosen, learned)] = StackedEnsemble.fit(train.take(chosen), random, n_jobs)
+        if not chosen.all():
+            oof[np.ix_(~chosen, learned)] = ensemble.proba(train.rows[~chosen], n_jobs)
+        held_out = HeldOut(
+            oof[chosen], train.codes[chosen], train.weights[chosen], "rows", ensemble.train.units
+        )
+        return cls(features, train, learned, ensemble), oof, held_out
 
     @cached_property
     def class_weights(self) -> Floats:
@@ -140,8 +217,23 @@ class RareModel:
             proba[:, self.learned] = np.minimum(rest, 1) * self.ensemble.proba(points, n_jobs)
         return proba
 
-    def similarity_weights(self, points: Points, n_jobs: int | None) -> Floats:
-        """(points, train): each class's probability, shared among its samples by similarity."""
+    def distances(self, points: Points) -> Floats:
+        """(points, train): the mean difference in the features' ranks, weighted by their importance."""
+        scales, known = self._scaled_ranks
+        return np.asarray(cdist(ranks_of(points) * scales, known, "cityblock"))
+
+    @cached_property
+    def _scaled_ranks(self) -> tuple[Floats, Floats]:
+        scales = self.column_gains + 1e-3 * (self.column_gains.mean() or 1)
+        return scales / scales.sum(), ranks_of(self.train.rows) * (scales / scales.sum())
+
+    def similarity_weights(
+        self, points: Points, overlap: Floats, overlap_share: float, n_jobs: int | None
+    ) -> Floats:
+        """(points, train): each class's probability, shared among its samples by similarity.
+
+        `overlap` shortens the distances. The forest knows nothing of it, so it gives way by `overlap_share`.
+        """
         codes = self.train.codes
         shared = (
             np.zeros((len(points), len(codes)))
@@ -149,7 +241,10 @@ class RareModel:
             else self._fallback.log_similarity(points)
         )
         if self.ensemble is not None:
-            shared[:, self.learned[codes]] = self.ensemble.similarity(points)
+            distances = (self.distances(points) - overlap)[:, self.learned[codes]]
+            shared[:, self.learned[codes]] = self.ensemble.similarity(
+                points, distances, (1 - overlap_share) ** 4
+            )
         proba = self.proba(points, n_jobs)
         for code in np.flatnonzero(self.class_weights):
             near = shared[:, codes == code]
@@ -184,6 +279,11 @@ class RareModel:
         state.require(learned.sum() != 1 and present[learned].all(), "learned", "disagrees with the rows")
         ensemble = StackedEnsemble.restore(state, train.take(learned[codes])) if learned.any() else None
         return cls(FeatureTransform.restore(state, n_columns), train, learned, ensemble)
+
+
+def single_threaded_blas() -> AbstractContextManager[object]:
+    """BLAS rounds in another way for each number of threads, and gains little from them at these sizes."""
+    return cast(AbstractContextManager[object], _libraries().limit(limits=1, user_api="blas"))
 
 
 @cache

@@ -11,6 +11,7 @@ from rarekin.state import SavedState
 
 Points = NDArray[np.float32]
 
+_FIELDS = ("sizes", "centres", "spreads", "knots", "ranks")
 _KNOTS = 129
 # The distance between the two values of a column that has no others.
 _BINARY_STEP = 1.4
@@ -59,9 +60,11 @@ class FeatureTransform:
             points[:, n_columns + column] = np.interp(rows[:, column], self.knots[column], self.ranks[column])
         return points
 
+    def of_columns(self, columns: slice) -> Self:
+        return type(self)(*(getattr(self, name)[columns] for name in _FIELDS))
+
     def export(self) -> dict[str, Any]:
-        names = ("sizes", "centres", "spreads", "knots", "ranks")
-        return {f"views.{name}": getattr(self, name) for name in names}
+        return {f"views.{name}": getattr(self, name) for name in _FIELDS}
 
     @classmethod
     def restore(cls, state: SavedState, n_columns: int) -> Self:

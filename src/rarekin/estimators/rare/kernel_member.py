@@ -7,7 +7,7 @@ the coefficients are fitted again, as in a recursive feature machine.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -18,7 +18,7 @@ from rarekin.arrays import Array, Booleans, Floats, Integers
 from rarekin.engine.densities import KernelIndex
 from rarekin.engine.threads import run_blocks
 from rarekin.estimators.rare.features import Points, values_of
-from rarekin.estimators.rare.members import N_FOLDS, MemberFit, class_scores, ovr_classes
+from rarekin.estimators.rare.members import MAX_OVR_CLASSES, N_FOLDS, MemberFit, class_scores, ovr_classes
 from rarekin.estimators.rare.training_set import TrainingSet
 from rarekin.state import SavedState
 
@@ -26,6 +26,8 @@ from rarekin.state import SavedState
 _N_SUPPORT = (400, 800)
 _MOST_DIRECTIONS = 100
 _ROWS_TO_WHITEN = 5000
+# Above both of these numbers, of samples and of rare ones, the support is too small a part to add to the trees.
+_MAX_SAMPLES, _MAX_RARE = 6000, 400
 # Shrinkage of the whitening: this share of the mean variance is added in every direction.
 _SHRINKAGE = 0.02
 # Above this ratio of features to samples, small eigenvalues are mostly noise, so shrinkage grows.
@@ -99,10 +101,14 @@ class KernelFoldModel:
 class KernelMember:
     """For each fold, a model that was learned without it. New rows get their mean."""
 
-    MAX_CLASSES: ClassVar[float] = 30
-
     train: TrainingSet
     models: list[KernelFoldModel]
+
+    @staticmethod
+    def suits(train: TrainingSet) -> bool:
+        n_samples = len(train.codes)
+        is_small = n_samples <= _MAX_SAMPLES or n_samples - train.class_sizes.max() <= _MAX_RARE
+        return bool(is_small and train.n_classes <= MAX_OVR_CLASSES)
 
     @classmethod
     def fit(

@@ -16,6 +16,8 @@ from rarekin.trees.extra_trees import ExtraTrees, SplitParams
 from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
 
 N_FOLDS = 5
+# One-vs-rest members cost a fit for each class.
+MAX_OVR_CLASSES = 30
 
 # Between these numbers of rows, the forest gets fewer trees and larger leaves.
 _FOREST_ROWS = (4000, 20_000)
@@ -45,8 +47,9 @@ class MemberFit(NamedTuple):
 class Member(Protocol):
     """A cross-fitted model whose scores are log probabilities up to a scale, which the stacker sets."""
 
-    # Above this many classes it is left out: one-vs-rest members cost a fit for each class.
-    MAX_CLASSES: ClassVar[float]
+    @staticmethod
+    def suits(train: TrainingSet) -> bool:
+        """Whether it is worth its cost on these samples."""
 
     @classmethod
     def fit(
@@ -81,9 +84,11 @@ def class_scores(log_odds: Floats, train: TrainingSet) -> Floats:
 class ExtraTreesMember:
     """Extremely randomised trees. Each tree leaves out one fold, and scores it."""
 
-    MAX_CLASSES: ClassVar[float] = np.inf
-
     forest: ExtraTrees
+
+    @staticmethod
+    def suits(train: TrainingSet) -> bool:
+        return True
 
     @classmethod
     def fit(
@@ -124,7 +129,6 @@ def _logs(votes: Floats) -> Floats:
 class BoostingMember:
     """For each one-vs-rest class and fold, trees boosted without that fold. New rows get their mean."""
 
-    MAX_CLASSES: ClassVar[float] = 30
     DEPTH: ClassVar[int]
     N_TREES: ClassVar[int]
     # Its `subsample` is multiplied by the root of the number of rows.
@@ -132,6 +136,10 @@ class BoostingMember:
 
     train: TrainingSet
     runs: dict[tuple[int, int], BoostedTrees]
+
+    @staticmethod
+    def suits(train: TrainingSet) -> bool:
+        return train.n_classes <= MAX_OVR_CLASSES
 
     @classmethod
     def fit(

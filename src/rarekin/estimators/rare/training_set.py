@@ -1,56 +1,33 @@
 """The training samples as the members see them: in a canonical order, with duplicates merged into weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.arrays import Array, Booleans, Floats, Integers, are_counts
 from rarekin.engine.duplicates import group_sum
 from rarekin.errors import RarekinError
+from rarekin.estimators.rare.categories import Keys
 from rarekin.notes import note
 from rarekin.scoring.splits import MIN_CLASS_SIZE, NEVER_TESTED, make_folds, stratified_folds
 
 # The largest share of a class that one group may hold and still be held out whole.
 _LARGEST_GROUP = 0.4
+# Natural repeats are split into the most parts that leave at most this many samples.
+_PARTS_AND_SAMPLES = ((1024, 8000), (128, 8000), (32, 100_000), (10, 100_000), (5, np.inf))
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
-    """Rows of one unit are held out together: those of one group, or else those with the same values."""
+    """Rows of one unit are held out together: those of one group or period, or else equal ones."""
 
     rows: Array
     codes: Integers
     weights: Floats
     units: Integers
-
-    @classmethod
-    def merge(
-        cls, rows: Floats, codes: Integers, weights: Floats, groups: Integers | None
-    ) -> tuple[Self, Integers]:
-        """Also gives each row's index among the merged ones, or -1 if it weighs nothing.
-
-        The order depends on the values alone, so nothing random that follows can depend on the rows' order.
-        """
-        kept = np.flatnonzero(weights)
-        labels = [codes[kept]] if groups is None else [codes[kept], groups[kept]]
-        order = kept[np.lexsort([*labels, *rows[kept].T])]
-        rows = rows[order]
-        new_unit = np.r_[True, (rows[1:] != rows[:-1]).any(axis=1)]
-        units = new_unit.cumsum()
-        if groups is not None:
-            units = np.where(groups[order] < 0, groups.max() + 1 + units, groups[order])
-        is_first = new_unit | (np.diff(units, prepend=-1) != 0) | (np.diff(codes[order], prepend=-1) != 0)
-        inverse = np.full(len(codes), -1)
-        inverse[order] = is_first.cumsum() - 1
-        merged = cls(
-            rows[is_first],
-            codes[order][is_first],
-            group_sum(weights[kept], inverse[kept]),
-            _renumbered(units[is_first]),
-        )
-        return merged, inverse
 
     def take(self, chosen: Booleans) -> Self:
         """These rows, with their classes and units numbered afresh."""
@@ -89,6 +66,98 @@ class TrainingSet:
     def folds(self, n_folds: int, random: np.random.Generator) -> Integers:
         """A fold for each row. Units stay whole, and each class is spread evenly."""
         return stratified_folds(self._strata, n_folds, random)[self.units]
+
+
+class MergedRows(NamedTuple):
+    """Equal rows of one class and group as one. `train.rows` holds the position of one such row.
+
+    Where rows repeat naturally and have no groups, a merged row is split at random into several samples,
+    which are held out apart: new rows will repeat the training rows too.
+    """
+
+    train: TrainingSet
+    # Each row's merged row, or -1 if it weighs nothing; and each sample's merged row.
+    inverse: Integers
+    parents: Integers
+    # How many observations each sample is, and the weight of one observation in each class.
+    counts: Floats
+    class_scales: Floats
+    is_natural: bool
+    # `counts` again, where a sample is several independent rows.
+    copies: Floats | None
+
+    @classmethod
+    def of(
+        cls,
+        hashes: Keys,
+        codes: Integers,
+        weights: Floats,
+        factors: Floats,
+        groups: Integers | None,
+        times: Floats | None,
+        n_cells: Callable[[], float],
+        random: np.random.Generator,
+    ) -> Self:
+        """`factors` undo a sampling, and `n_cells` gives the product of the columns' numbers of values.
+
+        The order depends on the values alone, so nothing random that follows can depend on the rows' order.
+        """
+        kept = np.flatnonzero(weights)
+        keys = [key[kept] for key in (times, codes, groups, hashes) if key is not None]
+        order = kept[np.lexsort(keys)]
+        new_pattern = np.r_[True, np.diff(hashes[order]) != 0]
+        units = patterns = new_pattern.cumsum() - 1
+        if groups is not None:
+            units = np.where(groups[order] < 0, groups.max() + 1 + patterns, groups[order])
+        is_first = new_pattern | (np.diff(units, prepend=-1) != 0) | (np.diff(codes[order], prepend=-1) != 0)
+        inverse = np.full(len(codes), -1)
+        inverse[order] = is_first.cumsum() - 1
+        rows, units, parents = order[is_first], units[is_first], np.arange(is_first.sum())
+        given, totals = (group_sum(own[kept], inverse[kept]) for own in (weights, weights * factors))
+        repeats = (given if are_counts(weights) else np.bincount(inverse[kept])).astype(np.int64)
+        copies = _natural_copies(repeats, patterns[is_first], codes[rows], n_cells)
+
+        classes, scales = codes[rows], np.ones(codes.max() + 1)
+        for code in np.unique(classes):
+            own = classes == code
+            scales[code] = np.median(given[own]) if copies is None else given[own].sum() / copies[own].sum()
+        counts = given / scales[classes]
+        is_split = copies is not None and groups is None
+        if copies is not None and is_split:
+            n_parts = next(n for n, most in _PARTS_AND_SAMPLES if np.minimum(copies, n).sum() <= most)
+            split = random.multinomial(copies, np.full(n_parts, 1 / n_parts))
+            parents, part = np.nonzero(split)
+            shares = split[parents, part] / copies[parents]
+            units, counts, totals = (
+                units[parents] * n_parts + part,
+                counts[parents] * shares,
+                totals[parents] * shares,
+            )
+        train = TrainingSet(rows[parents], classes[parents], totals, _renumbered(units))
+        return cls(train, inverse, parents, counts, scales, copies is not None, counts if is_split else None)
+
+
+def _natural_copies(
+    repeats: Integers, patterns: Integers, codes: Integers, n_cells: Callable[[], float]
+) -> Integers | None:
+    """How many independent observations each merged row is, or None if its repeats are mere duplicates.
+
+    Repeats are natural if the majority repeats about as much as the others, and either equal rows differ in
+    class or the columns allow few rows. A factor that is common to a whole class is taken for oversampling.
+    """
+    divisors = np.zeros(codes.max() + 1, np.int64)
+    np.gcd.at(divisors, codes, repeats)
+    total = repeats.sum()
+    if total >= 20 * (patterns[-1] + 1) and total >= 20 * n_cells():
+        return np.asarray(repeats // (divisors // np.gcd.reduce(divisors))[codes])
+    copies = repeats // divisors[codes]
+    in_majority = codes == np.bincount(codes).argmax()
+    is_repeated = (np.bincount(patterns, copies) > 1)[patterns]
+    majority, others = (
+        np.average(is_repeated[own], weights=copies[own]) for own in (in_majority, ~in_majority)
+    )
+    is_mixed = np.isin(patterns[is_repeated & ~in_majority], patterns[in_majority])
+    return copies if majority >= max(others / 2, 0.05) and 5 * is_mixed.sum() > len(is_mixed) else None
 
 
 def without_dominant(groups: Integers | None, codes: Integers, weights: Floats) -> Integers | None:

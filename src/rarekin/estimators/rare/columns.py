@@ -1,0 +1,266 @@
+"""Decides how each column is used: which are ids, codes or text, and which would mislead on later rows."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rarekin.arrays import Booleans, Floats, Integers
+from rarekin.estimators.rare.categories import (
+    CLEAR_GAIN,
+    N_COMBINED,
+    SOME_GAIN,
+    Columns,
+    Grouping,
+    Keys,
+    column_keys,
+    numbers_of,
+    select_combinations,
+)
+from rarekin.estimators.rare.cross_fitting import CrossFit, shrunk_log_odds
+from rarekin.estimators.rare.text import TextFit
+from rarekin.tables.frames import ConformedTable
+
+# A text column with up to this many values is one-hot encoded.
+MAX_ONE_HOT = 24
+# A column is too nearly unique to be a category above the first share of distinct values, and may be an id
+# above the second.
+_CATEGORY_SHARE, _ID_SHARE = 0.8, 0.95
+# N-grams are taken from a column with this many values, or this share of distinct ones.
+_TEXT_VALUES, _TEXT_SHARE = 200, 0.3
+# With fewer samples, of the positive class and in all, a test would mostly find accidents or miss effects.
+_MIN_POSITIVES, _MIN_SAMPLES = 30, 100
+_FAIR_GAIN = 9.0
+_MAX_DATES_COMPARED = 4
+
+
+def id_columns(table: ConformedTable, n_distinct_rows: int) -> list[int]:
+    """Text columns of single tokens that hardly repeat, and are at least three tenths digits."""
+    found = []
+    for column in (column for column, kind in enumerate(table.reader.kinds) if kind == "text"):
+        values = [value for value in table.strings(column).values if value]
+        if len(values) > max(MAX_ONE_HOT, _ID_SHARE * n_distinct_rows):
+            joined = "".join(sorted(values)[:: 1 + len(values) // 500])
+            if " " not in joined and sum(map(str.isdigit, joined)) >= 0.3 * len(joined):
+                found.append(column)
+    return found
+
+
+@dataclass
+class ColumnPlan:
+    """What is made of each column, beside `TableEncoder`'s output. It is chosen by out-of-fold gain."""
+
+    table: ConformedTable
+    fit: CrossFit
+    keys: dict[int, Keys] = field(default_factory=dict)
+    sizes: dict[int, int] = field(default_factory=dict)
+    # Each category column's out-of-fold log odds and their gain.
+    odds: dict[int, Floats] = field(default_factory=dict)
+    gains: dict[int, float] = field(default_factory=dict)
+    # The columns and combinations whose log odds and counts are features.
+    encoded: list[Columns] = field(default_factory=list)
+    # Those that are one-hot encoded for the linear model of all columns.
+    linear: list[Columns] = field(default_factory=list)
+    has_linear: bool = False
+    whole_row: Columns = ()
+    # The columns that get n-grams, and those that hold sentences.
+    texts: dict[int, TextFit] = field(default_factory=dict)
+    prose: set[int] = field(default_factory=set)
+    months: list[int] = field(default_factory=list)
+    differences: list[Columns] = field(default_factory=list)
+    # Numbers and dates whose size is left out, and columns of many values that tell nothing alone.
+    unordered: set[int] = field(default_factory=set)
+    idle: set[int] = field(default_factory=set)
+
+    def make(self, ids: list[int], is_late: Booleans | None) -> None:
+        """`is_late` marks the latest samples, if they have times."""
+        table, self.idle = self.table, set(ids)
+        whole = ((table.numbers == np.floor(table.numbers)) | np.isnan(table.numbers)).all(axis=0)
+        for column, kind in enumerate(table.reader.kinds):
+            if kind == "text" and column not in ids:
+                self._plan_text(column)
+        for column, values, is_whole in zip(table.reader.number_columns, table.numbers.T, whole, strict=True):
+            if is_late is not None and _moves_on(values, is_late):
+                self.unordered.add(column)
+            elif is_whole:
+                self._plan_whole_number(column, np.ascontiguousarray(values))
+        for column, days in table.days.items():
+            self._plan_date(column, days, is_late)
+        dates = list(table.days)[:_MAX_DATES_COMPARED]
+        for pair in ((first, second) for first in dates for second in dates if first < second):
+            if self.fit.binned_gain(table.days[pair[1]] - table.days[pair[0]], 8) >= _FAIR_GAIN:
+                self.differences.append(pair)
+        if self._can_test:
+            self._plan_combinations()
+        in_use = {column for columns in self.encoded if len(columns) > 1 for column in columns}
+        self.encoded = [columns for columns in self.encoded if columns[0] not in self.idle - in_use]
+        self._plan_linear()
+        if self._can_test:
+            self._plan_whole_row()
+
+    def keys_of(self, columns: Columns) -> Keys:
+        parts = [self.keys[c] if c in self.keys else column_keys(self.table, [c])[0] for c in columns]
+        return np.asarray(np.sum(parts, axis=0))
+
+    @property
+    def _can_test(self) -> bool:
+        fit = self.fit
+        return min(fit.rates[0], 1 - fit.rates[0]) * fit.weights.sum() >= _MIN_POSITIVES
+
+    def _group(self, column: int) -> Integers:
+        self.keys[column] = column_keys(self.table, [column])[0]
+        grouping = Grouping.of(self.keys[column])
+        self.sizes[column] = len(grouping.keys)
+        return grouping.index
+
+    def _repeats(self, column: int) -> bool:
+        return 1 < self.sizes[column] < _CATEGORY_SHARE * self.fit.counts.sum()
+
+    def _plan_text(self, column: int) -> None:
+        index, fit = self._group(column), self.fit
+        size, has_many = (
+            self.sizes[column],
+            len(set(self.table.strings(column).values) - {None}) > MAX_ONE_HOT,
+        )
+        if self._repeats(column):
+            self.odds[column] = fit.log_odds(index).oof
+            self.gains[column] = fit.gain(self.odds[column])
+        if not has_many:
+            return
+        if size > min(_TEXT_VALUES, _TEXT_SHARE * len(index)):
+            values, codes = self.table.strings(column)
+            some_row = np.empty(size, np.int64)
+            some_row[index] = np.arange(len(index))
+            texts = [values[code] or "" for code in codes[some_row].tolist()]
+            if size > _TEXT_SHARE * len(index) and sum(text.count(" ") for text in texts) >= 3 * size:
+                self.prose.add(column)
+            text = TextFit.of(texts, index, fit)
+            n_targets = len(fit.targets)
+            by_words = max(fit.gain(text.oof[:, :n_targets]), fit.gain(text.oof[:, n_targets:-2]))
+            if max(by_words, fit.binned_gain(text.oof[:, -1], 8) / 2) >= (
+                _FAIR_GAIN if self._can_test else 2
+            ):
+                self.texts[column] = text
+        is_telling = column in self.texts
+        if column in self.odds:
+            self.encoded.append((column,))
+            is_telling |= self.gains[column] >= (SOME_GAIN if size > _TEXT_VALUES else 1)
+            is_telling = is_telling or fit.binned_gain(fit.log_counts(index).oof[:, 0], 4) >= _FAIR_GAIN
+        if not is_telling:
+            self.idle.add(column)
+
+    def _plan_whole_number(self, column: int, values: Floats) -> None:
+        distinct = np.unique(values)
+        if len(distinct) > max(_MIN_SAMPLES, _ID_SHARE * len(values)):
+            # Evenly spread like a serial number, so that later rows may lie beyond them all.
+            scaled = distinct[:-1] / np.abs(distinct[:-1]).max()
+            if np.corrcoef(scaled, np.arange(len(scaled)))[0, 1] > 0.98 and self._is_flat(values):
+                self.unordered.add(column)
+                self.idle.add(column)
+        elif len(distinct) > 2 and self._can_test and self._is_code(column, values, distinct):
+            self.encoded.append((column,))
+
+    def _plan_date(self, column: int, days: Floats, is_late: Booleans | None) -> None:
+        distinct = np.unique(np.floor(days))
+        if is_late is not None and _moves_on(days, is_late) or len(distinct) > 1 and self._is_flat(days):
+            self.unordered.add(column)
+        known = distinct[~np.isnan(distinct)]
+        # Within one year, later rows would bring only months that were never seen.
+        if len(known) and known[-1] - known[0] > 400:
+            self.months.append(column)
+        if len(distinct) > 2 and self._can_test and self._is_code(column, np.floor(days), distinct):
+            self.encoded.append((column,))
+        self.odds.pop(column, None)
+        self.idle.discard(column)
+
+    def _is_flat(self, values: Floats) -> bool:
+        if len(values) < _MIN_SAMPLES:
+            return False
+        return max(self.fit.binned_gain(values, n_bins) for n_bins in (6, 24)) < _FAIR_GAIN
+
+    def _is_code(self, column: int, values: Floats, distinct: Floats) -> bool:
+        """Whether the exact value tells clearly more than its size does, and than its neighbours do."""
+        index, fit = self._group(column), self.fit
+        if not self._repeats(column):
+            return False
+        odds = fit.log_odds(index).oof
+        gain, by_size = fit.gain(odds), fit.binned_gain(values, min(16, len(distinct) // 2 + 1))
+        if max(gain, by_size) < _FAIR_GAIN and len(distinct) >= 8:
+            # It may still be a code that tells only in a combination.
+            self.odds[column], self.gains[column] = odds, 0.0
+            self.idle.add(column)
+        if gain < 1.2 * by_size + 10:
+            return False
+        place, around = distinct.searchsorted(values), []
+        for truth, rate in zip(fit.truths.T, fit.rates.tolist(), strict=True):
+            hits, sizes = (
+                np.convolve(np.bincount(place, weights), [1, 1, 0, 1, 1])[2:-2]
+                for weights in (fit.weights * truth, fit.weights)
+            )
+            around.append(shrunk_log_odds(hits, sizes, rate, 5.0)[place])
+        if fit.gain(np.column_stack(around)) > 0.6 * gain:
+            return False
+        self.odds[column], self.gains[column] = odds, gain
+        return True
+
+    def _strongest(self) -> list[int]:
+        return sorted(self.odds, key=lambda column: -self.gains[column])[:N_COMBINED]
+
+    def _many_valued(self) -> set[int]:
+        return {column for column in self.odds if self.sizes[column] > MAX_ONE_HOT} - self.idle
+
+    def _plan_combinations(self) -> None:
+        strongest, many = self._strongest(), self._many_valued()
+        sizes = sorted(self.sizes[column] for column in strongest)
+        # The trees find the interactions of columns that have few values.
+        if len(sizes) < 2 or sizes[-1] * sizes[-2] < 2 * MAX_ONE_HOT or not many and sizes[-2] < 8:
+            return
+        known = [odds[:, 0] for odds in self.odds.values()] + [text.oof[:, 0] for text in self.texts.values()]
+        chosen = select_combinations(
+            {column: self.keys[column] for column in strongest},
+            many,
+            known,
+            self.fit,
+            has_signal=any(self.gains[column] >= CLEAR_GAIN for column in many),
+        )
+        self.encoded += [c for c in chosen if np.prod([float(self.sizes[k]) for k in c]) >= 2 * MAX_ONE_HOT]
+
+    def _plan_linear(self) -> None:
+        """Only where it can pool many small effects: of words, or of categories with many values."""
+        many = self._many_valued()
+        if len(self.texts) + len(many) == 0 or len({*self.texts, *self.odds} - self.idle) < 2:
+            return
+        self.has_linear = True
+        self.linear = [(column,) for column in self.odds if column not in self.idle]
+        strongest = sorted(set(self._strongest()) - self.idle)
+        for pair in ((a, b) for a in strongest for b in strongest if a < b and many & {a, b}):
+            size = len(Grouping.of(self.keys_of(pair)).keys)
+            if 1.2 * max(self.sizes[column] for column in pair) < size:
+                self.linear.append(pair)
+        self.linear += [
+            columns for columns in self.encoded if len(columns) > 1 and columns not in self.linear
+        ]
+
+    def _plan_whole_row(self) -> None:
+        """Where rows repeat in different folds, the row as a whole is a category."""
+        left_out = {column for column in self.idle if self.sizes.get(column, np.inf) > MAX_ONE_HOT}
+        columns = tuple(sorted(set(range(len(self.table.reader.kinds))) - left_out - self.unordered))
+        most = 0.9 * self.fit.counts.sum()
+        numbers = [column for column in columns if column in self.table.reader.number_columns]
+        if len(columns) < 2 or columns in self.encoded:
+            return
+        if any(len(np.unique(numbers_of(self.table, column))) > most for column in numbers):
+            return
+        grouping = Grouping.of(self.keys_of(columns))
+        if len(grouping.keys) <= most and self.fit.gain(self.fit.log_odds(grouping.index).oof) >= CLEAR_GAIN:
+            self.encoded.append(columns)
+            self.whole_row = columns
+
+
+def _moves_on(values: Floats, is_late: Booleans) -> bool:
+    """Whether most of the latest samples lie outside nearly all of the earlier ones' range."""
+    earlier, late = values[~is_late], values[is_late]
+    earlier = earlier[~np.isnan(earlier)]
+    if not len(earlier) or not len(late):
+        return False
+    low, high = np.quantile(earlier, [0.02, 0.98])
+    return bool(max((late < low).mean(), (late > high).mean()) > 0.5)
