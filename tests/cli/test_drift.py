@@ -2,8 +2,7 @@ import polars as pl
 import pytest
 
 from rarekin import RareClassifier, save
-from tests.storage.keeping import FOLDER as FORMAT_1
-from tests.storage.keeping import invented
+from tests.storage.keeping import FORMAT_1, invented
 
 
 @pytest.fixture

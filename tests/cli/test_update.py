@@ -7,9 +7,11 @@ import polars as pl
 import pytest
 
 from rarekin import KNeighborsClassifier, load, save
-from rarekin.workflow import train
+from rarekin.estimators.history import encoder
+from rarekin.workflow import history, train
+from rarekin.workflow.model import open_table_model
 from tests.storage.conftest import Parts
-from tests.storage.keeping import FORMAT_1, invented
+from tests.storage.keeping import FORMAT_1, invented, invented_log
 
 KNN = ("--method", "knn", "--set", "n_neighbors=7", "--goal", "f1")
 FIT = ("--target", "outcome", "--id", "claim")
@@ -222,3 +224,50 @@ def test_a_regressor_is_updated_too(rarekin, months):
     assert "Mean error" in rarekin("update", "one.rarekin", "two.csv").stderr
     rows = months.drop("claim", "amount", "times")
     np.testing.assert_allclose(load("one.rarekin").predict(rows), load("both.rarekin").predict(rows))
+
+
+def test_outcomes_may_come_in_a_file_of_ids(rarekin, months):
+    months[200:].drop("outcome").write_csv("rows.csv")
+    months[200:].select("claim", "outcome").reverse().write_csv("outcomes.csv")
+    rarekin("fit", "one.csv", *FIT, *KNN)
+    rarekin("update", "one.rarekin", "two.csv", "-o", "a.rarekin")
+    rarekin("update", "one.rarekin", "rows.csv", "--labels", "outcomes.csv", "-o", "b.rarekin")
+    assert unpacked("a.rarekin") == unpacked("b.rarekin")
+
+
+EVENTS = ("--target", "label", "--time", "time", "--entity", "machine", "--label-delay", "6h", *KNN)
+
+
+@pytest.fixture
+def log(write):
+    """Its first part ends with rows that have no label yet. The second starts with those, labelled."""
+    log = invented_log(400, 1)["id", "time", "machine", "size", "label"]
+    log[:300].with_columns(label=pl.when(pl.int_range(300) < 290).then("label")).write_csv("one.csv")
+    log[290:].write_csv("two.csv")
+    log.write_csv("both.csv")
+    invented_log(30, 2, first_hour=400).write_csv("next.csv")
+    return log
+
+
+@pytest.mark.parametrize("id_", ["--id", "--drop"])
+def test_an_update_of_a_log_is_a_fit_on_the_whole_log(id_, rarekin, log):
+    for table in ("one.csv", "both.csv"):
+        rarekin("fit", table, *EVENTS, id_, "id")
+    rarekin("update", "one.rarekin", "two.csv")
+    updated, fitted = (rarekin("predict", f"{name}.rarekin", "next.csv").stdout for name in ("one", "both"))
+    assert updated == fitted
+
+
+@pytest.mark.parametrize("kept_rows", [50_000, 100])
+def test_a_forgotten_entity_leaves_the_history(kept_rows, rarekin, log, monkeypatch):
+    for module in (history, encoder):
+        monkeypatch.setattr(module, "MIN_KEPT_ROWS", kept_rows)
+    long = invented_log(4000, 1).select(log.columns).with_columns(pl.col("machine").replace("M3", "Zanzibar"))
+    long[:3900].write_csv("one.csv")
+    long[3900:].write_csv("two.csv")
+    rarekin("fit", "one.csv", *EVENTS, "--id", "id")
+    said = rarekin("update", "one.rarekin", "two.csv", "--forget", "machine=Zanzibar").stderr
+    assert ("keeps only the end of its log" in said) == (kept_rows == 100)
+    kept, own = unpacked("one.rarekin"), long.filter(machine="Zanzibar")["id"]
+    assert not any(trace.encode() in kept for trace in ["Zanzibar", *own.tail(30)])
+    assert open_table_model(Path("one.rarekin")).history.rows["id"][-1] == long["id"][-1]

@@ -1,6 +1,7 @@
 """Makes the model files that every later release must still open: python -m tests.storage.keeping
 
-Only files that are missing get written. One that a release has written is never made again.
+It writes the files of today's format, with their answers, and only those that are missing. One that a release
+has written is never made again.
 """
 
 import json
@@ -13,14 +14,15 @@ from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 import rarekin
-from rarekin import rivals
 from rarekin.cli.app import app
+from rarekin.storage.model_file import FORMAT
 
 FORMAT_1 = Path(__file__).with_name("format_1")
-QUERIES = FORMAT_1 / "queries.csv"
+NEWEST = Path(__file__).with_name(f"format_{FORMAT}")
 NUMBERS = ["size", "speed"]
 MIXED = [*NUMBERS, "age", "colour", "day"]
 CALLS = ["predict", "predict_proba", "transform", "score_samples", "kneighbors"]
+WORDS = ["pump", "valve", "seal", "motor", "checked", "cleaned", "noisy", "été", "насос", "the", "was", "and"]
 
 
 def invented(n_rows, seed):
@@ -43,39 +45,47 @@ def invented(n_rows, seed):
     )
 
 
-def fitted_models(table):
-    numbers, mixed, two, three = table[NUMBERS], table[MIXED], table["two"], table["three"]
-    weights = 1 + np.arange(len(table)) % 3
-    knn = rarekin.KNeighborsClassifier
-    merging = rarekin.DNNClassifier(merge_classes=True, adaptive=True, scale="standard", density_scale="log")
+def invented_log(n_rows, seed, first_hour=0):
+    """Hourly rows, in which the machine, the part and a word of the remark all bear on the label."""
+    table, random = invented(n_rows, seed), np.random.default_rng(seed + 100)
+    machine, part = random.integers(12, size=n_rows), random.integers(80, size=n_rows)
+    is_fault = table["cost"].to_numpy() + 2 * (machine == 3) + 3 * (part % 9 == 0) > 2
+    leaks = np.where(random.random(n_rows) < np.where(is_fault, 0.6, 0.03), "leaking", "dry")
+    return table.select("id", *MIXED).with_columns(
+        time=np.datetime64("2024-01-01T00", "ms") + np.timedelta64(1, "h") * (first_hour + np.arange(n_rows)),
+        machine=pl.Series(f"M{number}" for number in machine),
+        part=1000 + 37 * part,
+        remark=pl.Series(" ".join([*random.choice(WORDS, 5), leak]) for leak in leaks),
+        times=1 + np.arange(n_rows) % 3,
+        label=np.where(is_fault, "fault", "ok"),
+    )
+
+
+def fitted_models(log):
+    events, labels = log["time", "machine", "size"], log["label"]
+    history = {"time": "time", "entities": ["machine"], "label_delay": "6h"}
+    knn = rarekin.TableEncoder(), rarekin.KNeighborsClassifier()
     return {
-        "RareClassifier": rarekin.RareClassifier("recall=0.8").fit(mixed, two),
-        "RareClassifier-three": rarekin.RareClassifier().fit(mixed, three, weights),
-        "DNNClassifier": rarekin.DNNClassifier().fit(mixed, two, weights),
-        "DNNClassifier-merged": merging.fit(numbers, three),
-        "KNeighborsClassifier": knn("auto", class_weight="balanced").fit(numbers, three, weights),
-        "KNeighborsRegressor": rarekin.KNeighborsRegressor(weights="distance").fit(numbers, table["cost"]),
-        "NearestNeighbors": rarekin.NearestNeighbors(metric="manhattan").fit(numbers),
-        "KernelDensity": rarekin.KernelDensity(bandwidth="scott", adaptive=True).fit(numbers),
-        "TableEncoder": rarekin.TableEncoder().fit(mixed),
-        "Pipeline": make_pipeline(rarekin.TableEncoder(), knn(weights="inverse")).fit(mixed, two),
-        "C45Classifier": rivals.C45Classifier().fit(mixed, three),
-        "CCWClassifier": rivals.CCWClassifier().fit(numbers, two),
-        "CostSensitiveKNN": rivals.CostSensitiveKNN().fit(numbers, two),
-        "KRNNClassifier": rivals.KRNNClassifier().fit(numbers, two),
-        "PNNClassifier": rivals.PNNClassifier().fit(numbers, two),
-        "MetaCost": rivals.MetaCost().fit(numbers, two),
-        "ResampledClassifier": rivals.ResampledClassifier().fit(numbers, two),
+        "RareClassifier-text": rarekin.RareClassifier().fit(log[*MIXED, "part", "remark"], labels),
+        "HistoryEncoder": rarekin.HistoryEncoder(**history).fit(events, labels),
+        "Pipeline-history": make_pipeline(rarekin.HistoryEncoder(**history), *knn).fit(events, labels),
+        "KNeighborsTransformer": rarekin.KNeighborsTransformer(n_neighbors=3).fit(log[:30, NUMBERS]),
+        "LocalOutlierFactor": rarekin.LocalOutlierFactor(novelty=True).fit(log[:60, NUMBERS]),
     }
 
 
-COMMANDS = {
-    "fit-rare": ["--target", "two", "--drop", "three", "--drop", "cost"],
-    "fit-knn": ["--target", "three", "--positive", "fault", "--drop", "two", "--drop", "cost"],
-    "fit-knn-regressor": ["--target", "cost", "--target", "speed", "--drop", "two", "--drop", "three"],
-}
-COMMANDS["fit-knn"] += ["--method", "knn", "--goal", "balanced"]
-COMMANDS["fit-knn-regressor"] += ["--method", "knn-regressor"]
+def tables_and_options(log):
+    """For `rarekin fit`."""
+    long = invented(40_000, 3).select("id", "size", "colour", label=pl.col("cost") > 3.5)
+    long = long.with_columns(label=pl.when("label").then(pl.lit("fault")).otherwise(pl.lit("ok")))
+    events = ["--time", "time", "--entity", "machine", "--label-delay", "6h"]
+    weighted = ["--method", "knn", "--goal", "f1", "--weight", "times", "--base-rate", "5%"]
+    return {
+        "fit-text": (log.drop("time", "times"), ["--group", "machine"]),
+        "fit-history": (log["id", "time", "machine", "size", "colour", "label"], events),
+        "fit-sample": (long, []),
+        "fit-weighted": (log["id", *NUMBERS, "times", "label"], weighted),
+    }
 
 
 def run(*arguments):
@@ -84,17 +94,27 @@ def run(*arguments):
     return result.stdout
 
 
-def answers_of(model):
-    queries = pl.read_csv(QUERIES, try_parse_dates=True)[list(model.feature_names_in_)]
-    answers = {call: np.asarray(getattr(model, call)(queries)) for call in CALLS if hasattr(model, call)}
+def answers_of(model, queries):
+    queries = pl.read_csv(queries, try_parse_dates=True)[list(model.feature_names_in_)]
+    answers = {call: getattr(model, call)(queries) for call in CALLS if hasattr(model, call)}
     if hasattr(model, "explain"):
         reasons = model.explain(queries, n=1).drop("row")
         answers["explain"] = reasons.sort(reasons.columns)["weight"].to_numpy()
-    return {call: answer.tolist() for call, answer in answers.items()}
+    if hasattr(model, "contributions"):
+        answers["contributions"] = model.contributions(queries).sort("query", "column")["contribution"]
+    return {call: _listed(answer) for call, answer in answers.items()}
 
 
-def printed_by_commands(path):
-    printed = {"predict": run("predict", path, QUERIES), "explain": run("explain", path, QUERIES, "--top", 1)}
+def _listed(answer):
+    """Missing numbers become None, since JSON has no NaN."""
+    array = answer.toarray() if hasattr(answer, "toarray") else np.asarray(answer)
+    return (np.where(np.isnan(array), None, array) if array.dtype.kind == "f" else array).tolist()
+
+
+def printed_by_commands(path, queries):
+    printed = {"predict": run("predict", path, queries), "explain": run("explain", path, queries, "--top", 1)}
+    if path.parent != FORMAT_1:  # Its queries have no labels.
+        printed["evaluate"] = run("evaluate", path, queries)
     return {
         f"{command}: {column.name}": column.to_list()
         for command, text in printed.items()
@@ -103,27 +123,31 @@ def printed_by_commands(path):
 
 
 def answers_in(path):
-    return printed_by_commands(path) if path.stem in COMMANDS else answers_of(rarekin.load(path))
+    queries = path.with_name("queries.csv")
+    is_of_fit = path.stem.startswith("fit-")
+    return printed_by_commands(path, queries) if is_of_fit else answers_of(rarekin.load(path), queries)
 
 
-def main():
-    FORMAT_1.mkdir(exist_ok=True)
-    if not QUERIES.exists():
-        invented(8, 2)[["id", *MIXED]].write_csv(QUERIES)
-    table, answers = invented(60, 1), {}
-    for name, model in fitted_models(table).items():
-        if not (path := FORMAT_1 / f"{name}.rarekin").exists():
+def main(folder=NEWEST):
+    folder.mkdir(exist_ok=True)
+    log, old = invented_log(300, 1), set(folder.iterdir())
+    if (queries := folder / "queries.csv") not in old:
+        invented_log(12, 2, first_hour=300).write_csv(queries)
+    for name, model in fitted_models(log).items():
+        if (path := folder / f"{name}.rarekin") not in old:
             rarekin.save(model, path)
-            answers[path] = answers_of(model)
-    with tempfile.TemporaryDirectory() as folder:
-        table.write_csv(past := Path(folder, "past.csv"))
-        for name, options in COMMANDS.items():
-            if not (path := FORMAT_1 / f"{name}.rarekin").exists():
-                run("fit", past, "--id", "id", *options, "-o", path)
-                answers[path] = printed_by_commands(path)
-    for path, its_answers in answers.items():
-        lines = [f"{json.dumps(call)}: {json.dumps(answer)}" for call, answer in its_answers.items()]
-        path.with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+            _write_answers(path, answers_of(model, queries))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, (table, options) in tables_and_options(log).items():
+            if (path := folder / f"{name}.rarekin") not in old:
+                table.write_csv(past := Path(scratch, "past.csv"))
+                run("fit", past, "--id", "id", "--target", "label", *options, "-o", path)
+                _write_answers(path, printed_by_commands(path, queries))
+
+
+def _write_answers(path, answers):
+    lines = [f"{json.dumps(call)}: {json.dumps(answer)}" for call, answer in answers.items()]
+    path.with_suffix(".json").write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

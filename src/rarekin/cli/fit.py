@@ -18,6 +18,7 @@ from rarekin.tables.options import ReadOptions
 if TYPE_CHECKING:
     from rarekin.data.checks import Findings
     from rarekin.data.labeled import LabeledFile
+    from rarekin.workflow.history import History
     from rarekin.workflow.options import FitOptions
     from rarekin.workflow.train import FitResult, Fitter
 
@@ -57,6 +58,22 @@ def fit(
     time: Annotated[
         str | None,
         Option("--time", metavar="COL", help="The rows that are latest by this column are held out."),
+    ] = None,
+    entity: Annotated[
+        list[str] | None,
+        Option(
+            "--entity",
+            metavar="COL",
+            help="With --time: learn from the past of each card, machine or customer. May be repeated.",
+        ),
+    ] = None,
+    label_delay: Annotated[
+        str | None,
+        Option(
+            "--label-delay",
+            metavar="SPAN",
+            help="With --entity: also learn from earlier labels, once this old. Such as 90s, 15m, 12h or 7d.",
+        ),
     ] = None,
     weight: Annotated[
         str | None,
@@ -102,11 +119,13 @@ def fit(
     _refuse_repeats(tables)
 
     from rarekin.data.labeled import Roles
+    from rarekin.workflow.history import check_history_options
     from rarekin.workflow.options import FitOptions
     from rarekin.workflow.streaming import opened_for_fit
 
-    how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed, base_rate)
-    roles = Roles(target or (), positive, id_, drop or (), group, time, weight)
+    how = FitOptions.checked(method, goal, parse_settings(settings or ()), seed, base_rate, label_delay)
+    check_history_options(time, entity or (), label_delay, how.regression)
+    roles = Roles(target or (), positive, id_, drop or (), group, time, weight, entity or ())
     with ExitStack() as stack:
         run = None
         if scheduler is not None:
@@ -122,7 +141,12 @@ def fit(
 
 
 def fit_and_save(
-    data: "LabeledFile", how: "FitOptions", path: Path, report: Path | None, fitter: "Fitter | None" = None
+    data: "LabeledFile",
+    how: "FitOptions",
+    path: Path,
+    report: Path | None,
+    fitter: "Fitter | None" = None,
+    history: "History | None" = None,
 ) -> "FitResult":
     from rarekin.data.checks import check_table
     from rarekin.workflow.train import fit_in_memory, train
@@ -135,7 +159,7 @@ def fit_and_save(
 
     # Of a streamed table, only the rows that the model keeps hold enough of the rare class to be judged.
     early = None if data.is_sample else checked(data)
-    result = train(data, how, report is not None, fitter or fit_in_memory)
+    result = train(data, how, report is not None, fitter or fit_in_memory, history)
     findings = early or checked(result.data)
 
     def page() -> str:
@@ -198,6 +222,8 @@ def show_estimate(result: "FitResult", path: Path) -> None:
     from rarekin.reports import summary_text
 
     model = result.model
+    if model.history is not None:
+        terminal.say(f"  {model.history.summary}")
     if model.adapter.chose_n_neighbors:
         terminal.say(f"The best number of neighbours, by leave-one-out, is {model.adapter.n_neighbors}.")
     terminal.heading("What to expect on new rows")

@@ -24,6 +24,10 @@ def update(
     tables: Annotated[
         list[Path] | None, Argument(metavar="[TABLE]...", help="Newly labelled rows.", show_default=False)
     ] = None,
+    labels: Annotated[
+        Path | None,
+        Option("--labels", metavar="FILE", help="Take the outcomes from this table, by each row's id."),
+    ] = None,
     forget: Annotated[
         list[str] | None,
         Option(
@@ -50,10 +54,10 @@ def update(
 
     A row whose id the model already has replaces the old one.
     """
-    if not (tables or forget):
+    if not tables and (labels or not forget):
         raise RarekinError("Give a table of newly labelled rows, or --forget and an id.")
     model_path = output or model_file
-    check_outputs(tables or [], others=[model_path, report])
+    check_outputs([*(tables or ()), labels], others=[model_path, report])
     check_outputs([model_file], others=[report])
 
     from rarekin.workflow.model import open_table_model
@@ -61,17 +65,17 @@ def update(
 
     with notes.collected():  # About the old model's goal, which is set afresh.
         first = revision = Revision.of(open_table_model(model_file), model_file)
-    new = [first.read(path, reading) for path in tables or ()]
+    new = first.read(tables or (), reading, labels)
     for table in new:
         revision = revision.with_table(table)
     revision = revision.forgetting(forget or ())
-    data = revision.data()
+    data, history = revision.data()
 
     _show_old_model(first, new)
     terminal.heading("The new model")
     _show_changes(revision, bool(tables), bool(forget))
     show_data(data)
-    show_estimate(fit_and_save(data, revision.options, model_path, report), model_path)
+    show_estimate(fit_and_save(data, revision.options, model_path, report, history=history), model_path)
     if forget and not model_path.samefile(model_file):
         terminal.note(f"{model_file} still holds the forgotten rows. Delete it, and any copies.")
     point_to(report)
@@ -88,7 +92,7 @@ def _show_old_model(revision: "Revision", tables: list["Table"]) -> None:
 def _show_changes(revision: "Revision", has_tables: bool, forgets: bool) -> None:
     changes = [f"added {terminal.count(revision.added, 'row')}"] * has_tables
     if has_tables and revision.key:
-        key = format_all(list(map(repr, revision.key)))
+        key = "values" if revision.key[2:] else format_all(list(map(repr, revision.key)))
         changes.append(f"replaced {revision.replaced:,} that had the same {key}")
     changes += [f"forgot {terminal.count(revision.forgotten, 'row')}"] * forgets
     sentence = format_all(changes)

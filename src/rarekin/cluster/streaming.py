@@ -110,6 +110,11 @@ class _BatchResult(NamedTuple):
 
 @contextmanager
 def predictor_at(address: str, model: TableModel, tally: Tally) -> Iterator["Predictor"]:
+    if model.history is not None:
+        raise RarekinError(
+            f"A model fitted with {notes.option('entity')} needs the log in one process. Leave out "
+            f"{notes.option('scheduler')}."
+        )
     with connected(address) as client:
         yield Predictor(client, model, tally)
 

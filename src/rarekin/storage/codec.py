@@ -30,6 +30,7 @@ _KINDS: dict[str, tuple[pl.DataType, type, float]] = {
     "boolean": (pl.Boolean(), np.bool_, np.inf),
     "integer": (pl.Int64(), np.int64, np.inf),
     "number": (pl.Float64(), np.float64, np.inf),
+    "float32": (pl.Float32(), np.float32, np.inf),
     "date": (pl.Date(), np.int32, _LAST_DAY),
     "moment": (pl.Datetime("us"), np.int64, _LAST_DAY * _MICROSECONDS_A_DAY),
     "duration": (pl.Duration("us"), np.int64, _LAST_DAY * _MICROSECONDS_A_DAY),
@@ -231,7 +232,7 @@ def import_frame(state: SavedState, name: str, n_rows: int) -> pl.DataFrame:
 def _export_column(column: pl.Series) -> dict[str, Any]:
     if isinstance(column.dtype, pl.Datetime | pl.Duration):
         column = column.cast(type(column.dtype)("us"))
-    elif column.dtype.is_numeric():
+    elif column.dtype.is_numeric() and column.dtype != pl.Float32:
         whole = column.cast(pl.Int64, strict=False)
         fits = column.dtype.is_integer() and whole.null_count() == column.null_count()
         column = whole if fits else column.cast(pl.Float64)

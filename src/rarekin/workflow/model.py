@@ -26,6 +26,7 @@ from rarekin.tables.parsing.convert import narrowed
 from rarekin.tables.read import Batch, read_batches
 from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter
+from rarekin.workflow.history import History, continued, split_history
 from rarekin.workflow.novelty import NoveltyDetector
 from rarekin.workflow.options import FitOptions, needs_a_positive_class
 
@@ -118,6 +119,7 @@ class TableModel:
     rule: DecisionRule | None  # From probabilities to predictions, for every method. None for a regressor.
     goal: str | None  # What the rule was set for.
     held_out: HeldOut | None  # The out-of-fold probabilities from which a goal sets the rule.
+    history: History | None = None  # It makes some of the features, from the earlier rows of a log.
     method: str | None = None
     roles: Roles = field(default_factory=Roles)
     options: FitOptions | None = None  # Format 1 lacks these, and all roles but the id and the targets.
@@ -142,6 +144,12 @@ class TableModel:
     @property
     def targets(self) -> list[str]:
         return list(self.roles.targets)
+
+    @property
+    def inputs(self) -> list[str]:
+        """The features that are columns of the user's table."""
+        made = set(self.history.names if self.history else ())
+        return [name for name in self.features if name not in made]
 
     @property
     def labels(self) -> list[Any]:
@@ -187,6 +195,10 @@ class TableModel:
             raise needs_a_positive_class(option("threshold"))
         return replace(self, rule=DecisionRule.at(threshold, 2, self.positive), goal=None)
 
+    def with_history(self, source: Path | None, options: ReadOptions) -> Self:
+        """The same model, which also knows the rows of its log in this file."""
+        return self if source is None else replace(self, history=continued(self.history, source, options))
+
     def note_shortfall(self) -> None:
         if self.rule is not None and self.rule.shortfall is not None:
             note(self.rule.shortfall)
@@ -213,8 +225,9 @@ class TableModel:
         schema = self.schema.select(ids + self.features)
         optional = set(extra or ()) - set(schema.names)
         schema = replace(schema, columns=schema.columns | dict(extra or {}) | schema.columns)
+        read = read_batches if self.history is None else self.history.read_batches
         with progress.task("Predicting", 1) as advance:
-            for batch in read_batches(source, schema, options, [*ids, *optional], others):
+            for batch in read(source, schema, options, [*ids, *optional], others):
                 if not batch.start:
                     if ids and self.id not in batch.frame.columns:
                         note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")
@@ -240,6 +253,7 @@ class TableModel:
                 "weight": self.roles.weight,
                 "entities": list(self.roles.entities),
             },
+            "history": self.history and self.history.export(),
             "reading": self.schema.to_json(),
             "past": self.training and self.training.export(),
             "familiarity": self.novelty and self.novelty.export(),
@@ -249,15 +263,17 @@ class TableModel:
             if self.rule is not None and self.goal is not None:
                 factors = self.rule.factors if self.rule.threshold is None else None
                 record |= {"threshold": self.rule.threshold, "factors": factors, "goal": self.goal}
-        write_model(path, self.adapter.estimator, record)
+        estimator = self.adapter.estimator
+        write_model(path, estimator if self.history is None else self.history.before(estimator), record)
 
 
 def open_table_model(path: Path, goal: str | None = None, threshold: float | None = None) -> TableModel:
     """The model in a file. It decides as it was saved, unless a goal or a threshold is given."""
     with opened_model(path) as (estimator, record):
+        history, estimator = split_history(estimator)
         adapter = EstimatorAdapter(estimator)
-        model = record and _restore(adapter, record)
-    model = model or _wrap_estimator(adapter, path)
+        model = record and _restore(adapter, history, record)
+    model = model or replace(_wrap_estimator(adapter, path), history=history)
     if goal is not None and threshold is not None:
         raise RarekinError(
             f"A goal sets the threshold, so give {option('goal')} or {option('threshold')}, not both."
@@ -279,7 +295,7 @@ def check_goal(goal: str, positive: int | None) -> None:
         raise needs_a_positive_class(f"The goal {goal}")
 
 
-def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
+def _restore(adapter: EstimatorAdapter, history: History | None, record: SavedState) -> TableModel:
     def part(name: str) -> SavedState:
         return SavedState(record.value(name, dict))
 
@@ -304,12 +320,13 @@ def _restore(adapter: EstimatorAdapter, record: SavedState) -> TableModel:
         adapter,
         schema,
         record.integer("positive", high=1) if n_classes == 2 else None,
+        history=history and history.restore(part("history"), schema),
         method=record.value("method", str),
         roles=roles,
         options=FitOptions.restore(part("options")) if record.has("options") else None,
         rest=rest,
         training=TrainingRows.restore(part("past"), columns, n_classes),
-        novelty=NoveltyDetector.restore(part("familiarity"), features),
+        novelty=NoveltyDetector.restore(part("familiarity"), features) if record.has("familiarity") else None,
     )
     if record.has("held_out"):
         model = replace(model, held_out=HeldOut.restore(part("held_out"), n_classes))

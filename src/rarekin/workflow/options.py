@@ -25,6 +25,7 @@ class FitOptions:
     settings: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
     base_rate: float | None = None  # The positive class's share of new rows, if the table's differs.
+    label_delay: str | None = None
 
     @classmethod
     def checked(
@@ -34,6 +35,7 @@ class FitOptions:
         settings: dict[str, Any],
         seed: int,
         base_rate: float | None = None,
+        label_delay: str | None = None,
     ) -> Self:
         """Refuses what can be refused before any table is read."""
         if find_method(method).external_baseline:
@@ -44,7 +46,8 @@ class FitOptions:
         if "pos_label" in settings:
             raise RarekinError(f"Name the positive class with {option('positive')}, not as a setting.")
         others = {name: value for name, value in settings.items() if name != "goal"}
-        options = cls(method, str(settings["goal"]) if "goal" in settings else goal, others, seed, base_rate)
+        goal = str(settings["goal"]) if "goal" in settings else goal
+        options = cls(method, goal, others, seed, base_rate, label_delay)
         if options.goal is not None:
             Goal.parse(options.goal)
         for name in ("goal", "base_rate"):
@@ -107,6 +110,7 @@ class FitOptions:
             state.value("settings", dict),
             state.integer("seed", high=2**32 - 1),
             state.number("base_rate", 0, 1) if state.has("base_rate") else None,
+            state.optional("label_delay", str),
         )
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-from rarekin import notes, progress
+from rarekin import limits, notes, progress
 from rarekin.arrays import Floats, Integers, as_repeats
 from rarekin.data.checks import LabelIssues, label_issues
 from rarekin.data.labeled import LabeledFile
@@ -21,8 +21,10 @@ from rarekin.notes import option
 from rarekin.scoring.out_of_fold import Basis, HeldOut, Quality, quality_of
 from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, parse_times, time_split
 from rarekin.tables.parsing.infer import century_of
+from rarekin.tables.schema import TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter, fit_in_passes, validates_itself
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
+from rarekin.workflow.history import History, add_history
 from rarekin.workflow.model import TableModel, TrainingRows, check_goal
 from rarekin.workflow.novelty import NoveltyDetector
 from rarekin.workflow.options import FitOptions
@@ -32,6 +34,8 @@ ALL_FOLDS_UP_TO = 20_000  # Rows. One fold of a larger table is evidence enough.
 ESTIMATE_UP_TO = 100_000  # Rows. Above this, a method is not refitted for an estimate unless one is needed.
 BACKTEST_ROWS = 6_000  # A backtest is one more fit, on about this many rows at most.
 MIN_DECLINE = 0.05
+
+_LONG_TEXT = 64
 
 # Fits a method that validates itself, and returns the samples that it kept.
 Fitter = Callable[[BaseEstimator, LabeledFile, FitOptions], LabeledFile]
@@ -72,9 +76,13 @@ class FitResult:
         uses |= dict.fromkeys(roles.targets, "as the target")
         for role in ("group", "time", "weight", "id"):
             uses[getattr(roles, role)] = f"as the {role}; not learned from"
+        history = self.model.history
+        uses |= history.uses.items() if history else ()
+        made = set(history.names if history else ())
         return [
             (name, read_as, uses.get(name, "left out: not among the file's inputs"))
             for name, read_as in self.data.table.schema.describe().items()
+            if name not in made
         ]
 
 
@@ -90,19 +98,26 @@ def fit_in_memory(
 
 
 def train(
-    data: LabeledFile, options: FitOptions, always_estimate: bool = False, fit: Fitter = fit_in_memory
+    data: LabeledFile,
+    options: FitOptions,
+    always_estimate: bool = False,
+    fit: Fitter = fit_in_memory,
+    history: History | None = None,
 ) -> FitResult:
+    """With a `history`, the samples hold its features already."""
     if options.goal is not None and data.classes is not None:
         check_goal(options.goal, data.classes.positive)
+    if history is None:
+        data, history = add_history(data, options.label_delay)
     estimator, weights = options.build(data.positive), options.weights(data)
     with _wrap_param_errors(options):
         if validates_itself(estimator):
-            return finish(estimator, fit(estimator, data, options), options)
+            return finish(estimator, fit(estimator, data, options), options, history)
         _fitted(estimator, data, weights)
         if options.settings:  # Some are used only when predicting, and a model that can't must not be saved.
             estimator.predict(data.X.head(1))
 
-    model = _build_table_model(estimator, data, options)
+    model = _build_table_model(estimator, data, options, history)
     needed = always_estimate or options.goal or data.roles.group or data.roles.time
     if data.n_rows > ESTIMATE_UP_TO and not needed:
         flags = f"{option('report')} or {option('goal')}"
@@ -111,9 +126,11 @@ def train(
     return _with_backtest(_cross_validate(model, data, options), options)
 
 
-def finish(estimator: BaseEstimator, kept: LabeledFile, options: FitOptions) -> FitResult:
+def finish(
+    estimator: BaseEstimator, kept: LabeledFile, options: FitOptions, history: History | None = None
+) -> FitResult:
     """The model and the estimate of a fitted method that validates itself, given the samples that it kept."""
-    model = _build_table_model(estimator, kept, options)
+    model = _build_table_model(estimator, kept, options, history)
     if model.held_out is None or (quality := model.adapter.quality) is None:
         return FitResult(model, kept, why_no_estimate=_too_few(kept))
     report = ClassificationReport.of(model, model.held_out, quality)
@@ -190,7 +207,9 @@ def _fitted(estimator: BaseEstimator, data: LabeledFile, weights: Floats | None)
     return estimator.fit(data.X, data.y, **arguments)
 
 
-def _build_table_model(estimator: BaseEstimator, data: LabeledFile, options: FitOptions) -> TableModel:
+def _build_table_model(
+    estimator: BaseEstimator, data: LabeledFile, options: FitOptions, history: History | None
+) -> TableModel:
     classes, columns = data.classes, data.roles.columns(data.X.columns)
     adapter, weights = EstimatorAdapter(estimator), options.weights(data)
     training = TrainingRows(
@@ -201,17 +220,33 @@ def _build_table_model(estimator: BaseEstimator, data: LabeledFile, options: Fit
         data.totals,
         adapter.sample,
     )
+    own = data.X.drop(history.names if history else ())
     return TableModel.of(
         adapter,
-        data.table.schema.select(columns),
+        _without_prose(data.table.schema.select(columns)),
         None if classes is None else classes.positive,
         method=options.method,
         roles=data.roles,
         options=options,
         rest=None if classes is None else classes.rest,
         training=training,
-        novelty=NoveltyDetector.fit(data.X, data.is_sample),
+        novelty=NoveltyDetector.fit(own, data.is_sample) if own.width else None,
+        history=history,
     )
+
+
+def _without_prose(schema: TableSchema) -> TableSchema:
+    """Categories are kept to recognise other spellings. Long and rare ones aren't worth their size."""
+
+    def short(categories: tuple[str, ...]) -> tuple[str, ...]:
+        return categories[: limits.CLASSES] + tuple(
+            c for c in categories[limits.CLASSES :] if len(c) <= _LONG_TEXT
+        )
+
+    columns = {
+        name: replace(column, categories=short(column.categories)) for name, column in schema.columns.items()
+    }
+    return replace(schema, columns=columns)
 
 
 def _cross_validate(model: TableModel, data: LabeledFile, options: FitOptions) -> FitResult:

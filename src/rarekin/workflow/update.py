@@ -1,11 +1,12 @@
 """Changes the table that a model keeps, by new rows and by rows to forget, so that it can be fitted again.
 
-Nothing of the old model is carried over but its rows, its options and the way its columns are read. So
+The estimator is fitted afresh, from the old model's rows, its options and the way its columns are read. So
 whatever a forgotten row had taught it is gone.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Self
 
@@ -24,23 +25,32 @@ from rarekin.tables.parsing.raw import Origin, RawTable
 from rarekin.tables.parsing.strings import as_text, spellings
 from rarekin.tables.read import Table, read_with_schema
 from rarekin.tables.schema import ColumnKind, TableSchema
+from rarekin.workflow.history import History
 from rarekin.workflow.model import TableModel, TrainingRows
 from rarekin.workflow.options import FitOptions
+from rarekin.workflow.outcomes import Outcomes
 
 _IDS_SEARCHED_FOR_A_HINT = 5_000
 
 
 @dataclass(frozen=True, eq=False)
 class Revision:
-    """A model's table, with the changes made so far."""
+    """A model's table, with the changes made so far.
+
+    A model that keeps its whole event log starts from that. Of a longer log it has the samples, with their
+    history features, and the recent rows; `frame` then lists both, and `history` goes on as it was fitted.
+    """
 
     model: TableModel
     training: TrainingRows
     options: FitOptions
+    schema: TableSchema
+    history: History | None
+    is_exact: bool
     frame: pl.DataFrame
-    numbers: Integers
-    multiples: Floats  # How many rows of the whole table each row stands for.
-    places: pl.Series  # Where each row comes from, for messages.
+    # For each row: its `number`, its `place` for messages, the `multiple` of rows that it stands for as a
+    # sample, and whether it `is_recent`, and so is part of `history`.
+    marks: pl.DataFrame
     sources: list[str]
     added: int = 0
     replaced: int = 0
@@ -61,9 +71,19 @@ class Revision:
                 f"column. Run `{fit_command(model, options)} {option(role, 'COL')}` on the old and new "
                 "tables, less the rows to forget. That model can be updated."
             )
-        places = pl.Series(training.numbers).cast(pl.String) + f" of {path.name}"
-        multiples = _multiples(training, model.roles.weight)
-        return cls(model, training, options, training.frame, training.numbers, multiples, places, [path.name])
+        schema, history, frame = model.schema, model.history, training.frame
+        marks = _marks(training.numbers, path.name, _multiples(training, model.roles.weight), is_recent=False)
+        is_exact = not training.is_sample if history is None else history.is_whole
+        if history is not None:
+            log = _marks(np.arange(len(history.rows)) + 1, path.name, float(is_exact), is_recent=True)
+            if is_exact:
+                schema, frame, marks, history = history.schema, history.rows, log, None
+            else:
+                frame, marks = (
+                    pl.concat([frame, history.rows], how="diagonal_relaxed"),
+                    pl.concat([marks, log]),
+                )
+        return cls(model, training, options, schema, history, is_exact, frame, marks, [path.name])
 
     @property
     def key(self) -> list[str]:
@@ -71,12 +91,30 @@ class Revision:
         roles = self.model.roles
         if roles.id is not None and roles.id not in (roles.group, *roles.entities):
             return [roles.id]
-        shared = list(roles.entities) or ([] if roles.id is None else [roles.id])
-        return [*shared, roles.time] if shared and roles.time else []
+        if roles.time is None or not (roles.entities or roles.id):
+            return []
+        return (
+            [*roles.entities, roles.time, *self.model.inputs]
+            if roles.entities
+            else [str(roles.id), roles.time]
+        )
 
-    def read(self, source: Path, options: ReadOptions) -> Table:
-        table = read_with_schema(source, self.model.schema, options)
-        return replace(table, frame=self.training.with_same_dtypes(table.frame[self.frame.columns]))
+    def read(self, sources: Sequence[Path], options: ReadOptions, labels: Path | None = None) -> list[Table]:
+        """New tables, read as the model's was. `labels` is a file that holds their targets, by id."""
+        model, history = self.model, self.model.history
+        schema = model.schema if history is None else history.schema
+        targets = {name: schema.columns[name] for name in model.targets}
+        own = schema.select(name for name in schema.names if labels is None or name not in targets)
+        if not (tables := [read_with_schema(source, own, options) for source in sources]):
+            return []
+        frame = pl.concat([table.frame for table in tables], how="vertical_relaxed")
+        if labels is not None:
+            frame = frame.with_columns(Outcomes.read(model, labels, options, targets).of(frame))
+        frame = self.training.with_same_dtypes(frame if history is None else history.add_to(frame))
+        starts = np.cumsum([0, *(len(table.frame) for table in tables)]).tolist()
+        return [
+            replace(table, frame=frame[a:b]) for table, (a, b) in zip(tables, pairwise(starts), strict=True)
+        ]
 
     def holds(self, table: Table) -> Booleans:
         """Which rows of a new table are here already."""
@@ -100,26 +138,23 @@ class Revision:
 
     def with_table(self, table: Table) -> Self:
         """Labelled rows replace those with the same key. A row with no label replaces nothing."""
-        has_label = table.frame.select(
-            pl.all_horizontal(pl.col(self.model.targets).is_not_null())
-        ).to_series()
-        if not has_label.any():
-            raise RarekinError(
-                f"No row of {table.name} has a label in {self.model.targets[0]!r}. Fill it in."
-            )
-        rows = np.flatnonzero(has_label.to_numpy() | ~self.holds(table))
-        frame = table.frame[rows] if table.origin.typed else self._with_one_spelling(table.frame[rows])
-        is_old = _is_among(self.frame, frame, self.key)
-        kept, n_known = self._without(is_old), int(self.holds(table)[rows].sum())
+        targets, is_known = self.model.targets, self.holds(table)
+        has_label = np.all([table.frame[name].is_not_null().to_numpy() for name in targets], axis=0)
+        if not has_label.any() and self.model.history is None:
+            raise RarekinError(f"No row of {table.name} has a label in {targets[0]!r}. Fill that in first.")
+        rows = np.flatnonzero(has_label | ~is_known)
+        frame = table.frame[self.frame.columns][rows]
+        frame = frame if table.origin.typed else self._with_one_spelling(frame)
+        kept = self._without(_is_among(self.frame, frame, self.key))
+        first = max(self.marks["number"].to_numpy().max(), self.training.n_rows) + 1
+        marks = _marks(table.lines.gather(rows), table.name, 1.0, is_recent=True)
         return replace(
             kept,
             frame=pl.concat([kept.frame, frame], how="vertical_relaxed"),
-            numbers=np.r_[kept.numbers, max(self.numbers.max(), self.training.n_rows) + 1 + rows],
-            multiples=np.r_[kept.multiples, np.ones(len(rows))],
-            places=pl.concat([kept.places, table.lines.gather(rows).cast(pl.String) + f" of {table.name}"]),
+            marks=pl.concat([kept.marks, marks.with_columns(number=first + rows)]),
             sources=[*self.sources, table.name],
-            added=self.added + int(has_label.sum()) - n_known,
-            replaced=self.replaced + int(is_old.sum()),
+            added=self.added + int((has_label & ~is_known).sum()),
+            replaced=self.replaced + int((has_label & is_known).sum()),
         )
 
     def forgetting(self, wanted: Sequence[str]) -> Self:
@@ -131,43 +166,62 @@ class Revision:
         kept = self._without(mask)
         for value, _ in found:
             kept._note_mentions(value)
-        return replace(kept, forgotten=int(mask.sum()))
+        # A recent row may be listed as a sample too.
+        count = (
+            mask.sum()
+            if self.history is None
+            else self.frame.filter(mask)[self.history.schema.names].n_unique()
+        )
+        return replace(kept, forgotten=int(count))
 
-    def data(self) -> LabeledFile:
-        """The samples to fit on, as `fit` would have read them from one table."""
-        model, roles = self.model, self.model.roles
-        if self.frame.is_empty():
+    def data(self) -> tuple[LabeledFile, History | None]:
+        """The samples, as `fit` would have read them from one table, and their history if it is made."""
+        model, roles, marks, history = self.model, self.model.roles, self.marks, self.history
+        if not (is_sample := marks["multiple"] > 0).any():
             raise RarekinError("No row would be left to learn from. Delete the model file instead.")
         origin = Origin(format_all(self.sources), unit="row", typed=True)
-        frame, schema = _described_again(
-            RawTable(self.frame, self.places, origin), self.training, model.schema
-        )
-        if model.positive is not None and (model.options is None or self.training.is_sample):
+        frame, schema = _described_again(RawTable(self.frame, marks["place"], origin), self.schema)
+        if history is not None:
+            history = replace(history, schema=schema.select(history.schema.names))
+            history = history.with_rows(frame.filter(marks["is_recent"])[history.rows.columns])
+            frame, marks = frame.filter(is_sample), marks.filter(is_sample)
+        if model.positive is not None and (model.options is None or not self.is_exact):
             roles = replace(roles, positive=str(model.labels[model.positive]))
-        table = Table(frame, schema, model.targets, roles.ids, origin, self.places)
+        table = Table(frame, schema, model.targets, roles.ids, origin, marks["place"])
         data = labeled(table, roles, text=model.targets, regression=self.options.regression)
-        data = replace(data, numbers=self.numbers[data.rows])
-        if not self.training.is_sample:
-            return data
-        note(
-            "The model keeps only a sample of its table, so the new one is close to a fit on the whole "
-            "table, but not the same: it learns codes and words from the sample, and can replace only the "
-            f"sample's ids. For the exact result, run `{fit_command(model, self.options)}`."
-        )
-        multiples = self.multiples[data.rows]
+        data = replace(data, numbers=marks["number"].to_numpy()[data.rows])
+        if self.is_exact:
+            return data, history
+        self._note_approximation()
+        multiples = marks["multiple"].to_numpy()[data.rows]
         weights = multiples if data.weights is None else multiples * data.weights
-        rows = np.bincount(data.codes, multiples).round().astype(np.int64)
-        return replace(data, weights=weights, totals=Totals(rows, np.bincount(data.codes, weights)))
+        totals = Totals(
+            np.bincount(data.codes, multiples).round().astype(np.int64), np.bincount(data.codes, weights)
+        )
+        return replace(data, weights=weights, totals=totals), history
+
+    def _note_approximation(self) -> None:
+        kept, limits = [], []
+        if self.training.is_sample:
+            kept += ["a sample of its rows"]
+            limits += [
+                "it learns codes and words from the sample",
+                "it can replace only the ids that it has kept",
+            ]
+        if self.history is not None:
+            kept += ["the end of its log"]
+            limits += ["old rows keep the history that they had"]
+        note(
+            f"The model keeps only {format_all(kept)}, so the new one is not quite a fit on the whole table: "
+            f"{format_all(limits)}. For the exact result, run `{fit_command(self.model, self.options)}`."
+        )
 
     def _without(self, mask: Booleans) -> Self:
-        frame, places = self.frame.filter(~mask), self.places.filter(~mask)
-        return replace(
-            self, frame=frame, places=places, numbers=self.numbers[~mask], multiples=self.multiples[~mask]
-        )
+        return replace(self, frame=self.frame.filter(~mask), marks=self.marks.filter(~mask))
 
     def _with_one_spelling(self, new: pl.DataFrame) -> pl.DataFrame:
         """Reading has respelled the known categories. New ones are merged as in a training file."""
-        columns = self.model.schema.columns
+        columns = self.schema.columns
         for name in (name for name in new.columns if columns[name].kind in ("text", "label")):
             odd = odd_spellings(spellings(pl.concat([self.frame[name], new[name]])), columns[name].kind)
             odd = odd.filter(~odd["usual"].is_in(self.frame[name].implode()))
@@ -176,7 +230,7 @@ class Revision:
 
     def _find(self, typed: str) -> tuple[str, Booleans]:
         """The value that the user means, and its rows."""
-        roles, is_sample = self.model.roles, self.training.is_sample
+        roles, is_sample = self.model.roles, not self.is_exact
         ids = [] if roles.id is None else [roles.id]
         if ids and (rows := _rows_with(self.frame[ids[0]], typed)).any():
             return typed, rows
@@ -188,7 +242,7 @@ class Revision:
         if not columns:
             raise RarekinError(
                 f"The model was fitted without {option('id')}, so name the rows by one of its columns, as in "
-                f"{option('forget', f'{self.model.features[0]}=VALUE')}."
+                f"{option('forget', f'{self.frame.columns[0]}=VALUE')}."
             )
         found = {name: rows for name in columns if (rows := _rows_with(self.frame[name], value)).any()}
         if len(found) > 1:
@@ -202,8 +256,8 @@ class Revision:
             hint = did_you_mean(value, known) if len(known) else ""
             raise RarekinError(f"No row of the model has {value!r} in {where}, so nothing was changed.{hint}")
         note(
-            f"No row of the model's sample has {value!r} in {where}. If the whole table had one, it is "
-            "forgotten too, since the new model learns from the sample alone."
+            f"No row that the model keeps has {value!r} in {where}. If the whole table had one, it is "
+            "forgotten too, since the new model learns from the kept rows alone."
         )
         return value, np.zeros(len(self.frame), dtype=bool)
 
@@ -232,9 +286,18 @@ def fit_command(model: TableModel, options: FitOptions) -> str:
         "set": [f"{name}={value}" for name, value in options.settings.items()],
         "seed": options.seed or None,
         "base_rate": options.base_rate,
+        "label_delay": options.label_delay,
     }
     flags = [option(name, value) for name, value in given.items() if value not in (None, [])]
     return " ".join(["rarekin fit TABLE...", *flags])
+
+
+def _marks(
+    numbers: Integers | pl.Series, source: str, multiple: Floats | float, is_recent: bool
+) -> pl.DataFrame:
+    place = pl.col("number").cast(pl.String) + f" of {source}"
+    marks = pl.DataFrame({"number": numbers}).cast(pl.Int64)
+    return marks.with_columns(place=place, multiple=multiple, is_recent=is_recent)
 
 
 def _multiples(training: TrainingRows, weight: str | None) -> Floats:
@@ -247,13 +310,13 @@ def _multiples(training: TrainingRows, weight: str | None) -> Floats:
 
 
 def _is_among(rows: pl.DataFrame, others: pl.DataFrame, key: list[str]) -> Booleans:
-    """Which of `rows` have their key in `others`. A key with a missing part matches nothing."""
+    """Which of `rows` have their key in `others`. A key whose first part is missing matches nothing."""
     if not key:
         return np.zeros(len(rows), dtype=bool)
     keys = pl.concat([rows[key], others[key]], how="vertical_relaxed")
     keys = keys.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-    hashes, is_whole = keys.hash_rows(), keys.select(pl.all_horizontal(pl.all().is_not_null())).to_series()
-    return (hashes.is_in(hashes[len(rows) :].implode()) & is_whole)[: len(rows)].to_numpy()
+    hashes, is_named = keys.hash_rows(), keys.to_series().is_not_null()
+    return (hashes.is_in(hashes[len(rows) :].implode()) & is_named)[: len(rows)].to_numpy()
 
 
 def _rows_with(column: pl.Series, value: str) -> Booleans:
@@ -264,13 +327,11 @@ def _rows_with(column: pl.Series, value: str) -> Booleans:
     return found.fill_null(False).to_numpy()
 
 
-def _described_again(
-    raw: RawTable, old: TrainingRows, schema: TableSchema
-) -> tuple[pl.DataFrame, TableSchema]:
+def _described_again(raw: RawTable, schema: TableSchema) -> tuple[pl.DataFrame, TableSchema]:
     """The schema's categories and sizes from these rows alone. A column that was empty gets its kind now."""
     columns = dict(schema.columns)
     textual = [name for name, column in columns.items() if column.kind in ("text", "label")]
-    fixed: dict[str, ColumnKind] = {name: columns[name].kind for name in textual if old.frame[name].count()}
+    fixed: dict[str, ColumnKind] = {name: columns[name].kind for name in textual if columns[name].categories}
     frame, inferred = infer(replace(raw, frame=raw.frame[textual]), fixed, ReadOptions(), keep_types=False)
     for name, column in columns.items():
         if name in inferred:
