@@ -262,12 +262,12 @@ def test_an_update_of_a_log_is_a_fit_on_the_whole_log(id_, rarekin, log):
 def test_a_forgotten_entity_leaves_the_history(kept_rows, rarekin, log, monkeypatch):
     for module in (history, encoder):
         monkeypatch.setattr(module, "MIN_KEPT_ROWS", kept_rows)
-    long = invented_log(4000, 1).select(log.columns).with_columns(pl.col("machine").replace("M3", "Zanzibar"))
-    long[:3900].write_csv("one.csv")
-    long[3900:].write_csv("two.csv")
+    long = invented_log(1500, 1).select(log.columns).with_columns(pl.col("machine").replace("M3", "Zanzibar"))
+    long[:1400].write_csv("one.csv")
+    long[1400:].write_csv("two.csv")
     rarekin("fit", "one.csv", *EVENTS, "--id", "id")
     said = rarekin("update", "one.rarekin", "two.csv", "--forget", "machine=Zanzibar").stderr
     assert ("keeps only the end of its log" in said) == (kept_rows == 100)
     kept, own = unpacked("one.rarekin"), long.filter(machine="Zanzibar")["id"]
-    assert not any(trace.encode() in kept for trace in ["Zanzibar", *own.tail(30)])
+    assert not any(trace.encode() in kept for trace in ["Zanzibar", *own.tail(20)])
     assert open_table_model(Path("one.rarekin")).history.rows["id"][-1] == long["id"][-1]

@@ -246,8 +246,10 @@ def _export_column(column: pl.Series) -> dict[str, Any]:
     return {
         "kind": "text",
         "values": strings.search_sorted(text).to_numpy().astype(np.int64),
-        "utf8": np.frombuffer("".join(strings).encode(), np.uint8),
-        "ends": strings.str.len_bytes().cast(pl.Int64).cum_sum().to_numpy(),
+        # Kept apart, so that a search of the file can't find a forgotten id in the seam between two others.
+        "utf8": np.frombuffer("\0".join(strings).encode(), np.uint8),
+        "ends": (strings.str.len_bytes().cast(pl.Int64) + 1).cum_sum().to_numpy() - 1,
+        "separated": True,
         **missing,
     }
 
@@ -258,7 +260,8 @@ def _import_column(state: SavedState, n_rows: int) -> pl.Series:
         utf8 = state.array("utf8", ("bytes",), np.uint8).tobytes()
         ends = state.array("ends", ("strings",), np.int64, low=0, high=len(utf8))
         state.require((np.diff(ends) >= 0).all(), "ends", "is out of order")
-        strings = [utf8[start:end].decode() for start, end in pairwise([0, *ends.tolist()])]
+        gap = int(state.has("separated"))
+        strings = [utf8[start + gap : end].decode() for start, end in pairwise([-gap, *ends.tolist()])]
         column = pl.Series(strings, dtype=pl.String).gather(state.indices("values", (n_rows,), len(strings)))
     else:
         state.require(kind in _KINDS, "kind", "is unknown")
