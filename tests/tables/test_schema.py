@@ -4,11 +4,14 @@ import json
 
 import polars as pl
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning
 from rarekin.tables.formats import delimited
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.parsing.strings import ALL_MISSING, Vocabulary
 from rarekin.tables.read import infer_and_read, read_batches, read_with_schema
 from rarekin.tables.schema import TableSchema
 
@@ -227,3 +230,30 @@ def test_a_late_row_that_contradicts_the_earlier_ones_is_refused(saved, learned)
     path = saved("n;opened\n" + "1;03/04/2024\n" * 500 + "1;03/13/2024\n")
     with pytest.raises(RarekinError, match=r"line 502.*dates="):
         list(read_batches(path, learned().select(["opened"])))
+
+
+SPELLINGS = st.one_of(
+    st.text("aAtT019 .,+-\xa0\u0663\xdfs\n", max_size=4),
+    st.sampled_from(["n/a", "None", "yes", "TRUE", "2024-01-31", "2024-01-31T00:00:00"]),
+)
+
+
+@settings(max_examples=150)
+@given(st.lists(SPELLINGS, max_size=4), st.lists(SPELLINGS, max_size=10))
+@example(["007", "012"], ["7", "13"])
+@example(["7.0", "a."], ["7", "A"])
+@example(["1", "0"], ["Yes"])
+def test_the_quick_way_with_new_categories_agrees_with_the_general_one(categories, values):
+    vocabulary, values = Vocabulary(categories), [*values, *map(str.swapcase, categories)]
+    assert vocabulary.respell_each(values, ALL_MISSING) == [
+        vocabulary.respell(v, ALL_MISSING) for v in values
+    ]
+
+
+def test_long_codes_keep_their_last_digits_in_a_later_file(saved):
+    codes = [2**60 + 1, 2**60 + 2, None]
+    path = saved(f"code,y\n{codes[0]},a\n{codes[1]},b\nn/a,a\n")
+    table = infer_and_read(path)
+    assert (
+        table.frame["code"].to_list() == read_with_schema(path, table.schema).frame["code"].to_list() == codes
+    )

@@ -75,6 +75,10 @@ def test_a_summary_is_passed_over(workbook):
     assert infer_and_read(path, targets=["Churn"]).frame.shape == (84, 4)
 
 
+def test_a_short_sheet_is_read_if_it_is_the_widest(workbook):
+    assert infer_and_read(workbook(Cases=DATA[:3], Details=[row[:3] for row in DATA])).frame.shape == (2, 4)
+
+
 def test_the_sheet_of_training_is_read_again_if_it_has_the_columns(workbook):
     schema = infer_and_read(workbook(Old=DATA, New=DATA[:5]), ReadOptions(sheet="New")).schema
     books = [{"Old": DATA, "New": DATA[:3]}, {"Only": DATA[:3]}, {"New": ABOUT, "Other": DATA[:3]}]

@@ -344,7 +344,7 @@ class FrameReader:
                 f"Column {name!r} has missing values. The training rows had none, but had the category "
                 f"{min(markers)!r}, which some readers take for a missing value. Read both tables alike."
             )
-        values = [v if v is None else vocabulary.respell(v, strings.ALL_MISSING) for v in coded.values]
+        values = vocabulary.respell_each(coded.values, strings.ALL_MISSING)
         if self.is_legacy:
             return CodedStrings(_as_in_format_1(name, known, coded.values, values), coded.codes)
         coded = CodedStrings(values, coded.codes)
@@ -461,8 +461,8 @@ def _vocabulary(counts: Mapping[Any, float]) -> tuple[str, ...]:
     kept = commonest(repeated, 10 * MAX_CATEGORIES)
     if kept and len(kept) < len(counts):
         # A training value must never be taken for another spelling of one of these.
-        vocabulary = strings.Vocabulary(kept)
-        kept += sorted(v for v in counts if vocabulary.respell(v, strings.ALL_MISSING) != v and is_text(v))
+        found = strings.Vocabulary(kept).respell_each(counts, strings.ALL_MISSING)
+        kept += sorted(v for v, other in zip(counts, found, strict=True) if other != v and is_text(v))
     return tuple(kept)
 
 

@@ -74,11 +74,14 @@ class SchemaReader:
         self._names = {found[name]: name for name in schema.names if name in found}
         columns = {spelled: schema.columns[name] for spelled, name in self._names.items()}
         self._converter = Converter(columns, options, same_source=origin.separator == schema.separator)
+        self._huge = [name for name, column in columns.items() if (column.largest or 0) >= 2**53]
         self._zoned = [name for name, column in columns.items() if column.zoned and schema.keeps_zones]
 
     def convert(self, raw: RawTable) -> pl.DataFrame:
         frame = self._converter.convert(raw)
         refuse_infinite(raw, frame)
+        # Whole numbers may be codes, whose last digits a float would lose.
+        frame = frame.with_columns(exact_integers(raw.frame[name], frame[name]) for name in self._huge)
         if self._zoned:
             frame = frame.with_columns(pl.col(self._zoned).dt.replace_time_zone("UTC"))
         frame.columns = list(self._names.values())
@@ -93,6 +96,14 @@ def reads_in_any_order(schema: TableSchema, raw: RawTable) -> bool:
         for name, spelled in names.match(schema.names, raw.frame.columns, raw.origin.name).items()
         for column in [schema.columns[name]]
     )
+
+
+def exact_integers(stored: pl.Series, values: pl.Series) -> pl.Series:
+    """The integers that `stored` holds or spells, if those are the floats `values`. Otherwise `values`."""
+    if stored.dtype != pl.String and not stored.dtype.is_integer():
+        return values
+    whole = stored.cast(pl.Int64, strict=False).set(values.is_null(), None)
+    return whole if whole.cast(pl.Float64).equals(values) else values
 
 
 def narrowed(column: pl.Series, dtype: pl.DataType) -> pl.Series:

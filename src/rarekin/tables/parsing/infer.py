@@ -11,7 +11,7 @@ from rarekin import notes
 from rarekin.notes import note, option
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, strings
-from rarekin.tables.parsing.convert import Converter
+from rarekin.tables.parsing.convert import Converter, exact_integers
 from rarekin.tables.parsing.numbers import CURRENCY, magnitudes, parse_numbers
 from rarekin.tables.parsing.raw import CellError, RawTable, shown
 from rarekin.tables.schema import MAX_CATEGORIES, ColumnKind, ColumnSchema, kind_of
@@ -335,8 +335,7 @@ def _narrowest(stored: pl.Series, values: pl.Series, column: ColumnSchema) -> pl
     if stored.dtype != pl.String:
         same_nulls = stored.null_count() == values.null_count()
         return stored if same_nulls and (stored.dtype.is_integer() or stored.dtype.is_float()) else values
-    whole = stored.cast(pl.Int64, strict=False)
-    if whole.null_count() == values.null_count() and (whole.is_null() == values.is_null()).all():
+    if (whole := exact_integers(stored, values)).dtype == pl.Int64:
         return whole
     is_whole = ((values == values.floor()) & (values.abs() < 2**53)).all()
     return values.cast(pl.Int64) if is_whole and not stored.str.contains(r"\d[.,]0{1,2}\b").any() else values

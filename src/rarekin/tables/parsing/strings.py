@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import uuid
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -33,6 +33,9 @@ _LOOKALIKES = str.maketrans({"ß": "ss", "\u2018": "'", "\u2019": "'", "\u2013":
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 _NUMERAL = re.compile(r"\+?(-?)(?=\.?\d)(\d*)(?:\.(\d*))?")
 _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[t ](\d\d:\d\d:\d\d)(?:\.0+)?)?")
+# Values whose `category_key` and `_value_key` differ from them by letter case at most.
+_TIDY_WORDS = re.compile(r"(?![\d.,+: tT-]*$)[!-~]+(?: [!-~]+)*(?<!\.)")
+_TIDY = re.compile(rf"[1-9][0-9]*|{_TIDY_WORDS.pattern}")
 
 
 def trimmed(text: pl.Series, missing: Collection[str] = ()) -> pl.Series:
@@ -120,12 +123,34 @@ class Vocabulary:
             return None
         return bare.zfill(self._width) if self._width and bare.isdigit() else value
 
+    def respell_each(self, values: Iterable[str | None], missing: Collection[str]) -> list[str | None]:
+        """`respell`, but ten times as fast for new values that plainly spell no category, as most ids."""
+        known, keys = self.known, self._tidy_keys
+        is_tidy = (_TIDY_WORDS if self._width else _TIDY).fullmatch
+        return [
+            value
+            if value is None
+            or value in known
+            or (is_tidy(value) and (key := value.lower()) not in keys and key not in missing)
+            else self.respell(value, missing)
+            for value in values
+        ]
+
     def respell_all(self, text: pl.Series, missing: Collection[str]) -> pl.Series:
         """`respell` for a column of a file, whose new values are trimmed as its training values were."""
         new = [value for value in text.drop_nulls().unique().to_list() if value not in self.known]
-        found = [self.respell(value, missing) for value in new]
-        found = [value if value is None or value in self.known else value.strip(_BLANKS) for value in found]
-        return text.replace(pl.Series(new), pl.Series(found, dtype=pl.String)) if new else text
+        found = [
+            v if v is None or v in self.known else v.strip(_BLANKS) for v in self.respell_each(new, missing)
+        ]
+        changes = {old: value for old, value in zip(new, found, strict=True) if value != old}
+        return text.replace(changes) if changes else text
+
+    @cached_property
+    def _tidy_keys(self) -> frozenset[str]:
+        """In lower case, every tidy value that may spell a category."""
+        (_, keys), (_, loose) = self._indexes
+        digits = (key[1] for key in loose if isinstance(key, tuple))
+        return frozenset([*map(str, keys), *digits, *BOOLEANS])
 
     @cached_property
     def has_numerals(self) -> bool:
