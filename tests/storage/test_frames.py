@@ -24,7 +24,7 @@ def test_a_frame_comes_back_as_it_was(frame):
 def test_numbers_of_any_width_come_back_as_numbers():
     types = {"a": pl.Int8, "b": pl.UInt32, "c": pl.Float32, "d": pl.Decimal(9, 1), "e": pl.UInt64}
     frame = pl.DataFrame({"a": [-3], "b": [4_000_000_000], "c": [0.5], "d": [7], "e": [2.0**63]}).cast(types)
-    assert there_and_back(frame).dtypes == [pl.Int64, pl.Int64, pl.Float64, pl.Float64, pl.Float64]
+    assert there_and_back(frame).dtypes == [pl.Int64, pl.Int64, pl.Float32, pl.Float64, pl.Float64]
     assert there_and_back(frame).row(0) == (-3, 4_000_000_000, 0.5, 7, 2.0**63)
 
 
