@@ -127,6 +127,7 @@ def test_every_type_works_everywhere(
         assert results("explain", extension, *page)["neighbour"].null_count() == 4
         assert set(results("review", extension, *page)["rank"]) == {1, 2, 3, 4}
         page = []
+    assert rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,") == len(features) + 2
 
     # Each training row, as the model file gives it back, is the same as when it is read as a query.
     rarekin("explain", "m.rarekin", "past.parquet", "-o", "own.parquet")

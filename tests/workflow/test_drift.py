@@ -129,6 +129,16 @@ def test_the_index_is_that_of_the_training_deciles(model):
     assert table.row(-1)[::2] == ("risk", "moved")
 
 
+def test_risks_that_have_all_become_alike_have_moved(model):
+    rows = orders(1, 1)[[0] * 200]
+    amounts = pl.Series(np.geomspace(100, 600, 200))
+    risks = model.adapter.predict_proba(rows.with_columns(amount=amounts)[model.features])
+    usual = amounts[int(np.abs(risks[:, model.rarest] - model.training.shares[model.rarest]).argmin())]
+    risk = monitor_of(rows.with_columns(amount=usual)).report(model).risk
+    assert risk.moved
+    assert risk.detail.startswith("rows differ less")
+
+
 def test_a_weighted_sample_stands_for_the_whole_table(model):
     chances = np.where(model.training.frame["amount"] > 200, 1, 0.25)
     kept = model.training.at(np.flatnonzero(np.random.default_rng(0).random(1500) < chances))

@@ -219,7 +219,7 @@ def _joined(source: Location, options: ReadOptions, hints: Hints) -> RawTable:
         for raw in batches:
             held.append(raw)
             n_cells += raw.frame.height * raw.frame.width
-            n_bytes += raw.text_bytes().cast(pl.Int64).sum().to_numpy().sum()
+            n_bytes += sum(total[0] for total in raw.text_bytes().cast(pl.Int64).sum())
             share += raw.share
             for what, found, limit in (
                 ("cells", n_cells, limits.TABLE_CELLS),

@@ -14,7 +14,7 @@ import polars as pl
 
 from rarekin import notes
 from rarekin.arrays import Array, Floats, Integers
-from rarekin.errors import RarekinError, format_first_n
+from rarekin.errors import RarekinError, format_first_n, format_share, shortened
 from rarekin.scoring import stability
 from rarekin.tables.read import Batch
 from rarekin.workflow.model import TableModel, TrainingRows
@@ -33,6 +33,7 @@ _FEW_VALUES = 20
 _PROSE_LENGTH = 15  # Characters, on average.
 _HOUR = 3600e6  # Microseconds.
 _SLACK = 1e-7  # Rounding to single precision doesn't put a number out of range.
+_WORD = r"\p{Han}|[\p{L}\p{M}--\p{Han}]+"  # Chinese is written without spaces.
 _EMPTY = "empty"
 
 
@@ -152,7 +153,7 @@ def _importances(model: TableModel) -> dict[str, float | None]:
     """Each input column's share, the largest first. None where the method doesn't say."""
     if (shares := model.adapter.importances) is None:
         return dict.fromkeys(model.features)
-    return dict(sorted(zip(model.features, shares, strict=True), key=lambda item: -item[1]))
+    return dict(sorted(zip(model.features, shares, strict=True), key=lambda item: item[1] or 0, reverse=True))
 
 
 def _level(model: TableModel) -> float:
@@ -186,7 +187,7 @@ def _compare_columns(
 
 
 def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float) -> ColumnDrift:
-    """The risk is judged by its mean. Held-out risks come from other fits, so their shape may differ."""
+    """By its mean and spread, not its index: held-out risks come from other fits, and differ in shape."""
 
     def risks(frame: pl.DataFrame) -> pl.Series:
         predict = model.adapter.predict_proba if model.labels else model.adapter.predict_values
@@ -202,14 +203,25 @@ def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float
         then = pl.Series(model.held_out.proba[kept, model.rarest])
         weights = stability.effective_weights(model.held_out.weights[kept])
 
-    counts, show = _ValueCounts.of(then, now, weights), _as_percent if model.labels else _as_number
+    counts, show = _ValueCounts.of(then, now, weights), format_share if model.labels else _as_number
     aspect, values = _ranges(counts, show), counts.values.to_numpy()
-    before, after = (np.average(values, weights=each) for each in (counts.then, counts.now))
-    means = f"mean {'risk' if model.labels else 'prediction'} {show(after)}, was {show(before)}"
-    is_large = abs(after - before) >= MIN_RISK_CHANGE * (min(before, after) if model.labels else values.std())
-    if is_large and stability.mean_p_value(values, counts.then, counts.now) < level:
-        return ColumnDrift(name, replace(aspect, change=f"{_direction(before, after)}: {means}"), True)
-    return ColumnDrift(name, replace(aspect, remark=means), False)
+    sides, noun = (counts.then, counts.now), "risk" if model.labels else "prediction"
+
+    def means(scores: Floats) -> list[float]:
+        return [float(np.average(scores, weights=each)) for each in sides]
+
+    before, after = means(values)
+    words = f"mean {noun} {show(after)}, was {show(before)}"
+    deviations = np.abs(values - before)
+    spreads = means(deviations)
+    is_large = abs(after - before) >= MIN_RISK_CHANGE * (min(before, after) if model.labels else spreads[0])
+    if is_large and stability.mean_p_value(values, *sides) < level:
+        return ColumnDrift(name, replace(aspect, change=f"{_direction(before, after)}: {words}"), True)
+    # A model that has lost its informative columns gives every row about the base rate.
+    has_narrowed = model.held_out is not None and spreads[1] < spreads[0] / 2
+    if has_narrowed and stability.mean_p_value(deviations, *sides) < level:
+        return ColumnDrift(name, replace(aspect, change=f"rows differ less than they did: {words}"), True)
+    return ColumnDrift(name, replace(aspect, remark=words), False)
 
 
 class _ValueCounts(NamedTuple):
@@ -231,7 +243,8 @@ class _ValueCounts(NamedTuple):
             rows = rows.filter(pl.col("value").list.len() > 0).explode("value")
         sums = rows.group_by("value").sum().sort("value").collect()
         skipped, counts = sums["value"].null_count(), sums["then", "now", "holders"].to_numpy()
-        return cls(sums["value"][skipped:], *counts[skipped:].T, counts[:skipped, :2].sum(axis=0))
+        before, after, holders = counts[skipped:].T
+        return cls(sums["value"][skipped:], before, after, holders, counts[:skipped, :2].sum(axis=0))
 
     def binned(self, labels: list[str], bins: Array) -> Aspect:
         """From each value's index in `labels`."""
@@ -246,7 +259,7 @@ def _aspect(labels: list[str], then: Floats, now: Floats) -> Aspect:
     terms, bins = stability.psi_terms(then, now), list(map(Bin, labels, then / then.sum(), now / now.sum()))
     # A value that has taken over says more than those that it displaced.
     largest = bins[np.argmax(terms * [10 if each.now > each.then else 1 for each in bins])]
-    change = f"{largest.label} in {_as_percent(largest.now)} of rows, was {_as_percent(largest.then)}"
+    change = f"{largest.label} in {format_share(largest.now)} of rows, was {format_share(largest.then)}"
     p_value = stability.homogeneity_p_value(then, now)
     return Aspect([each for each in bins if each.then or each.now], float(terms.sum()), (p_value,), change)
 
@@ -292,7 +305,7 @@ def _text_aspects(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[
             aspect = _ranges(_ValueCounts.of(lengths[0], lengths[1], weights), _as_number)
             yield replace(aspect, change=f"length in characters {aspect.change}")
             kept = _at_most(_REFERENCE_TEXTS, len(then))
-            old, new = (each.str.to_lowercase().str.extract_all(r"\p{L}+") for each in (then[kept], now))
+            old, new = (each.str.to_lowercase().str.extract_all(_WORD) for each in (then[kept], now))
             yield from _unseen(_ValueCounts.of(old, new, weights[kept]), "words")
 
 
@@ -307,9 +320,9 @@ def _unseen(counts: _ValueCounts, noun: str) -> Iterator[Aspect]:
         then, now = np.column_stack([(totals - unseen).clip(0), unseen])
         example = counts.values[int(np.argmax(counts.now * is_new))]
         change = (
-            f"{_as_percent(shares[1])} of its {noun} are new, such as "
+            f"{format_share(shares[1])} of its {noun} are new, such as "
             f"{_quoted(example) if isinstance(example, str) else f'{example:.7g}'}; "
-            f"{_as_percent(shares[0])} would be usual"
+            f"{format_share(shares[0])} would be usual"
         )
         yield replace(_aspect([f"known {noun}", f"new {noun}"], then, now), change=change)
 
@@ -328,19 +341,18 @@ def _ranges(counts: _ValueCounts, show: Callable[[float], str], temporal: bool =
     aspect = counts.binned([f"{below} {show(lows[0])}", *labels, f"{above} {show(highs[-1])}"], bins)
 
     # A rank test sees a shift in fewer rows than a test of every bin does.
-    then, now = np.bincount(bins, counts.then), np.bincount(bins, counts.now)
+    sides = counts.then, counts.now
+    then, now = (np.bincount(bins, each).astype(np.float64) for each in sides)
     p_value = stability.mean_p_value(np.cumsum(then + now) - (then + now) / 2, then, now)
     aspect = replace(aspect, p_values=(*aspect.p_values, p_value))
     if not now.any() or p_value > np.sqrt(aspect.p_values[0]) or aspect.change.startswith(_EMPTY):
         return aspect
-    sides = counts.then, counts.now
-    centre = "median", *(np.quantile(values, 0.5, weights=each, method="inverted_cdf") for each in sides)
-    if centre[1] == centre[2]:
-        centre = "mean", *(values @ (each / each.sum()) for each in sides)
-    what, before, after = centre
-    return replace(
-        aspect, change=f"{_direction(before, after, temporal)}: {what} {show(after)}, was {show(before)}"
-    )
+    before, after = (np.quantile(values, 0.5, weights=each, method="inverted_cdf") for each in sides)
+    what = "mean" if before == after else "median"
+    if what == "mean":
+        before, after = (values @ (each / each.sum()) for each in sides)
+    direction = _direction(before, after, temporal)
+    return replace(aspect, change=f"{direction}: {what} {show(after)}, was {show(before)}")
 
 
 def _is_later(then: Floats, now: Floats, is_date: bool) -> bool:
@@ -388,9 +400,5 @@ def _as_number(value: float) -> str:
     return f"{value:.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
-def _as_percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%" if share >= 1e-5 else "0%"
-
-
 def _quoted(text: str) -> str:
-    return f"'{text}'" if len(text) <= 40 else f"'{text[:39]}…'"
+    return f"'{shortened(text, 40)}'"

@@ -184,7 +184,7 @@ def format_durations(column: pl.Series) -> pl.Series:
     minutes, seconds = ((size // (n * 1_000_000) % 60).cast(pl.String).str.zfill(2) for n in (60, 1))
     fraction = ("." + (size % 1_000_000).cast(pl.String).str.zfill(6)).str.replace(r"\.?0*$", "")
     sign = pl.when(pl.col("value").to_physical() < 0).then(pl.lit("-")).otherwise(pl.lit(""))
-    text = pl.format("{}{}:{}:{}{}", sign, size // 3_600_000_000, minutes, seconds, fraction)
+    text = sign + (size // 3_600_000_000).cast(pl.String) + ":" + minutes + ":" + seconds + fraction
     return column.to_frame("value").select(text.alias(column.name)).to_series()
 
 
