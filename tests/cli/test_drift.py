@@ -40,3 +40,17 @@ def test_a_model_from_python_has_nothing_to_compare_with(rarekin, claims, tmp_pa
     model = RareClassifier().fit(claims.past["amount", "age"], claims.past["outcome"])
     save(model, tmp_path / "model.rarekin")
     assert "rarekin fit" in rarekin("drift", tmp_path / "model.rarekin", claims.new_file, expect=2).stderr
+
+
+def test_an_event_log_is_judged_by_its_own_columns(rarekin, answers, claims, tmp_path):
+    def as_log(rows, name, first):
+        times = pl.int_range(first, first + len(rows), eager=True)
+        rows.with_columns(time=times, card=times % 23).write_csv(tmp_path / name)
+        return tmp_path / name
+
+    roles = ["--target", "outcome", "--id", "claim", "--time", "time", "--entity", "card"]
+    rarekin("fit", as_log(claims.past, "past.csv", 0), *roles, "-o", tmp_path / "log.rarekin")
+    later = as_log(claims.new.with_columns(age=None), "new.csv", len(claims.past))
+    table = answers("drift", tmp_path / "log.rarekin", later)
+    assert sorted(table["column"]) == ["age", "amount", "card", "channel", "risk", "time"]
+    assert table.filter(status="moved")["column"].to_list() == ["age"]

@@ -109,7 +109,7 @@ class DriftMonitor:
     def report(self, model: TableModel) -> DriftReport:
         columns = _compare_columns(model, self._sample, _importances(model))
         name = RISK
-        while name in model.features:
+        while any(each.column == name for each in columns):
             name += " (model)"
         risk = _compare_risk(model, self._sample, name, _level(model))
         return DriftReport(columns, risk, self.n_rows, len(self._sample))
@@ -119,7 +119,7 @@ class DriftMonitor:
         if model.training is None or not self.n_rows:
             return
         importances = _importances(model)
-        least = min(0.05, 0.5 / max(len(importances), 1))
+        least = sum(filter(None, importances.values())) * min(0.05, 0.5 / len(importances))
         important = {name: share for name, share in importances.items() if share is None or share >= least}
         columns = _compare_columns(model, self._sample, important)
         if moved := [f"{each.column!r} ({each.detail})" for each in columns if each.moved]:
@@ -150,14 +150,18 @@ def require_training_rows(model: TableModel) -> TrainingRows:
 
 
 def _importances(model: TableModel) -> dict[str, float | None]:
-    """Each input column's share, the largest first. None where the method doesn't say."""
-    if (shares := model.adapter.importances) is None:
-        return dict.fromkeys(model.features)
-    return dict(sorted(zip(model.features, shares, strict=True), key=lambda item: item[1] or 0, reverse=True))
+    """Each input column's share in the model, or None where the method doesn't say."""
+    shares = dict(zip(model.features, model.adapter.importances or (), strict=False))
+    return {name: shares.get(name) for name in [*model.inputs, *_log_keys(model)]}
+
+
+def _log_keys(model: TableModel) -> list[str]:
+    """An event log's time and entities. New values of these are normal, so only their absence counts."""
+    return [] if model.history is None else [model.history.time, *model.history.entities]
 
 
 def _level(model: TableModel) -> float:
-    return FALSE_ALARM_RATE / (len(model.features) + 1)
+    return FALSE_ALARM_RATE / (len(model.inputs) + 1)
 
 
 def _reference(model: TableModel, n_rows: int) -> tuple[pl.DataFrame, Floats]:
@@ -177,7 +181,9 @@ def _compare_columns(
     columns, level = [], _level(model)
     for name, importance in importances.items():
         then, now = reference[name], rows[name]
-        if then.dtype.is_numeric() or then.dtype.is_temporal():
+        if name in _log_keys(model):
+            aspects = [_ValueCounts.of(then.cast(pl.String), now.cast(pl.String), weights).filled()]
+        elif then.dtype.is_numeric() or then.dtype.is_temporal():
             aspects = list(_number_aspects(then, now, weights, kinds.get(name) == "category", level))
         else:
             aspects = list(_text_aspects(then.cast(pl.String), now.cast(pl.String), weights))
