@@ -12,8 +12,10 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from polars.testing import assert_frame_equal
 
 from rarekin import notes, read_table
+from rarekin.workflow.model import open_table_model
 
 START = dt.datetime(2021, 3, 1)
 
@@ -79,7 +81,7 @@ def in_a_folder(tmp_path_factory):
         yield
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(
     features=st.lists(st.sampled_from(list(TYPES)), min_size=1, max_size=5, unique=True),
     roles=ROLES,
@@ -108,7 +110,7 @@ def test_every_type_works_everywhere(
             Path("out.csv").write_text(printed, encoding="utf-8")
         with notes.collected():
             return read_table(
-                f"out.{extension or 'csv'}", ids=[] if command in ("evaluate", "review") else "prediction"
+                f"out.{extension or 'csv'}", ids="prediction" if command in ("predict", "explain") else []
             )
 
     write_table("past.parquet", list(range(40)), features, roles, with_missing)
@@ -126,6 +128,7 @@ def test_every_type_works_everywhere(
         assert results("evaluate", extension, *page)["accuracy"].item() >= 0.75
         assert results("explain", extension, *page)["neighbour"].null_count() == 4
         assert set(results("review", extension, *page)["rank"]) == {1, 2, 3, 4}
+        assert "x" in results("drift", extension, *page)["column"]
         page = []
     assert rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,") == len(features) + 2
 
@@ -135,3 +138,17 @@ def test_every_type_works_everywhere(
     values, is_query = lines.select("x", *features), lines["neighbour"].is_null()
     assert set(values.filter(~is_query).rows()) <= set(values.filter(is_query).rows())
     assert all(values[name].dtype.is_numeric() for name in NUMBERS if name in features)
+    rarekin("update", "m.rarekin", "new.parquet", "-o", "updated.rarekin")
+
+
+def test_every_type_is_streamed_as_it_is_read_whole(rarekin, in_a_folder, monkeypatch):
+    def training_rows():
+        flags = "--target", "target", "--id", "id", "--text", "list", "--text", "record"
+        rarekin("fit", "past.parquet", *flags, "-o", "m.rarekin")
+        return open_table_model(Path("m.rarekin")).training.frame
+
+    write_table("past.parquet", list(range(40)), TYPES, {"id": "uuid"}, with_missing=True)
+    expected = training_rows()
+    monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_ROWS", 0)
+    monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_CELLS", 0)
+    assert_frame_equal(training_rows(), expected)

@@ -13,7 +13,7 @@ from rarekin.tables.formats import delimited
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing.strings import ALL_MISSING, Vocabulary
 from rarekin.tables.read import infer_and_read, read_batches, read_with_schema
-from rarekin.tables.schema import TableSchema
+from rarekin.tables.schema import ColumnSchema, TableSchema, kind_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
 
@@ -46,6 +46,10 @@ def learned(saved):
 def test_a_later_file_is_read_as_the_first_was(saved, learned, text):
     frame = read_with_schema(saved(text), learned()).frame
     assert (frame.columns, frame.rows()) == (learned().names, [ROW])
+
+
+def schema_of(frame):
+    return TableSchema({name: ColumnSchema(kind_of(dtype)) for name, dtype in frame.schema.items()})
 
 
 def test_a_later_file_may_show_another_style(saved, learned):
@@ -152,7 +156,7 @@ def test_a_wide_file_gets_batches_of_as_many_rows(saved, monkeypatch):
     counts = []
     for width in (250, 1000):
         frame = pl.DataFrame({f"c{n}": ["1.25"] * 400 for n in range(width)})
-        counts.append(len(list(read_batches(saved(frame.write_csv()), TableSchema.of(frame[:1, :3])))))
+        counts.append(len(list(read_batches(saved(frame.write_csv()), schema_of(frame[:1, :3])))))
     assert 1 < counts[1] <= 2 * counts[0]
 
 
@@ -177,12 +181,6 @@ def test_a_reading_applies_to_typed_columns(learned, tmp_path):
     assert read_with_schema(path, learned()).frame.rows() == [ROW, (None, 2.0, None, None, None, None, False)]
 
 
-def test_the_reading_of_a_frame(saved):
-    reading = TableSchema.of(pl.DataFrame({"x": [1.5], "colour": ["Red"], "at": [dt.datetime(2024, 1, 1)]}))
-    frame = read_with_schema(saved("AT;Colour;X\n2024-02-03;RED;2,5\n"), reading).frame
-    assert frame.rows() == [(2.5, "Red", dt.datetime(2024, 2, 3))]
-
-
 def test_a_reading_in_words(learned):
     assert learned().select(["paid out", "opened"]).describe() == {
         "paid out": "number, with a decimal comma",
@@ -195,7 +193,7 @@ def test_a_reading_in_words(learned):
 )
 @pytest.mark.parametrize("value", [-1.0, [1], {}, "\ud800"])
 def test_a_damaged_record_is_refused(field, value):
-    record = TableSchema.of(pl.DataFrame({"x": [1]})).to_json()
+    record = schema_of(pl.DataFrame({"x": [1]})).to_json()
     record["columns"][0][field] = value
     with pytest.raises(RarekinError, match="damaged"):
         TableSchema.from_json(record)
@@ -218,7 +216,7 @@ def test_batches_add_up_to_the_file(tmp_path, name):
     else:
         text = f"Title\n{frame.write_csv()}\nThe end\n".encode()
         path.write_bytes(gzip.compress(text) if name.endswith("gz") else text)
-    batches = list(read_batches(path, TableSchema.of(frame)))
+    batches = list(read_batches(path, schema_of(frame)))
     assert len(batches) > 4
     assert_frame_equal(pl.concat(batch.frame for batch in batches), frame)
     assert all(batch.frame["x"][0] == batch.start / 4 for batch in batches)

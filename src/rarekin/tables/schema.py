@@ -89,17 +89,6 @@ class TableSchema:
     # Files give zoned dates in UTC, without the zone. An estimator that was fitted in Python expects it.
     keeps_zones: bool = False
 
-    @classmethod
-    def of(cls, frame: pl.DataFrame) -> Self:
-        """The schema that a frame's types imply."""
-        columns = {}
-        for series in frame:
-            kind = kind_of(series.dtype)
-            values = strings.as_text(series.alias("")).head(len(series) * (kind == "text"))
-            categories = strings.spellings(values)["value"].head(MAX_CATEGORIES)
-            columns[series.name] = ColumnSchema(kind, categories=tuple(categories))
-        return cls(columns)
-
     @property
     def names(self) -> list[str]:
         return list(self.columns)
