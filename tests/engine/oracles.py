@@ -34,6 +34,17 @@ def cosine_distances(queries, rows):
     return distances.astype(np.float64)
 
 
+def assert_filter_changes_nothing(index, queries, k):
+    """Returns the distances to all rows. Asking for every row bypasses the filter."""
+    reduced, rows = index.nearest(queries, index.n_rows)
+    found = index.nearest(queries, k)
+    np.testing.assert_array_equal(found[1], rows[:, :k])
+    np.testing.assert_array_equal(found[0], reduced[:, :k])
+    starts = index.within(queries, reduced[:, k - 1])[0]
+    np.testing.assert_array_equal(np.diff(starts), (reduced <= reduced[:, k - 1, None]).sum(axis=1))
+    return np.take_along_axis(reduced, rows.argsort(axis=1), 1)
+
+
 def log_kernel(kernel, z):
     if kernel in ("gaussian", "exponential"):
         return -z * z / 2 if kernel == "gaussian" else -z
@@ -69,12 +80,12 @@ def awkward_table(kind, n_rows, n_columns, rng):
 
 
 @st.composite
-def tables(draw, scales=(1.0, 1.0, 1e-30, 1e-9, 1e9, 1e30)):
+def tables(draw, scales=(1.0, 1.0, 1e-30, 1e-9, 1e9, 1e30), widths=(1, 2, 3, 5, 9, 17, 40)):
     """Rows, and queries of which some equal rows and some lie far off."""
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     n_rows = draw(st.sampled_from([1, 2, 7, 63, 64, 65, 200, 700, 1500, 4500, 9000]))
     n_columns, n_queries = (
-        draw(st.sampled_from([1, 2, 3, 5, 9, 17, 40])),
+        draw(st.sampled_from(widths)),
         draw(st.sampled_from([1, 3, 6, 21])),
     )
     values = awkward_table(draw(st.sampled_from(KINDS)), n_rows + n_queries, n_columns, rng)
@@ -82,6 +93,7 @@ def tables(draw, scales=(1.0, 1.0, 1e-30, 1e-9, 1e9, 1e30)):
     rows, queries = values[:n_rows], values[n_rows:]
     queries[1::4] = rows[rng.integers(n_rows, size=len(queries[1::4]))]
     queries[2::8] *= draw(st.sampled_from([0, 30, 1e6, 1e15]))
+    queries[3::8, 0] = draw(st.sampled_from([0, -999, 99_999, 1e12]))
     if np.abs(rows).max() < 1e38 and draw(st.booleans()):
         rows = rows.astype(np.float32)
     return rows, queries

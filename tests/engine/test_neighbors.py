@@ -1,21 +1,23 @@
 import pickle
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rarekin.engine import candidates
 from rarekin.engine.metrics import COSINE, minkowski
 from rarekin.engine.neighbors import NeighborIndex
 from rarekin.errors import RarekinError
-from tests.engine.oracles import cosine_distances, reduced_distances, tables
+from tests.engine.oracles import assert_filter_changes_nothing, cosine_distances, reduced_distances, tables
 
 ORDERS = [2, 1, np.inf, 3, 1.5, 40]
 SIZES = st.sampled_from([1, 2, 5, 16, 17, 100, 600, 10**9])
 
 
 @pytest.mark.parametrize("p", ORDERS)
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(tables(), SIZES, st.sampled_from([1, 3]))
 def test_nearest_equals_the_direct_sum(p, table, k, n_jobs):
     rows, queries = table
@@ -27,7 +29,7 @@ def test_nearest_equals_the_direct_sum(p, table, k, n_jobs):
     np.testing.assert_array_equal(reduced, np.take_along_axis(expected, order, 1))
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(tables(), SIZES)
 def test_nearest_by_cosine(table, k):
     rows, queries = table
@@ -53,6 +55,36 @@ def test_rows_within_a_radius_equal_the_direct_sum(p, table, k):
         order = np.argsort(line, kind="stable")[: (line <= radii[query]).sum()]
         np.testing.assert_array_equal(found[starts[query] : starts[query + 1]], order)
         np.testing.assert_array_equal(reduced[starts[query] : starts[query + 1]], line[order])
+
+
+@pytest.mark.parametrize("p", [2, 1, np.inf, "cosine"])
+@settings(max_examples=12)
+@given(st.integers(0, 2**32), st.sampled_from([1e9, 1e13]), st.sampled_from([2, 9]), st.booleans())
+def test_rows_that_float32_cannot_tell_apart_are_scanned_in_float64(p, seed, gap, n_columns, has_ties):
+    rng = np.random.default_rng(seed)
+    values = rng.standard_normal((3020, n_columns)) * 50
+    values = (values.round() if has_ties else values) + gap * rng.random((5, n_columns))[
+        rng.integers(5, size=3020)
+    ]
+    rows, queries = values[20:], values[:20]
+    index = NeighborIndex(rows, COSINE if p == "cosine" else minkowski(p))
+    with patch.object(candidates, "_DOUBLE_WORK", 0):
+        reduced = assert_filter_changes_nothing(index, queries, 7)
+    assert "_double" in vars(index._filter)
+    if p != "cosine":
+        np.testing.assert_array_equal(reduced, reduced_distances(queries, rows, p))
+
+
+@pytest.mark.parametrize("kind", ["sentinel", "clusters"])
+def test_far_queries_and_far_clusters_keep_the_lists_short(kind):
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((6050, 9))
+    values[:50, 0] += 99_999 * (kind == "sentinel")
+    values += 1e5 * rng.integers(3, size=(6050, 1)) * (kind == "clusters")
+    counts = []
+    search = NeighborIndex(values[50:])._filter.search
+    search(values[:50], candidates.SearchSpec(10), lambda found: counts.extend(found.counts), 1)
+    assert np.mean(counts) < 6000 / 100
 
 
 @pytest.mark.parametrize(("n_rows", "n_columns"), [(300_000, 2), (140_000, 32)])

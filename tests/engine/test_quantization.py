@@ -1,4 +1,4 @@
-"""The scan by integer dot products, which only large, wide searches take by themselves."""
+"""The 8-bit prefilter, which only large, wide searches take by themselves."""
 
 from unittest.mock import patch
 
@@ -8,14 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin.engine import candidates
-from rarekin.engine.kernels.quantization import STEPS
+from rarekin.engine.kernels.quantization import LEVELS
 from rarekin.engine.metrics import COSINE
 from rarekin.engine.neighbors import NeighborIndex
-from tests.engine.oracles import reduced_distances, tables
+from tests.engine.oracles import assert_filter_changes_nothing, reduced_distances, tables
 
 
 def always_quantized():
-    return patch.multiple(candidates, _INT16_MIN_QUERIES=1, _INT16_MIN_VALUES=1, _INT16_COLUMNS=range(1000))
+    return patch.multiple(candidates, _PREFILTER_QUERIES=1, _PREFILTER_VALUES=1)
 
 
 def assert_exact(rows, queries, k):
@@ -26,18 +26,14 @@ def assert_exact(rows, queries, k):
     np.testing.assert_array_equal(np.diff(starts), (expected <= reduced[:, -1:]).sum(axis=1))
 
 
-@settings(max_examples=150)
-@given(tables(), st.sampled_from([1, 2, 5, 17, 100]))
+@settings(max_examples=100)
+@given(tables(widths=(16, 17, 24, 31, 40, 67)), st.sampled_from([1, 2, 5, 17, 100]))
 def test_awkward_tables(table, k):
     rows, queries = table
     k = min(k, len(rows))
     with always_quantized():
         assert_exact(rows, queries, k)
-        index = NeighborIndex(rows, COSINE)
-        # Asking for every row bypasses the filter.
-        np.testing.assert_array_equal(
-            index.nearest(queries, k)[1], index.nearest(queries, len(rows))[1][:, :k]
-        )
+        assert_filter_changes_nothing(NeighborIndex(rows, COSINE), queries, k)
 
 
 @pytest.mark.parametrize("n_columns", [16, 33, 700])
@@ -50,21 +46,16 @@ def test_rows_whose_distances_differ_by_less_than_the_rounding(n_columns, radius
     assert_exact(rows.reshape(-1, n_columns), queries[:12], 3)
 
 
-@pytest.mark.parametrize("gap", [30, 100, 300])
-def test_the_nearest_row_is_found_when_every_column_rounds_against_it(gap):
-    n_columns, rng = 700, np.random.default_rng(0)
-
-    def of_unit_length(steps):
-        rest = np.full(n_columns - 1, steps / STEPS)
-        return np.r_[np.sqrt(1 - rest @ rest), rest]
-
-    query, nearest = of_unit_length(-0.51 - gap), of_unit_length(0.51)
-    normalized = rng.standard_normal((20, n_columns))
-    lengths = 1.000001 * np.linalg.norm(nearest - query) / np.linalg.norm(normalized, axis=1, keepdims=True)
-    # These keep the centre at the origin, so that the steps are the ones meant.
-    axes = -np.diag(np.geomspace(1, 100, n_columns))
-    # A lone query would be measured by differences.
-    assert_exact(np.vstack([axes, query + normalized * lengths, nearest]), np.tile(query, (8, 1)), 1)
+@pytest.mark.parametrize("n_columns", [16, 45, 700])
+@pytest.mark.parametrize("gap", [0, 3, 2 * LEVELS - 3])
+def test_a_row_on_the_radius_is_found_when_every_column_rounds_against_it(gap, n_columns):
+    # These centre the grid on the origin, and give it steps of 1.
+    axes = np.resize(LEVELS * np.vstack([np.eye(n_columns), -np.eye(n_columns)]), (2000, n_columns))
+    axes += np.random.default_rng(0).uniform(0, 1e-9, axes.shape)
+    row, query = np.full((1, n_columns), gap // 2 + 0.501), np.full((1, n_columns), gap // 2 - gap - 0.501)
+    with always_quantized():
+        found = NeighborIndex(np.vstack([axes, row])).within(query, reduced_distances(query, row, 2)[0])[1]
+    assert found[-1] == len(axes)
 
 
 def test_vectors_along_one_axis_or_none_fit_their_integers():

@@ -2,42 +2,44 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rarekin.arrays import Array
 from rarekin.engine.compiler import read_only
 from rarekin.engine.error_bounds import ErrorBound
-from rarekin.engine.kernels.distance_ops import COSINE, ExactRows, SquaredL2
+from rarekin.engine.kernels.bits import BitRows, scan_bits
+from rarekin.engine.kernels.distance_ops import MinkowskiPower, SquaredL2
 from rarekin.engine.kernels.layout import GROUP, PANEL
-from rarekin.engine.kernels.quantization import Quantized, QuantizedL2, quantize_chunks
-from rarekin.engine.kernels.scan import QueryBlock, ScanOrder
-from rarekin.engine.kernels.shortlists import OVERFLOWED, Shortlists, recheck
+from rarekin.engine.kernels.quantization import (
+    LEVELS,
+    PrefilteredL2,
+    QuantizedQueries,
+    QuantizedRows,
+    UnscaledRows,
+    quantize_group,
+)
+from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder
+from rarekin.engine.kernels.shortlists import OVERFLOWED, Candidates, Margins, Shortlists, recheck, trim
 from rarekin.engine.kernels.simd import SHORT
-from rarekin.engine.metrics import Metric, normalized
+from rarekin.engine.metrics import BitMetric, Embedded, SpatialMetric
 from rarekin.engine.threads import block_size, gen_batches, run_blocks, thread_count
-from rarekin.engine.tree import BoxTree, aligned, lanes_of
+from rarekin.engine.tree import BoxTree, PackedRows, aligned, lanes_of
 
 # A block's lists hold at most this many rows, unless one query needs more.
 _LIST_BUDGET = 1 << 19
-_QUANTIZED_BLOCK_VALUES = 1 << 19
-# Dot products of integers repay quantizing the rows from this many queries and values, at these widths.
-_INT16_MIN_QUERIES, _INT16_MIN_VALUES, _INT16_COLUMNS = 8, 1 << 16, range(16, 1 << 14)
+# The 8-bit prefilter repays quantizing the rows from this many queries and values, at these widths.
+_PREFILTER_QUERIES, _PREFILTER_VALUES, _PREFILTER_COLUMNS = 8, 1 << 16, range(SHORT, 1 << 13)
+# A scan in float64 repays its layout, and compiling it, from this many queries times values.
+_DOUBLE_WORK = 1 << 24
+# With fewer queries than this, on at least this many values that boxes can't skip, threads split the rows.
+_FEW_QUERIES, _MANY_VALUES, _MANY_COLUMNS = 8, 1 << 22, 16
 
-
-class Candidates(NamedTuple):
-    """For some of the queries: `counts[i]` rows in `rows[i]`, in no order, and their reduced distances."""
-
-    queries: Array
-    counts: Array
-    rows: Array
-    reduced: Array
-
-    def pairs(self) -> tuple[Array, Array, Array]:
-        """Flat arrays: the index in `queries`, the row and the reduced distance."""
-        listed = np.arange(self.rows.shape[1]) < self.counts[:, None]
-        return np.repeat(np.arange(len(self.counts)), self.counts), self.rows[listed], self.reduced[listed]
+Callback = Callable[[Candidates], None]
+# Takes the numbers of some queries, and the most rows to list for each.
+Shortlister = Callable[[Array, int], Candidates]
 
 
 class SearchSpec(NamedTuple):
@@ -47,139 +49,209 @@ class SearchSpec(NamedTuple):
     radii: Array | None = None
     groups: range | None = None
 
+    @property
+    def is_everything(self) -> bool:
+        return not self.k and (self.radii is None or bool(np.isinf(self.radii).all()))
+
+
+def _search_in_rounds(
+    shortlister_for: Callable[[int, int, int], Shortlister],
+    pending: Array,
+    spec: SearchSpec,
+    shape: tuple[int, int],
+    callback: Callback,
+    n_jobs: int | None,
+) -> None:
+    """Call `callback`, on any thread, so that it sees each query once.
+
+    Ties and loose bounds can overflow a list. Such queries are scanned again with longer lists, by what
+    `shortlister_for(earlier rounds, capacity, number of queries)` gives.
+    """
+
+    def search_block(shortlist: Shortlister, capacity: int, chosen: Array) -> Array:
+        found = shortlist(chosen, capacity)
+        overflowed = found.counts == OVERFLOWED
+        again: Array = chosen[overflowed]
+        if len(again) < len(chosen):
+            callback(Candidates(*(part[~overflowed] for part in found)) if len(again) else found)
+        return again
+
+    n_rounds, full_capacity = 0, shape[0] + PANEL
+    capacity = full_capacity if spec.is_everything else min(2 * spec.k + 3 * PANEL, full_capacity)
+    while len(pending):
+        work = partial(search_block, shortlister_for(n_rounds, capacity, len(pending)), capacity)
+        n_blocks = 4 * thread_count(n_jobs) if len(pending) > 1 else 1
+        size = block_size(len(pending), math.prod(shape), _LIST_BUDGET // capacity, n_blocks)
+        blocks = [pending[batch] for batch in gen_batches(len(pending), size)]
+        pending = np.concatenate(run_blocks(work, blocks, n_jobs, "Searching"))
+        n_rounds, capacity = n_rounds + 1, min(8 * capacity, full_capacity)
+
+
+def _empty_lists(
+    n_rows: int, k: int, margins: Margins, slacks: Array, capacity: int, dtype: Any
+) -> Shortlists:
+    count = len(slacks)
+    best = aligned((count, -(-k // SHORT) * SHORT), dtype, math.inf)
+    slots, approx = np.empty((count, capacity), np.int32), np.empty((count, capacity), dtype)
+    return Shortlists(n_rows, k, margins, slacks, best, np.zeros(count, np.int64), slots, approx)
+
+
+class _Stage(NamedTuple):
+    layout: PackedRows
+    bound: ErrorBound
+
 
 class _Search(NamedTuple):
     queries: Array
-    # As the filter takes them: normalized, for the cosine.
-    points: Array
-    unfilterable: Array | None
+    embedded: Embedded
     homes: Array
     spec: SearchSpec
     groups: range
-    callback: Callable[[Candidates], None]
 
 
-class CandidateFilter:
-    def __init__(self, rows: Array, subset: Array, metric: Metric, n_jobs: int | None) -> None:
-        self._metric = metric
-        self._spare_column = metric.code == COSINE and not rows.any(axis=1).all()
-        points = self._points(rows)[0]
-        self.tree = BoxTree(points, subset, n_jobs)
-        self._layout = self.tree.single_layout(points)
-        self._exact = ExactRows(metric.code, metric.op.p, rows, self.tree.order)
-        n_columns, scale = self.tree.n_columns, self._layout.scaling.scale
-        self._bounds = [ErrorBound(metric.op.p, n_columns, scale, use_int16) for use_int16 in (False, True)]
-        large = n_columns in _INT16_COLUMNS and len(subset) * n_columns >= _INT16_MIN_VALUES
-        self._int16_pays = large and isinstance(metric.op, SquaredL2)
-        self._quantized: Quantized | None = None
+class TreeFilter:
+    """Scans in float32, wide Euclidean rows behind an 8-bit prefilter; and in float64 where that fails."""
 
-    def _points(self, vectors: Array) -> tuple[Array, Array | None]:
-        if self._metric.code != COSINE:
-            return vectors, None
-        units, zero = normalized(vectors, self._spare_column)
-        return read_only(units), zero
+    def __init__(self, rows: Array, subset: Array, metric: SpatialMetric, n_jobs: int | None) -> None:
+        self._rows, self._metric, self._embed = rows, metric, metric.embedding(rows)
+        self._points = read_only(self._embed(rows).points)
+        self._tree, self.n_rows = BoxTree(self._points, subset, n_jobs), len(subset)
+        self._single = self._stage(self._tree.single_layout(self._points))
+        self._n_values = self.n_rows * self._tree.n_columns
+        is_large = self._tree.n_columns in _PREFILTER_COLUMNS and self._n_values >= _PREFILTER_VALUES
+        self._prefilter_pays = is_large and isinstance(metric.op, SquaredL2)
+        self._quantized: QuantizedRows | None = None
 
-    def search(
-        self, queries: Array, spec: SearchSpec, callback: Callable[[Candidates], None], n_jobs: int | None
-    ) -> None:
-        """Call `callback`, on any thread, so that it sees each query once.
+    def _stage(self, layout: PackedRows) -> _Stage:
+        return _Stage(layout, ErrorBound(self._metric.op, layout, self._metric.relative_error))
 
-        Ties and loose bounds can overflow a list. Such queries are scanned again with longer lists.
-        """
-        points, unfilterable = self._points(queries)
-        homes, groups = self.tree.homes(points), spec.groups or range(self.tree.n_groups)
+    @cached_property
+    def _double(self) -> _Stage:
+        return self._stage(self._tree.double_layout(self._points, unit=0.5))  # That unit scales nothing.
+
+    def groups_by_thread(self, n_queries: int, n_jobs: int | None) -> list[range]:
+        """Where threads had better split the rows than the queries, each one's groups."""
+        if n_queries >= _FEW_QUERIES or self._tree.n_columns < _MANY_COLUMNS or self._n_values < _MANY_VALUES:
+            return []
+        parts = gen_batches(self._tree.n_groups, -(-self._tree.n_groups // thread_count(n_jobs)))
+        return [range(part.start, part.stop) for part in parts]
+
+    def search(self, queries: Array, spec: SearchSpec, callback: Callback, n_jobs: int | None) -> None:
+        tree, embedded = self._tree, self._embed(queries)
+        embedded = embedded._replace(points=read_only(embedded.points))
+        homes, groups = tree.homes(embedded.points), spec.groups or range(tree.n_groups)
         if spec.groups:
-            homes = homes.clip(groups.start * GROUP, min(groups.stop * GROUP, self.tree.n_panels) - 1)
-        search = _Search(queries, points, unfilterable, homes, spec, groups, callback)
-        pending, full_capacity = homes.argsort(), self.tree.n_rows + PANEL
-        everything = not spec.k and (spec.radii is None or np.isinf(spec.radii).all())
-        capacity = full_capacity if everything else min(2 * spec.k + 3 * PANEL, full_capacity)
-        use_int16 = self._int16_pays and len(queries) >= _INT16_MIN_QUERIES and not everything
-        if use_int16 and self._quantized is None:
-            self._quantized = _quantize_rows(self._layout.panels.coordinates, n_jobs)
-        while len(pending):
-            pending = self._round(search, pending, capacity, use_int16, n_jobs)
-            capacity, use_int16 = min(8 * capacity, full_capacity), False
+            homes = homes.clip(groups.start * GROUP, min(groups.stop * GROUP, tree.n_panels) - 1)
+        shortlist = partial(self._shortlist, _Search(queries, embedded, homes, spec, groups))
 
-    def _round(
-        self, search: _Search, pending: Array, capacity: int, use_int16: bool, n_jobs: int | None
-    ) -> Array:
-        values = self.tree.n_rows * self.tree.n_columns
-        n_blocks = 4 * thread_count(n_jobs) if len(pending) > 1 else 1
-        size = block_size(len(pending), values, _LIST_BUDGET // capacity, n_blocks)
-        if len(pending) <= size:
-            return self._block(search, pending, capacity, use_int16)
-        blocks = [pending[start : start + size] for start in range(0, len(pending), size)]
-        return np.concatenate(
-            run_blocks(
-                lambda block: self._block(search, block, capacity, use_int16), blocks, n_jobs, "Searching"
-            )
+        def shortlister_for(n_rounds: int, capacity: int, n_queries: int) -> Shortlister:
+            # Lists that keep overflowing, or would hold much of the table, may be beyond float32's digits.
+            is_stuck = n_rounds > 1 or (n_rounds == 1 and 16 * capacity > self.n_rows)
+            has_double = not isinstance(self._metric.op, MinkowskiPower)
+            if is_stuck and has_double and n_queries * self._n_values >= _DOUBLE_WORK:
+                return partial(shortlist, self._double, None)
+            if not self._prefilter_pays or n_queries < _PREFILTER_QUERIES or spec.is_everything:
+                return partial(shortlist, self._single, None)
+            self._quantized = self._quantized or _quantize(self._single.layout, n_jobs)
+            return partial(shortlist, self._single, self._quantized)
+
+        _search_in_rounds(
+            shortlister_for, homes.argsort(), spec, (self.n_rows, tree.n_columns), callback, n_jobs
         )
 
-    def _block(self, search: _Search, chosen: Array, capacity: int, use_int16: bool) -> Array:
-        """Returns the queries whose lists overflowed."""
-        bound, k, count = self._bounds[use_int16], search.spec.k, len(chosen)
-        points, norms = self._layout.scale_queries(search.points, chosen)
-        slacks = bound.slacks(norms)
-        if search.unfilterable is not None:
-            slacks[search.unfilterable[chosen]] = math.inf
-        limits = np.full(count, math.inf, np.float32)
-        if search.spec.radii is not None:
+    def _shortlist(
+        self, search: _Search, stage: _Stage, quantized: QuantizedRows | None, chosen: Array, capacity: int
+    ) -> Candidates:
+        (layout, bound), spec, metric = stage, search.spec, self._metric
+        points, norms = layout.scale_queries(search.embedded.points, chosen)
+        slacks = bound.slacks(norms, search.embedded.errors[chosen])
+        limits = np.full(len(chosen), math.inf, layout.dtype)
+        if spec.radii is not None:
             with np.errstate(over="ignore"):
-                limits[:] = self._in_filter_units(search.spec.radii[chosen]) * bound.growth + slacks
-        lists = Shortlists(
-            self.tree.n_rows,
-            k,
-            bound.growth,
-            slacks,
-            bound.ceiling,
-            aligned((count, -(-k // SHORT) * SHORT), np.float32, math.inf),
-            np.zeros(count, np.int64),
-            np.empty((count, capacity), np.int32),
-            np.empty((count, capacity), np.float32),
-        )
-        homes = search.homes[chosen]
-        seeds = min(1 << (2 * k // PANEL).bit_length(), GROUP)
+                limits[:] = bound.limits(metric.lengths(np.maximum(spec.radii[chosen], 0)), slacks)
+        lists = _empty_lists(self.n_rows, spec.k, bound.margins, slacks, capacity, layout.dtype)
+        homes, seeds = search.homes[chosen], min(1 << (2 * spec.k // PANEL).bit_length(), GROUP)
         scan_order = ScanOrder(
-            search.groups.start, search.groups.stop, int(homes[count // 2]) // GROUP, seeds
+            search.groups.start, search.groups.stop, int(homes[len(homes) // 2]) // GROUP, seeds
         )
-        quantized = self._quantized if use_int16 else None
-        op = self._metric.op if quantized is None else QuantizedL2(quantized, _quantize_queries(points))
-        self._layout.scan(op, QueryBlock(points, homes, limits), scan_order, lists)
+        exact_op = metric.exact_op if layout.dtype == np.float64 else None
+        op = self._prefiltered(quantized, search.embedded.points[chosen], points) if quantized else metric.op
+        layout.scan(exact_op or op, QueryBlock(points, homes, limits), scan_order, lists)
+        trim(lists, limits, self._tree.order)
+        if exact_op:
+            return Candidates(chosen, lists.counts, lists.slots, lists.approx)
+        found = Candidates(chosen, lists.counts, lists.slots, np.empty(lists.slots.shape))
+        recheck(metric.exact, self._rows, search.queries, found)
+        return found
 
-        found = Candidates(chosen, lists.counts, lists.slots, np.empty((count, capacity)))
-        recheck(self._exact, search.queries, chosen, lists, limits, found.reduced)
-        overflowed = lists.counts == OVERFLOWED
-        again: Array = chosen[overflowed]
-        if len(again) < count:
-            search.callback(Candidates(*(part[~overflowed] for part in found)) if len(again) else found)
-        return again
-
-    def _in_filter_units(self, reduced: Array) -> Array:
-        p = self._metric.op.p
-        lengths = (np.maximum(reduced, 0) * (2 if self._metric.code == COSINE else 1)) ** (1 / p)
-        scaled: Array = (lengths * self._layout.scaling.scale) ** p
-        return scaled
+    def _prefiltered(self, rows: QuantizedRows, unscaled: Array, points: Array) -> PrefilteredL2:
+        count, n_columns = points.shape
+        padded = aligned((count, rows.centres.shape[1]), np.float32, 0)
+        padded[:, :n_columns] = points
+        coordinates, thresholds = aligned(padded.shape, np.int8), np.empty(count, np.int32)
+        queries = QuantizedQueries(
+            padded, coordinates, coordinates.view(np.int32), *np.empty((2, count)), thresholds
+        )
+        tail, scale = 1.0 * (np.arange(SHORT) >= -n_columns % SHORT), self._single.layout.scaling.scale
+        exact = UnscaledRows(self._points, self._tree.order, unscaled, scale, tail)
+        return PrefilteredL2(rows, queries, exact, np.empty((2, count + TILE), np.int64))
 
 
-def _quantize_rows(coordinates: Array, n_jobs: int | None) -> Quantized:
+def _quantize(layout: PackedRows, n_jobs: int | None) -> QuantizedRows:
+    """Each group's grid is centred on the medians of a sample, and takes in most of that sample."""
+    coordinates = layout.panels.coordinates
     n_chunks, n_columns, lanes = coordinates.shape
-    steps, norms = (aligned((n_chunks * lanes,), np.float32) for _ in range(2))
-    quantized = Quantized(aligned((n_chunks, -(-n_columns // 2), lanes), np.int32), steps, norms)
-    batches = gen_batches(n_chunks, -(-_QUANTIZED_BLOCK_VALUES // (n_columns * lanes)))
-    run_blocks(
-        lambda batch: quantize_chunks(coordinates, batch.start, batch.stop, quantized),
-        batches,
-        n_jobs,
-        "Indexing",
+    n_groups = -(-n_chunks * lanes // (GROUP * PANEL))
+    rows = QuantizedRows(
+        np.zeros((n_groups, -(-n_columns // SHORT) * SHORT), np.float32),
+        np.empty(n_groups, np.float32),
+        np.empty(n_groups),
+        aligned((n_chunks, -(-n_columns // 8) * 2, lanes), np.int32),
+        aligned((n_chunks * lanes,), np.int32),
     )
-    return quantized
+    edges = np.minimum(np.arange(n_groups + 1) * GROUP * PANEL, layout.panels.n_rows)
+    slots = edges[:-1, None] + np.diff(edges)[:, None] * np.arange(32) // 32
+    sample = coordinates[slots // lanes, :, slots % lanes]
+    rows.centres[:, :n_columns] = centres = np.sort(sample, axis=1)[:, 16]
+    spreads = np.sort(np.abs(sample - centres[:, None]).max(axis=2), axis=1)[:, 28]
+    rows.densities[:] = LEVELS / np.maximum(spreads, 2.0**-40)
+    run_blocks(lambda group: quantize_group(coordinates, group, rows), range(n_groups), n_jobs, "Indexing")
+    return rows
 
 
-def _quantize_queries(points: Array) -> Quantized:
-    """They are quantized as chunks of rows would be, and then stored row by row."""
-    (count, n_columns), lanes = points.shape, lanes_of(np.float32)
-    padded = np.zeros((-(-count // lanes) * lanes, n_columns), np.float32)
-    padded[:count] = points
-    pairs, steps, norms = _quantize_rows(padded.reshape(-1, lanes, n_columns).transpose(0, 2, 1).copy(), 1)
-    return Quantized(pairs.transpose(0, 2, 1).copy().reshape(len(padded), -1), steps, norms)
+class BitFilter:
+    """Counts bits for every row. Those distances are exact, so nothing is measured again."""
+
+    def __init__(self, rows: Array, subset: Array, metric: BitMetric) -> None:
+        self._encode, self._subset, self.n_rows = metric.encoding(rows), subset.astype(np.int64), len(subset)
+        self._n_columns, lanes = rows.shape[1] * metric.is_hamming, lanes_of(np.int64)
+        slots = subset[np.arange(-(-len(subset) // PANEL) * PANEL).clip(max=len(subset) - 1)]
+        words, sizes = self._as_bits(rows)
+        chunks = aligned((len(slots) // lanes, words.shape[1], lanes), np.int64)
+        chunks[:] = words[slots].reshape(len(chunks), lanes, -1).transpose(0, 2, 1)
+        self._bits = BitRows(chunks, sizes[slots])
+
+    def _as_bits(self, vectors: Array) -> BitRows:
+        packed = self._encode(vectors)
+        words = np.pad(packed, [(0, 0), (0, -packed.shape[1] % 8)]).view(np.uint64)
+        return BitRows(words.view(np.int64), np.bitwise_count(words).sum(axis=1, dtype=np.float64))
+
+    def groups_by_thread(self, n_queries: int, n_jobs: int | None) -> list[range]:
+        return []
+
+    def search(self, queries: Array, spec: SearchSpec, callback: Callback, n_jobs: int | None) -> None:
+        words, sizes = self._as_bits(queries)
+
+        def shortlist(chosen: Array, capacity: int) -> Candidates:
+            limits = np.full(len(chosen), math.inf) if spec.radii is None else spec.radii[chosen]
+            lists = _empty_lists(self.n_rows, spec.k, Margins(), np.zeros(len(chosen)), capacity, np.float64)
+            distances = aligned((1, PANEL), np.float64)
+            scan_bits(
+                self._bits, BitRows(words[chosen], sizes[chosen]), self._n_columns, distances, limits, lists
+            )
+            trim(lists, limits, self._subset)
+            return Candidates(chosen, lists.counts, lists.slots, lists.approx)
+
+        # A word costs about as much as 8 columns.
+        shape = self.n_rows, 8 * words.shape[1]
+        _search_in_rounds(lambda *_: shortlist, np.arange(len(queries)), spec, shape, callback, n_jobs)

@@ -9,17 +9,15 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from rarekin.arrays import Array
-from rarekin.engine.candidates import CandidateFilter, Candidates, SearchSpec
+from rarekin.engine.candidates import BitFilter, SearchSpec, TreeFilter
 from rarekin.engine.duplicates import find_duplicates, has_many_duplicates
 from rarekin.engine.kernels.ranking import RankedNeighbors as RankedNeighbors
 from rarekin.engine.kernels.ranking import rank, sort_segments, sum_votes
-from rarekin.engine.metrics import EUCLIDEAN, Metric
-from rarekin.engine.threads import gen_batches, run_blocks, thread_count
+from rarekin.engine.kernels.shortlists import Candidates
+from rarekin.engine.metrics import COSINE, EUCLIDEAN, BitMetric, Metric
+from rarekin.engine.threads import run_blocks
 from rarekin.engine.tree import as_queries, as_rows
 from rarekin.errors import RarekinError
-
-# With fewer queries than this, on at least this many values that boxes can't skip, threads split the rows.
-_FEW_QUERIES, _MANY_VALUES, _MANY_COLUMNS = 8, 1 << 22, 16
 
 
 def merge_nearest(parts: Sequence[tuple[Array, Array]], k: int) -> tuple[Array, Array]:
@@ -27,6 +25,24 @@ def merge_nearest(parts: Sequence[tuple[Array, Array]], k: int) -> tuple[Array, 
     reduced, rows = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
     order = np.lexsort((rows, reduced))[:, :k]
     return np.take_along_axis(reduced, order, 1), np.take_along_axis(rows, order, 1)
+
+
+def select_nearest(reduced: Array, rows: Array, k: int) -> tuple[Array, Array]:
+    """The k least in each line of `reduced`, with their `rows`, the lower row first among equals."""
+    count, width = reduced.shape
+    # A row that is listed twice, as padding is, leaves a place unfilled.
+    nearest, found = np.full((count, k), np.inf), np.full((count, k), rows[0, 0], np.int64)
+    listed = np.array(rows, np.int32, order="C"), np.require(reduced, np.float64, ["C", "W"])
+    rank(
+        np.arange(count),
+        np.full(count, width),
+        *listed,
+        np.empty(0, np.int32),
+        k,
+        nearest.ravel(),
+        found.ravel(),
+    )
+    return nearest, found
 
 
 class NeighborIndex:
@@ -55,7 +71,11 @@ class NeighborIndex:
             self._next_duplicate[distinct] = np.where(next_duplicate >= 0, distinct[next_duplicate], -1)
             self._representative[distinct] = distinct[first]
             distinct = distinct[first == np.arange(len(first))]
-        self._filter = CandidateFilter(self.rows, distinct, metric, n_jobs)
+        self._filter = (
+            BitFilter(self.rows, distinct, metric)
+            if isinstance(metric, BitMetric)
+            else TreeFilter(self.rows, distinct, metric, n_jobs)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The layout depends on the CPU, and is quick to rebuild.
@@ -65,12 +85,18 @@ class NeighborIndex:
         """Reduced distances and rows, (queries, k): nearest first, the lower row first among equals."""
         if not 0 < k <= self.n_rows:
             raise RarekinError(f"Can't find {k} neighbours among {self.n_rows} rows.")
-        queries, tree = as_queries(queries, self.rows.shape[1]), self._filter.tree
-        wide = tree.n_columns >= _MANY_COLUMNS and tree.n_rows * tree.n_columns >= _MANY_VALUES
-        if len(queries) >= _FEW_QUERIES or not wide:
+        queries = as_queries(queries, self.rows.shape[1])
+        if self.metric == COSINE and not (nonzero := queries.any(axis=1)).all():
+            # A zero vector ties with every row, so there is nothing to search for.
+            first_rows = np.arange(k) if self._subset is None else self._subset[:k]
+            reduced, rows = (
+                np.ones((len(queries), k)),
+                np.tile(first_rows.astype(np.int64), (len(queries), 1)),
+            )
+            reduced[nonzero], rows[nonzero] = self.nearest(queries[nonzero], k, n_jobs)
+            return reduced, rows
+        if not (groups := self._filter.groups_by_thread(len(queries), n_jobs)):
             return self._nearest(queries, k, None, n_jobs)
-        parts = gen_batches(tree.n_groups, -(-tree.n_groups // thread_count(n_jobs)))
-        groups = [range(part.start, part.stop) for part in parts]
         return merge_nearest(
             run_blocks(lambda part: self._nearest(queries, k, part, 1), groups, n_jobs, "Searching"), k
         )
@@ -80,7 +106,7 @@ class NeighborIndex:
     ) -> tuple[Array, Array]:
         reduced, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         # The filter's cost grows as k squared, so for a large k it is quicker to measure every row.
-        n_distinct = self._filter.tree.n_rows
+        n_distinct = self._filter.n_rows
         filtered = k < n_distinct and k * k < 256 * n_distinct
         outputs = k, reduced.reshape(-1), rows.reshape(-1)
         spec = SearchSpec(k if filtered else 0, None, groups)
@@ -124,7 +150,9 @@ class NeighborIndex:
         radii = np.broadcast_to(np.asarray(radii, np.float64), len(queries))
 
         def filter_pairs(found: Candidates) -> None:
-            query, row, reduced = found.pairs()
+            listed = np.arange(found.counts.max()) < found.counts[:, None]
+            query = np.repeat(np.arange(len(found.counts)), found.counts)
+            row, reduced = (part[:, : listed.shape[1]][listed] for part in (found.rows, found.reduced))
             inside = reduced <= radii[found.queries][query]
             callback(found.queries, query[inside], row[inside], reduced[inside])
 

@@ -22,7 +22,7 @@ from rarekin.engine.kernels.layout import (
     scale_queries,
     split,
 )
-from rarekin.engine.kernels.quantization import QuantizedL2
+from rarekin.engine.kernels.quantization import PrefilteredL2
 from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder, ScanScratch, scan
 from rarekin.engine.kernels.simd import VECTOR_BYTES
 from rarekin.engine.threads import gen_batches, run_blocks, thread_count
@@ -39,7 +39,9 @@ _SMALL_TABLE = 1 << 16
 def as_rows(rows: ArrayLike) -> Array:
     """Contiguous float32 or float64, without a copy where they already are."""
     rows = np.asarray(rows)
-    return read_only(np.ascontiguousarray(rows, np.float32 if rows.dtype == np.float32 else np.float64))
+    return read_only(
+        np.ascontiguousarray(rows, np.float32 if rows.dtype in (np.float32, bool) else np.float64)
+    )
 
 
 def as_queries(queries: ArrayLike, n_columns: int) -> Array:
@@ -160,7 +162,7 @@ class PackedRows:
         return points, norms
 
     def scan(
-        self, op: DistanceOp | QuantizedL2, queries: QueryBlock, scan_order: ScanOrder, state: Any
+        self, op: DistanceOp | PrefilteredL2, queries: QueryBlock, scan_order: ScanOrder, state: Any
     ) -> None:
         n_queries = len(queries.points)
         work = ScanScratch(

@@ -5,7 +5,7 @@ Sparse rows, precomputed distances and the metrics that the engine lacks get a b
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rarekin import progress
 from rarekin.arrays import Array
 from rarekin.engine import metrics
-from rarekin.engine.neighbors import NeighborIndex
-from rarekin.engine.threads import gen_batches
+from rarekin.engine.neighbors import NeighborIndex, select_nearest
+from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.errors import RarekinError, did_you_mean
 
 # A name that scikit-learn knows, or a function of two rows.
@@ -29,6 +28,9 @@ _ENGINE_METRICS = {
     **dict.fromkeys(["manhattan", "cityblock", "l1"], metrics.MANHATTAN),
     **dict.fromkeys(["chebyshev", "infinity"], metrics.CHEBYSHEV),
     "cosine": metrics.COSINE,
+    "haversine": metrics.HAVERSINE,
+    "hamming": metrics.HAMMING,
+    "jaccard": metrics.JACCARD,
 }
 _BY_POWER = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
 # Without these, SciPy would estimate them afresh from each batch of queries.
@@ -43,9 +45,16 @@ class Distance(NamedTuple):
 
     @property
     def engine_metric(self) -> metrics.Metric | None:
-        if self.metric == "minkowski" and self.arguments["w"] is None and self.arguments["p"] >= 1:
-            return metrics.minkowski(self.arguments["p"])
-        return _ENGINE_METRICS.get(self.metric) if isinstance(self.metric, str) else None
+        metric, arguments = self
+        if not isinstance(metric, str) or arguments.get("w") is not None:
+            return None
+        if metric == "minkowski":
+            return metrics.minkowski(arguments["p"]) if arguments["p"] >= 1 else None
+        if metric == "seuclidean":
+            return metrics.standardized(arguments["V"])
+        if metric == "mahalanobis":
+            return metrics.mahalanobis(np.linalg.inv(arguments["V"]) if "V" in arguments else arguments["VI"])
+        return _ENGINE_METRICS.get(metric)
 
     def between(self, queries: Any, rows: Any) -> Array:
         from sklearn.metrics import DistanceMetric, pairwise_distances
@@ -108,7 +117,7 @@ def _require_known(metric: str, arguments: dict[str, Any]) -> None:
 def make_index(
     rows: Any, distance: Distance, subset: Array | None, n_jobs: int | None = None
 ) -> "NeighborIndex | PairwiseIndex":
-    if (metric := distance.engine_metric) and not sparse.issparse(rows):
+    if (metric := distance.engine_metric) and not sparse.issparse(rows) and metric.accepts(rows):
         return NeighborIndex(rows, metric, subset, n_jobs)
     if distance.metric != "precomputed":
         rows = rows.astype(np.float64) if sparse.issparse(rows) and rows.dtype != bool else rows
@@ -124,8 +133,8 @@ def make_index(
 class PairwiseIndex:
     """Answers as the engine's index does. Rows that a sparse graph doesn't list are infinitely far."""
 
-    # Like Manhattan distances, these have no root to take.
-    metric = metrics.MANHATTAN
+    # These distances have no root to take.
+    metric = metrics.Metric()
 
     def __init__(self, rows: Any, distance: Distance, subset: Array | None) -> None:
         self.rows, self._distance = rows, distance
@@ -135,33 +144,34 @@ class PairwiseIndex:
 
     def nearest(self, queries: Any, k: int, n_jobs: int | None = None) -> tuple[Array, Array]:
         nearest, rows = np.empty((queries.shape[0], k)), np.empty((queries.shape[0], k), np.int64)
-        for block, distances, listed in self._blocks(queries, k):
-            query, column = np.nonzero(distances <= np.partition(distances, k - 1)[:, k - 1, None])
-            order = np.lexsort((distances[query, column], query))
-            columns = column[order[query.searchsorted(np.arange(len(distances)))[:, None] + np.arange(k)]]
-            nearest[block], rows[block] = (
-                np.take_along_axis(part, columns, 1) for part in (distances, listed)
-            )
+
+        def select(block: slice, distances: Array, listed: Array) -> None:
+            nearest[block], rows[block] = select_nearest(distances, listed, k)
+
+        self._for_each_block(queries, k, select, n_jobs)
         return nearest, rows
 
     def within(self, queries: Any, radii: ArrayLike, n_jobs: int | None = None) -> tuple[Array, Array, Array]:
-        parts: list[tuple[Array, Array, Array]] = []
+        parts: dict[int, tuple[Array, Array, Array]] = {}
 
         def callback(chosen: Array, query: Array, row: Array, distance: Array) -> None:
             order = np.lexsort((distance, query))
-            parts.append((np.bincount(query, minlength=len(chosen)), row[order], distance[order]))
+            parts[chosen[0]] = np.bincount(query, minlength=len(chosen)), row[order], distance[order]
 
-        self.for_each_in_radius(queries, radii, callback)
-        counts, rows, distances = map(np.concatenate, zip(*parts, strict=True))
+        self.for_each_in_radius(queries, radii, callback, n_jobs)
+        counts, rows, distances = map(np.concatenate, zip(*map(parts.get, sorted(parts)), strict=True))
         return np.concatenate([[0], counts.cumsum()]), rows, distances
 
     def for_each_in_radius(
         self, queries: Any, radii: ArrayLike, callback: Callable[..., None], n_jobs: int | None = None
     ) -> None:
         radii = np.broadcast_to(np.minimum(radii, np.finfo(np.float64).max), queries.shape[0])
-        for block, distances, listed in self._blocks(queries, 1):
+
+        def select(block: slice, distances: Array, listed: Array) -> None:
             pairs = np.nonzero(distances <= radii[block, None])
             callback(np.arange(block.start, block.stop), pairs[0], listed[pairs], distances[pairs])
+
+        self._for_each_block(queries, 1, select, n_jobs)
 
     def representatives_of(self, rows: Array) -> Array:
         return rows
@@ -169,24 +179,32 @@ class PairwiseIndex:
     def sum_duplicates(self, values: Any) -> Any:
         return values
 
-    def _blocks(self, queries: Any, least_width: int) -> Iterator[tuple[slice, Array, Array]]:
-        """Batches of queries, with their distances and the rows that those are to, in ascending order."""
-        is_precomputed = self._distance.metric == "precomputed"
-        is_graph = is_precomputed and sparse.issparse(queries)
+    def _for_each_block(
+        self,
+        queries: Any,
+        least_width: int,
+        callback: Callable[[slice, Array, Array], None],
+        n_jobs: int | None,
+    ) -> None:
+        """Call back, on any thread, with some queries, their distances, and those distances' rows."""
+        metric = self._distance.metric
+        is_graph = metric == "precomputed" and sparse.issparse(queries)
         width = max(np.diff(queries.indptr).max(), least_width) if is_graph else self.n_rows
-        with progress.task("Searching", queries.shape[0]) as advance:
-            for block in gen_batches(queries.shape[0], max(1, _BLOCK_PAIRS // width)):
-                if is_graph:
-                    yield block, *self._listed(queries[block], width)
-                else:
-                    distances = (
-                        queries[block][:, self._subset].astype(np.float64)
-                        if is_precomputed
-                        else self._distance.between(queries[block], self._searched)
-                    )
-                    distances[np.isnan(distances)] = math.inf
-                    yield block, distances, np.broadcast_to(self._subset, distances.shape)
-                advance(block.stop - block.start)
+
+        def measure(block: slice) -> None:
+            if is_graph:
+                return callback(block, *self._listed(queries[block], width))
+            distances = (
+                queries[block][:, self._subset].astype(np.float64)
+                if metric == "precomputed"
+                else self._distance.between(queries[block], self._searched)
+            )
+            distances[np.isnan(distances)] = math.inf
+            return callback(block, distances, np.broadcast_to(self._subset, distances.shape))
+
+        # A user's function holds the GIL, and may not be safe in threads.
+        n_jobs = n_jobs if isinstance(metric, str) and metric != "pyfunc" else 1
+        run_blocks(measure, gen_batches(queries.shape[0], max(1, _BLOCK_PAIRS // width)), n_jobs, "Searching")
 
     def _listed(self, graph: Any, width: int) -> tuple[Array, Array]:
         graph = graph.sorted_indices()

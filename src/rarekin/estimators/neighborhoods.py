@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rarekin.arrays import Array
+from rarekin.engine.duplicates import find_duplicates
 from rarekin.engine.threads import gen_batches
 
 # The most pairs of a query and a row that are held at once, unless one query needs more.
@@ -120,6 +121,19 @@ class WeightedIndex:
                 tied & (left < tied_weight)[query], repeats * left[query] / tied_weight[query], repeats
             )
             yield NeighborPairs(batch, query, row, self.index.metric.distances(reduced), share)
+
+
+def distinct_queries(queries: Any) -> tuple[Array, Array]:
+    """One of each set of equal queries, and each query's index among those. Sparse ones count as distinct.
+
+    A query may tie with every row, as a zero vector does under the cosine, so its copies are worth skipping.
+    """
+    every = np.arange(queries.shape[0])
+    if not isinstance(queries, np.ndarray):
+        return every, every
+    return np.unique(
+        find_duplicates(np.ascontiguousarray(queries, np.float64), every).first, return_inverse=True
+    )
 
 
 def kth_reduced(near: KNearest, k: float) -> Array:

@@ -71,18 +71,89 @@ def _add_power(op: MinkowskiPower, running: Vector, difference: Vector) -> Vecto
     return running + exp2(minimum(log2(abs(difference)) * op.p, MAX_EXPONENT))
 
 
-EUCLIDEAN, MANHATTAN, CHEBYSHEV, MINKOWSKI, COSINE = range(5)
+class Euclidean(NamedTuple):
+    """Without the root."""
 
-# Below this, 1 - cos has lost too many digits to cancellation.
-_NEARLY_PARALLEL = 1e-6
+    p: float = 2.0
 
 
-class ExactRows(NamedTuple):
-    metric: int
+class Minkowski(NamedTuple):
+    """Without the root. `p` may be infinite."""
+
     p: float
-    rows: Array
-    # The row in each slot.
-    order: Array
+
+
+class Cosine(NamedTuple):
+    # Below this distance, 1 - cos has lost too many digits to cancellation.
+    nearly_parallel: float = 1e-6
+
+
+class Haversine(NamedTuple):
+    diameter: float = 2.0
+
+
+class Standardized(NamedTuple):
+    variances: Array
+
+
+class Mahalanobis(NamedTuple):
+    inverse_covariance: Array
+
+
+ExactDistance = Euclidean | Minkowski | Cosine | Haversine | Standardized | Mahalanobis
+
+
+def exact_distance(exact: ExactDistance, rows: Array, row: int, queries: Array, query: int) -> float:
+    raise NotImplementedError("Only compiled code can call this.")
+
+
+@variant_of(exact_distance, Euclidean)
+def _euclidean(exact: Euclidean, rows: Array, row: int, queries: Array, query: int) -> float:
+    reduced = 0.0
+    for column in range(rows.shape[1]):
+        step = rows[row, column] - queries[query, column]
+        reduced += step * step
+    return reduced
+
+
+@variant_of(exact_distance, Minkowski)
+def _minkowski(exact: Minkowski, rows: Array, row: int, queries: Array, query: int) -> float:
+    reduced = 0.0
+    for column in range(rows.shape[1]):
+        step = abs(rows[row, column] - queries[query, column])
+        if exact.p == math.inf:
+            reduced = step if step > reduced else reduced
+        else:
+            reduced += step if exact.p == 1 else math.pow(step, exact.p)
+    return reduced
+
+
+@variant_of(exact_distance, Haversine)
+def _haversine(exact: Haversine, rows: Array, row: int, queries: Array, query: int) -> float:
+    latitude, other = queries[query, 0], np.float64(rows[row, 0])
+    north, east = math.sin(0.5 * (latitude - other)), math.sin(0.5 * (queries[query, 1] - rows[row, 1]))
+    haversine = north * north + math.cos(latitude) * math.cos(other) * east * east
+    return exact.diameter * math.asin(math.sqrt(max(haversine, 0.0) if haversine < 1.0 else 1.0))
+
+
+@variant_of(exact_distance, Standardized)
+def _standardized(exact: Standardized, rows: Array, row: int, queries: Array, query: int) -> float:
+    squares = 0.0
+    for column in range(rows.shape[1]):
+        step = rows[row, column] - queries[query, column]
+        squares += step * step / exact.variances[column]
+    return math.sqrt(squares)
+
+
+@variant_of(exact_distance, Mahalanobis)
+def _mahalanobis(exact: Mahalanobis, rows: Array, row: int, queries: Array, query: int) -> float:
+    form = 0.0
+    for i in range(rows.shape[1]):
+        product = 0.0
+        for j in range(rows.shape[1]):
+            product += (queries[query, j] - rows[row, j]) * exact.inverse_covariance[i, j]
+        form += (queries[query, i] - rows[row, i]) * product
+    return math.sqrt(max(form, 0.0)) if math.isfinite(form) else math.inf
 
 
 @inlined
@@ -106,14 +177,15 @@ def normalize_rows(vectors: Array, normalized: Array) -> None:
             normalized[i, column] = vectors[i, column] / largest / length
 
 
-@inlined
-def _cosine(rows: Array, row: int, queries: Array, query: int) -> float:
+@variant_of(exact_distance, Cosine)
+def _cosine(exact: Cosine, rows: Array, row: int, queries: Array, query: int) -> float:
     product = row_squares = query_squares = 0.0
     for column in range(rows.shape[1]):
         a, b = np.float64(rows[row, column]), queries[query, column]
         product, row_squares, query_squares = product + a * b, row_squares + a * a, query_squares + b * b
     distance = 1.0 - product / (math.sqrt(row_squares) * math.sqrt(query_squares))
-    if not (distance > _NEARLY_PARALLEL and 1e-280 < row_squares < 1e280 and 1e-280 < query_squares < 1e280):
+    in_range = 1e-280 < row_squares < 1e280 and 1e-280 < query_squares < 1e280
+    if not (in_range and distance > exact.nearly_parallel):
         (row_largest, row_length), (largest, length) = _scaled_norm(rows, row), _scaled_norm(queries, query)
         if row_largest == 0 or largest == 0:
             return 1.0
@@ -122,22 +194,3 @@ def _cosine(rows: Array, row: int, queries: Array, query: int) -> float:
             step = rows[row, column] / row_largest / row_length - queries[query, column] / largest / length
             distance += 0.5 * step * step
     return distance if distance < 2.0 else 2.0
-
-
-@inlined
-def exact_distance(exact: ExactRows, row: int, queries: Array, query: int) -> float:
-    rows, reduced = exact.rows, 0.0
-    if exact.metric == COSINE:
-        return _cosine(rows, row, queries, query)
-    if exact.metric == EUCLIDEAN:
-        for column in range(rows.shape[1]):
-            step = rows[row, column] - queries[query, column]
-            reduced += step * step
-        return reduced
-    for column in range(rows.shape[1]):
-        step = abs(rows[row, column] - queries[query, column])
-        if exact.metric == CHEBYSHEV:
-            reduced = step if step > reduced else reduced
-        else:
-            reduced += step if exact.metric == MANHATTAN else math.pow(step, exact.p)
-    return reduced

@@ -16,6 +16,7 @@ import numpy as np
 from rarekin.arrays import Array
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.simd import (
+    VECTOR_BYTES,
     Vector,
     cast_like,
     float_bits,
@@ -33,6 +34,7 @@ from rarekin.engine.kernels.simd import (
 
 PANEL = 64
 GROUP = 64
+_CACHE_LINE = 64
 
 
 class Scaling(NamedTuple):
@@ -77,10 +79,10 @@ def _expand_box(boxes: Boxes, box: int, column: int, low: float, high: float) ->
 
 @inlined
 def prefetch_row(rows: Array, row: int) -> None:
-    """Prefetch the start and the end of a row. The hardware prefetcher covers the rest of a long one."""
+    """Prefetch a row's first cache lines, and its last. The hardware covers the rest of a long one."""
     n_columns = rows.shape[1]
     # A step known only at run time would cost two divisions, which are slow on Intel's CPUs.
-    for column in range(0, min(n_columns, 256), lanes(rows)):
+    for column in range(0, min(n_columns, 256), lanes(rows) * _CACHE_LINE // VECTOR_BYTES):
         prefetch(rows, row * n_columns + column)
     prefetch(rows, row * n_columns + n_columns - 1)
 

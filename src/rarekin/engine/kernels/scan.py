@@ -7,12 +7,15 @@ panel that the splits lead it to. A tile is four queries, its members, that shar
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rarekin.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
 from rarekin.engine.kernels.distance_ops import DistanceOp, accumulate
 from rarekin.engine.kernels.layout import GROUP, PANEL, Boxes, Panels
 from rarekin.engine.kernels.simd import (
     Vector,
+    count_bits,
     fence,
     item,
     lanes,
@@ -27,8 +30,8 @@ from rarekin.engine.kernels.simd import (
 TILE = 4
 Tile = tuple[int, int, int, int]
 
-# After a group whose boxes pruned nothing, this many groups are scanned without testing theirs.
-_UNTESTED_GROUPS = 3
+# Boxes that leave this many of a group's panels have cost more than they saved.
+_NEARLY_ALL = 60
 
 
 class QueryBlock(NamedTuple):
@@ -49,7 +52,7 @@ class ScanOrder(NamedTuple):
 class ScanScratch(NamedTuple):
     distances: Array  # (TILE, PANEL)
     group_distances: Array  # (queries, groups rounded up to whole vectors)
-    queues: Array  # (GROUP + 2, max(queries, GROUP)): each panel's queries; their counts; tests to skip
+    queues: Array  # (GROUP + 2, max(queries, GROUP)): each panel's queries; their counts; unpruned runs
 
 
 def reduce_panel(
@@ -75,17 +78,11 @@ def _box_distances(op: DistanceOp, boxes: Boxes, chunk: int, points: Array, quer
     return box_distances
 
 
+@inlined
 def tile_distances(
     op: DistanceOp, coordinates: Array, chunk: int, points: Array, tile: Tile
-) -> tuple[Vector, ...]:
-    """The distances from each query of a tile to a chunk of rows."""
-    raise NotImplementedError("Only compiled code can call this.")
-
-
-@variant_of(tile_distances, DistanceOp)
-def _tile_by_differences(
-    op: DistanceOp, coordinates: Array, chunk: int, points: Array, tile: Tile
 ) -> tuple[Vector, Vector, Vector, Vector]:
+    """The distances from each query of a tile to a chunk of rows."""
     width, n_columns = lanes(points), points.shape[1]
     a = b = c = d = splat(load(coordinates, 0), 0.0)
     for column in range(n_columns):
@@ -115,7 +112,7 @@ def _panel_distances(
 
 
 @inlined
-def _panel_distances_one(
+def panel_distances_one(
     op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, query: int, distances: Array
 ) -> int:
     width, n_columns, near = lanes(distances), queries.points.shape[1], 0
@@ -129,17 +126,33 @@ def _panel_distances_one(
     return int(near != 0)
 
 
-@inlined
-def _scan_panel(
-    op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, work: ScanScratch, state: Any
+def scan_panel(
+    op: Any, panels: Panels, panel: int, queries: QueryBlock, work: ScanScratch, state: Any
 ) -> None:
     """Scan a panel for all the queries in its queue, while it is in the cache."""
-    queues, index, distances = work.queues, panel % GROUP, work.distances
-    first = index * queues.shape[1]
-    last, queues[GROUP, index] = first + queues[GROUP, index] - 1, 0
+    raise NotImplementedError("Only compiled code can call this.")
+
+
+def enter_group(op: Any, group: int, queries: QueryBlock, query: int) -> None:
+    """Called before a query is queued for some of a group's panels."""
+    raise NotImplementedError("Only compiled code can call this.")
+
+
+@variant_of(enter_group, DistanceOp)
+def _prepare_nothing(op: DistanceOp, group: int, queries: QueryBlock, query: int) -> None:
+    pass
+
+
+@variant_of(scan_panel, DistanceOp)
+def _scan_by_differences(
+    op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, work: ScanScratch, state: Any
+) -> None:
+    queues, distances = work.queues, work.distances
+    first = panel % GROUP * queues.shape[1]
+    last = first + queues[GROUP, panel % GROUP] - 1
     for i in range(first, last + 1, TILE):
         if i == last:
-            members = _panel_distances_one(op, panels, panel, queries, item(queues, i), distances)
+            members = panel_distances_one(op, panels, panel, queries, item(queues, i), distances)
         else:
             third, fourth = item(queues, min(i + 2, last)), item(queues, min(i + 3, last))
             tile = item(queues, i), item(queues, i + 1), third, fourth
@@ -163,8 +176,10 @@ def _enqueue(query: int, mask: int, queues: Array) -> None:
 def _panels_within_limit(
     op: DistanceOp, panels: Panels, group: int, queries: QueryBlock, query: int, queues: Array
 ) -> int:
-    if queues[GROUP + 1, query]:
-        queues[GROUP + 1, query] -= 1
+    """While boxes prune next to nothing, they are tested less and less often, down to every 16th group."""
+    unpruned = np.int64(queues[GROUP + 1, query])
+    queues[GROUP + 1, query] = unpruned + 1
+    if unpruned & unpruned - 1 & 15:
         return -1
     width, mask = lanes(queries.points), 0
     for part in range(GROUP // width):
@@ -172,8 +187,8 @@ def _panels_within_limit(
             op, panels.panel_boxes, group * (GROUP // width) + part, queries.points, query
         )
         mask |= mask_le(box_distances, queries.limits[query]) << part * width
-    if mask == -1:
-        queues[GROUP + 1, query] = _UNTESTED_GROUPS
+    if count_bits(mask) < _NEARLY_ALL:
+        queues[GROUP + 1, query] = 0
     return mask
 
 
@@ -181,7 +196,7 @@ def _panels_within_limit(
 def scan(
     op: Any, panels: Panels, queries: QueryBlock, scan_order: ScanOrder, work: ScanScratch, state: Any
 ) -> None:
-    """`op` needs variants of `tile_distances` and `accumulate`. Homes must lie in the groups to scan."""
+    """`op` needs variants of `accumulate`, `enter_group` and `scan_panel`. Homes lie in the given groups."""
     width, n_queries, n_panels = lanes(queries.points), len(queries.homes), -(-panels.n_rows // PANEL)
     for index in range(work.queues.shape[1]):
         work.queues[GROUP, index] = work.queues[GROUP + 1, index] = 0
@@ -208,8 +223,11 @@ def scan(
                 if work.group_distances[query, group] > queries.limits[query]:
                     continue
                 mask = _panels_within_limit(op, panels, group, queries, query, work.queues) & ~seeds
-            _enqueue(query, mask & present, work.queues)
-            queued |= mask & present
+            if mask & present:
+                enter_group(op, group, queries, query)
+                _enqueue(query, mask & present, work.queues)
+                queued |= mask & present
         while queued:
-            _scan_panel(op, panels, group * GROUP + lowest_bit(queued), queries, work, state)
-            queued &= queued - 1
+            index, queued = lowest_bit(queued), queued & queued - 1
+            scan_panel(op, panels, group * GROUP + index, queries, work, state)
+            work.queues[GROUP, index] = 0

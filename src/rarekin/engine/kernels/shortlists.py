@@ -1,11 +1,11 @@
-"""The float32 filter: for each query, the slots that could be among its k nearest, or within its radius."""
+"""The filter: for each query, the slots that could be among its k nearest, or within its radius."""
 
 import math
 from typing import NamedTuple
 
 from rarekin.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
-from rarekin.engine.kernels.distance_ops import ExactRows, exact_distance
+from rarekin.engine.kernels.distance_ops import ExactDistance, exact_distance
 from rarekin.engine.kernels.layout import PANEL, prefetch_row
 from rarekin.engine.kernels.scan import low_bits, reduce_panel
 from rarekin.engine.kernels.simd import (
@@ -27,16 +27,21 @@ from rarekin.engine.kernels.simd import (
 OVERFLOWED = -1
 
 
-class Shortlists(NamedTuple):
-    """An exact distance is at most `growth * approximate + slack`, and conversely: see `error_bounds`."""
+class Margins(NamedTuple):
+    """How far the scan's values can be from exact ones. `error_bounds` proves them, and defines the terms."""
 
+    p: float = 1.0
+    growth: float = 1.0
+    floor: float = 0.0
+    ceiling: float = math.inf
+
+
+class Shortlists(NamedTuple):
     n_rows: int
     # 0 leaves each limit where it starts.
     k: int
-    growth: float
+    margins: Margins
     slacks: Array
-    # An approximate distance from here up says only that the row is far.
-    ceiling: float
     # The least approximate distances so far, ascending; (queries, k rounded up to short vectors).
     best: Array
     counts: Array
@@ -72,6 +77,20 @@ def _drop_beyond(lists: Shortlists, query: int, limit: float) -> int:
     return kept
 
 
+@inlined
+def _limit(margins: Margins, kth: float, slack: float) -> float:
+    """The most that the scan can give for a row that is truly as near as one for which it gave `kth`."""
+    p, growth, floor, ceiling = margins
+    value = kth + floor
+    exact_length = (
+        growth * (math.sqrt(value) if p == 2 else value if p == 1 else math.pow(value, 1 / p)) + slack
+    )
+    if not exact_length < ceiling:
+        return math.inf
+    length = growth * exact_length + slack
+    return (length * length if p == 2 else length if p == 1 else math.pow(length, p)) + floor
+
+
 @variant_of(reduce_panel, Shortlists)
 def _add_candidates(
     lists: Shortlists, query: int, first_slot: int, distances: Array, member: int, limits: Array
@@ -95,32 +114,41 @@ def _add_candidates(
             _insert(lists.best, query, value)
             if not near:
                 break
-        kth = lists.best[query, lists.k - 1] if lists.k else math.inf
-        if kth < lists.ceiling:
-            exact_bound = lists.growth * (kth if kth > 0 else 0.0) + slack
-            limits[query] = lists.growth * exact_bound + slack
+        if lists.k:
+            limits[query] = _limit(lists.margins, lists.best[query, lists.k - 1], slack)
             near &= _within(distances, member, limits[query])
     lists.counts[query] = end - query * capacity
 
 
 @kernel
-def recheck(
-    exact: ExactRows, queries: Array, chosen: Array, lists: Shortlists, limits: Array, reduced: Array
-) -> None:
-    """Cut each list to what lies within its final limit, as rows in place of slots, with exact distances."""
-    for i in range(len(chosen)):
+def trim(lists: Shortlists, limits: Array, order: Array) -> None:
+    """Cut each list to what lies within its final limit, with rows in place of slots."""
+    for i in range(len(limits)):
         if lists.counts[i] > 0:
-            kept = 0
-            for index in range(lists.counts[i]):
-                lists.slots[i, kept] = lists.slots[i, index]
-                kept += lists.approx[i, index] <= limits[i]
-            lists.counts[i] = kept
-    for i in range(len(chosen)):
+            lists.counts[i] = _drop_beyond(lists, i, limits[i])
+    for i in range(len(limits)):
         for index in range(lists.counts[i]):
-            lists.slots[i, index] = exact.order[lists.slots[i, index]]
-    for i in range(len(chosen)):
-        ahead = min(i + 2, len(chosen) - 1)
-        for index in range(min(lists.counts[ahead], 32)):
-            prefetch_row(exact.rows, lists.slots[ahead, index])
-        for index in range(lists.counts[i]):
-            reduced[i, index] = exact_distance(exact, lists.slots[i, index], queries, chosen[i])
+            lists.slots[i, index] = order[lists.slots[i, index]]
+
+
+class Candidates(NamedTuple):
+    """For some of the queries: `counts[i]` rows in `rows[i]`, in no order, and their reduced distances."""
+
+    queries: Array
+    counts: Array
+    rows: Array
+    reduced: Array
+
+
+@kernel
+def recheck(exact: ExactDistance, rows: Array, queries: Array, found: Candidates) -> None:
+    """Fill in the exact distances."""
+    last = len(found.queries) - 1
+    for i in range(last + 1):
+        ahead = i + 2 if i + 2 < last else last
+        for index in range(min(found.counts[ahead], 32)):
+            prefetch_row(rows, found.rows[ahead, index])
+        for index in range(found.counts[i]):
+            found.reduced[i, index] = exact_distance(
+                exact, rows, found.rows[i, index], queries, found.queries[i]
+            )

@@ -135,6 +135,11 @@ def sqrt(_: Any, a: Any) -> Any:
 
 
 @intrinsic
+def rint(_: Any, a: Any) -> Any:
+    return _lanewise(lambda builder, value: call(builder, "rint", value), a)
+
+
+@intrinsic
 def select_lt(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", a, b), then, otherwise)
@@ -147,7 +152,8 @@ def mask_le(_: Any, a: Any, b: Any) -> Any:
     """An integer whose bit i is set where lane i of a is at most that of b."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
-        bits = builder.bitcast(builder.fcmp_ordered("<=", a, b), ir.IntType(a.type.count))
+        compare = builder.icmp_signed if isinstance(a.type.element, ir.IntType) else builder.fcmp_ordered
+        bits = builder.bitcast(compare("<=", a, b), ir.IntType(a.type.count))
         return builder.zext(bits, ir.IntType(64))
 
     return types.int64(a, b), on_vectors(emit)
@@ -246,11 +252,16 @@ def load_like(_: Any, array: Any, offset: Any, like: Any) -> Any:
 
 @intrinsic
 def cast_like(_: Any, vector: Any, array: Any) -> Any:
-    """A vector in the array's precision."""
+    """A vector of the array's type of number. Floats become integers by truncation."""
     kind = VectorType(array.dtype, vector.count)
-    return kind(vector, array), lambda context, builder, _, values: builder.fptrunc(
-        values[0], context.get_value_type(kind)
-    )
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        narrower = array.dtype.bitwidth < vector.dtype.bitwidth
+        between_floats = builder.fptrunc if narrower else builder.fpext
+        convert = builder.fptosi if isinstance(array.dtype, types.Integer) else between_floats
+        return convert(values[0], context.get_value_type(kind))
+
+    return kind(vector, array), generate
 
 
 @intrinsic
@@ -324,6 +335,11 @@ def lanes(_: Any, array: Any) -> Any:
 @intrinsic
 def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], cgutils.true_bit)
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
 
 
 @intrinsic

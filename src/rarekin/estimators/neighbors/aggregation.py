@@ -13,7 +13,7 @@ from rarekin import limits
 from rarekin.arrays import Array
 from rarekin.engine.neighbors import BoundaryTies, RankedNeighbors, vote_sums, weighted_sums
 from rarekin.errors import RarekinError
-from rarekin.estimators.neighborhoods import KNearest, NeighborPairs, WeightedIndex
+from rarekin.estimators.neighborhoods import KNearest, NeighborPairs, WeightedIndex, distinct_queries
 from rarekin.estimators.validation import require_choice, require_count
 from rarekin.notes import note, option
 
@@ -129,12 +129,13 @@ class VoteAccumulator:
         return self._sums_in_radius(batch, radii, on_the_radius=False)[:, :-1]
 
     def boundary_ties(self, batch: QueryBatch, near: KNearest) -> BoundaryTies:
-        chosen = near.queries.start + near.tie_overflow
-        own = None if batch.own is None else batch.own[chosen]
-        tied = QueryBatch(batch.queries[chosen], own, "uniform", batch.n_jobs)
-        return BoundaryTies(
-            near.tie_overflow, self._sums_in_radius(tied, near.reduced[near.tie_overflow, -1], True)
-        )
+        chosen, radii = near.queries.start + near.tie_overflow, near.reduced[near.tie_overflow, -1]
+        if batch.own is not None:
+            tied = QueryBatch(batch.queries[chosen], batch.own[chosen], "uniform", batch.n_jobs)
+            return BoundaryTies(near.tie_overflow, self._sums_in_radius(tied, radii, True))
+        distinct, inverse = distinct_queries(batch.queries[chosen])
+        tied = QueryBatch(batch.queries[chosen[distinct]], None, "uniform", batch.n_jobs)
+        return BoundaryTies(near.tie_overflow, self._sums_in_radius(tied, radii[distinct], True)[inverse])
 
     def _sums_in_radius(self, batch: QueryBatch, radii: Array, on_the_radius: bool) -> Array:
         index, values, sums = (

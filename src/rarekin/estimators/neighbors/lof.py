@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from rarekin.arrays import Array, Floats, Integers
 from rarekin.estimators.distances import MetricLike
+from rarekin.estimators.neighborhoods import distinct_queries
 from rarekin.estimators.neighbors.base import NeighborsBase
 from rarekin.estimators.validation import MatrixLike, require_choice, require_count, require_number
 from rarekin.notes import note
@@ -35,7 +36,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
     """Unsupervised outlier detection by the local outlier factor (LOF), on exact neighbours.
 
     A sample's local reachability density is the inverse of its mean reachability distance from its k nearest
-    neighbours, and its LOF is their mean density over its own: near 1 for an inlier, and larger for an outlier.
+    neighbours, and its LOF is their mean density over its own: near 1 for an inlier, larger for an outlier.
     Samples tied at the k-th distance share the remaining places equally, so row order changes no score.
 
     Parameters
@@ -45,8 +46,8 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
     algorithm, leaf_size, metric, p, metric_params, n_jobs
         As in `NearestNeighbors`.
     contamination : "auto" or float, default="auto"
-        The share of the training samples to call outliers, above 0 and at most 0.5. With "auto" they are those
-        whose LOF is above 1.5.
+        The share of the training samples to call outliers, above 0 and at most 0.5. With "auto" they are
+        those whose LOF is above 1.5.
     novelty : bool, default=False
         False gives `fit_predict`, for the training samples. True gives `predict`, `decision_function` and
         `score_samples`, for new ones.
@@ -245,7 +246,9 @@ class _Neighborhoods:
         model._require_in_graph(queries, reduced[:, k - 1], k)
         self._rows, self._distances = rows[:, :k], self._index.metric.distances(reduced[:, :k])
         self.k_distances = self._distances[:, -1].copy()
-        self._tied = np.flatnonzero((reduced[:, k:] == reduced[:, k - 1, None]).any(axis=1))
+        self._all_tied = np.flatnonzero((reduced[:, k:] == reduced[:, k - 1, None]).any(axis=1))
+        distinct, self._inverse = distinct_queries(queries[self._all_tied])
+        self._tied = self._all_tied[distinct]
         self._tied_queries, self._radii = queries[self._tied], reduced[self._tied, k - 1]
 
     def mean(self, value_of: Callable[[Array, Array], Floats]) -> Floats:
@@ -265,4 +268,5 @@ class _Neighborhoods:
             means[self._tied[chosen]] = np.bincount(query, weights * values) / k
 
         index.for_each_in_radius(self._tied_queries, self._radii, share_ties, self._n_jobs)
+        means[self._all_tied] = means[self._tied][self._inverse]
         return means
