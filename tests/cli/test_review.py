@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import rarekin as library
+from rarekin.estimators.rare import sampling
 from rarekin.tables.formats import delimited
 from rarekin.workflow import review as reviewing
 from rarekin.workflow.model import open_table_model
@@ -101,6 +102,36 @@ def test_the_workbook_is_ready_to_use_and_holds_the_cases_that_it_counts(rarekin
     n_frauds, share = [line[3] for line in lines].count("fraud"), (claims.past["outcome"] == "fraud").mean()
     fact = f"{n_frauds} of the 20 most similar past cases were fraud, against {share:.0%} of all"
     assert cells["similar_cases"].value.startswith(fact)
+
+
+def test_similar_cases_from_a_sample_are_counted_for_the_whole_table(rarekin, answers, write, monkeypatch):
+    monkeypatch.setattr(sampling, "_MIN_KEPT", 500)
+    random = np.random.default_rng(0)
+    x = random.random(6000)
+    past = pl.DataFrame({"x": x, "y": np.where(random.random(6000) < 0.016 * x, "fraud", "ok")})
+    past.write_csv("past.csv")
+    rarekin("fit", "past.csv", "--target", "y")
+    pl.DataFrame({"x": np.linspace(0.1, 0.9, 30)}).write_csv("new.csv")
+    rarekin("review", "past.rarekin", "new.csv", "-o", "review.xlsx")
+    cases, similar = pl.read_excel("review.xlsx", sheet_id=[1, 2]).values()
+    np.testing.assert_allclose(similar["x"], x[similar["similar_case"] - 1])
+    assert (similar["label"] == past["y"][similar["similar_case"] - 1]).all()
+
+    share = (past["y"] == "fraud").mean()
+    assert cases["similar_cases"].str.contains(f"against {100 * share:.2g}% of all").all()
+    counted = cases["similar_cases"].str.extract(r"of the roughly (\d+)").cast(pl.Int64)
+    spans = similar.group_by("rank").agg(pl.col("x").max() - pl.col("x").min())["x"]
+    assert counted.mean() == pytest.approx(6000 * spans.mean(), rel=0.25)
+
+
+def test_a_text_column_names_the_words_that_pushed(rarekin, answers, write):
+    random = np.random.default_rng(0)
+    plain = [f"{start}{end}" for start in ("car", "roof", "door", "glass", "pipe") for end in "abcdefgh"]
+    texts = [" ".join([*random.choice(plain, 6), *["urgent"] * (row % 8 == 0)]) for row in range(400)]
+    write("t.csv", "remark,y", *(f"{text},{'fraud' if 'urgent' in text else 'ok'}" for text in texts))
+    rarekin("fit", "t.csv", "--target", "y")
+    case = answers("review", "t.rarekin", "-", stdin="remark\ncara roofb urgent doorc pipea glassd\n")
+    assert case["reason_1"][0].startswith("remark has “urgent”")
 
 
 @pytest.mark.parametrize("name", ["fit-rare", "fit-knn", "RareClassifier-three", "Pipeline", "C45Classifier"])

@@ -41,6 +41,7 @@ def evaluate(
     goal: options.NewGoal = None,
     threshold: options.Threshold = None,
     keep_formulas: options.KeepFormulas = False,
+    history: options.History = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -49,10 +50,10 @@ def evaluate(
     from rarekin.workflow import evaluate
     from rarekin.workflow.model import open_table_model
 
-    check_outputs([model_file, table, labels], output, [report])
+    check_outputs([model_file, history, table, labels], output, [report])
     if top is not None and (goal, threshold) != (None, None):
         raise RarekinError("--top decides which rows are flagged, so it can't go with --goal or --threshold.")
-    model = open_table_model(model_file, goal, threshold)
+    model = open_table_model(model_file, goal, threshold).with_history(history, reading)
     evaluate.check_budget(model, top, amount)
     data = evaluate.read_for_model(model, table, reading, target or (), labels, amount)
     scores = evaluate.evaluate(model, data, top, amount)

@@ -36,6 +36,7 @@ def explain(
     goal: options.NewGoal = None,
     threshold: options.Threshold = None,
     keep_formulas: options.KeepFormulas = False,
+    history: options.History = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -48,8 +49,9 @@ def explain(
     from rarekin.workflow.model import open_table_model
     from rarekin.workflow.predict import noting_drift
 
-    check_outputs([model_file, table], output, [report])
-    model, page, n_rows = open_table_model(model_file, goal, threshold), None, 0
+    check_outputs([model_file, history, table], output, [report])
+    model = open_table_model(model_file, goal, threshold).with_history(history, reading)
+    page, n_rows = None, 0
     if report is not None:
         from rarekin.reports.case_pages import ExplainPage
 

@@ -78,6 +78,14 @@ Report = Annotated[
     Path | None,
     Option("--report", metavar="PAGE.html", callback=_a_page, help="Also write a page to open in a browser."),
 ]
+History = Annotated[
+    Path | None,
+    Option(
+        "--history",
+        metavar="FILE",
+        help="For a model of an event log: the rows since it was fitted, with their labels where known.",
+    ),
+]
 KeepFormulas = Annotated[
     bool,
     Option("--keep-formulas", help="In CSV output, leave text that a spreadsheet would run as a formula."),

@@ -44,6 +44,7 @@ def predict(
     keep_formulas: options.KeepFormulas = False,
     scheduler: Scheduler = None,
     output_folder: OutputFolder = None,
+    history: options.History = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -55,10 +56,10 @@ def predict(
     from rarekin.workflow.model import open_table_model
     from rarekin.workflow.predict import Tally, riskiest
 
-    check_outputs([model_file, table], output)
+    check_outputs([model_file, history, table], output)
     if output_folder and (scheduler is None or output or sort or top):
         raise RarekinError("--output-folder needs --scheduler, and can't go with -o, --sort or --top.")
-    model, tally = open_table_model(model_file, goal, threshold), Tally()
+    model, tally = open_table_model(model_file, goal, threshold).with_history(history, reading), Tally()
 
     def write_all(predictions: Iterable["pl.DataFrame"]) -> None:
         publish([riskiest(model, predictions, top)] if sort or top else predictions, output, keep_formulas)

@@ -28,6 +28,7 @@ def review(
     output: options.Output = None,
     report: options.Report = None,
     keep_formulas: options.KeepFormulas = False,
+    history: options.History = None,
     *,
     reading: ReadOptions,
 ) -> None:
@@ -40,8 +41,8 @@ def review(
     from rarekin.workflow.model import open_table_model
     from rarekin.workflow.review import MAX_WITH_SIMILAR, ReviewList
 
-    check_outputs([model_file, table], output, [report])
-    model, page, n_bars = open_table_model(model_file), None, 0
+    check_outputs([model_file, history, table], output, [report])
+    model, page, n_bars = open_table_model(model_file).with_history(history, reading), None, 0
     if report is not None:
         from rarekin.reports.case_pages import N_BARS, ReviewPage
 

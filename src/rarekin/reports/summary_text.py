@@ -170,8 +170,8 @@ def review(listed: ReviewList) -> str:
     model, sums = listed.model, {name: float(listed.scores[name].sum()) for name in listed.totals}
     order = f"expected loss (risk times {listed.amount!r})" if listed.amount else "risk"
     said = (
-        f"Listed {len(listed.rows):,} of {listed.n_rows:,} rows, by {order}. The model expects "
-        f"{_about(sums[RISK])} of them to be {str(model.labels[model.rarest])!r}, and "
+        f"Listed {len(listed.rows):,} of {listed.n_rows:,} row{'s' * (listed.n_rows > 1)}, by {order}. The "
+        f"model expects {_about(sums[RISK])} of them to be {str(model.labels[model.rarest])!r}, and "
         f"{_about(listed.totals[RISK])} in the whole table."
     )
     if listed.amount is None:

@@ -275,15 +275,28 @@ def read_for_model(
         )
     wanted, amounts = dict(zip(targets, columns, strict=True)), amount_column(model, amount)
     outcomes = None if labels is None else Outcomes.read(model, labels, options, wanted)
-    ids = [model.id] if outcomes and model.id else []
-    schema = model.schema.select(ids + model.features)
-    optional = set(amounts) - set(model.features)
-    schema = replace(schema, columns=schema.columns | amounts | ({} if outcomes else wanted))
-    table = read_with_schema(source, schema, options, optional)
-    for name in optional - set(table.frame.columns):
-        raise RarekinError(f"{table.name} has no column {name!r} for {option('amount')}.")
-    if outcomes is not None:
-        table = replace(table, frame=table.frame.with_columns(outcomes.of(table.frame)))
+    # The further columns, each with what to say if the table lacks it.
+    remedies = dict.fromkeys(set(amounts) - set(model.features), f"for {option('amount')}")
+    if outcomes is None:
+        how = f"Name the column of outcomes with {option('target')}, or give them with {option('labels')}"
+        remedies |= dict.fromkeys(targets, f"to score the model by. {how}")
+    elif model.id is not None:
+        remedies[model.id] = "by which to find each row's outcome"
+    known = model.schema.columns | amounts | wanted
+    schema = replace(model.schema, columns={name: known[name] for name in [*model.features, *remedies]})
+
+    def labels_of(frame: pl.DataFrame) -> pl.DataFrame:
+        for name in (name for name in remedies if name not in frame.columns):
+            raise RarekinError(f"The table has no column {name!r} {remedies[name]}.")
+        return frame[targets] if outcomes is None else outcomes.of(frame)
+
+    if model.history is None:
+        table = read_with_schema(source, schema, options, remedies)
+    else:  # The history also learns from the labels, once they are old enough.
+        table = model.history.read_with_schema(
+            source, schema, options, remedies, lambda f: labels_of(f)[:, 0]
+        )
+    table = replace(table, frame=table.frame.with_columns(labels_of(table.frame)))
     return labeled_like(table, model.features, targets, classes)
 
 
@@ -302,7 +315,7 @@ def evaluate(
     features = data.features
     model.note_if_trained_on(features)
     monitor = DriftMonitor()
-    monitor.add(Batch(data.table.frame[model.features], 0, 1))
+    monitor.add(Batch(data.table.frame, 0, 1))
     monitor.note(model)
     if data.classes is None:
         predicted = model.adapter.predict_values(features)

@@ -36,9 +36,10 @@ def predict_frame(model: TableModel, ids: pl.Series, features: pl.DataFrame) -> 
 
 def noting_drift(model: TableModel, batches: Iterable[Batch]) -> Iterator[Batch]:
     """The same batches, and after them one note if an important column has moved."""
-    monitor = DriftMonitor()
+    monitor, keys = DriftMonitor(), [model.history.time, *model.history.entities] if model.history else []
+    columns = list(dict.fromkeys([*model.features, *keys]))  # The table's others may differ between batches.
     for batch in batches:
-        monitor.add(batch._replace(frame=batch.frame[model.features]))
+        monitor.add(batch._replace(frame=batch.frame[columns]))
         yield batch
     monitor.note(model)
 

@@ -96,6 +96,8 @@ class Reasoner:
 
     def _fact(self, reason: Reason, value: Any, words: dict[Any, list[str]], query: int) -> str:
         name, kind = reason.column, self._kinds.get(reason.column)
+        if self._model.history is not None and (phrase := self._model.history.phrase(name, value)):
+            return phrase
         if found := words.get((query, name, reason.contribution > 0)):
             return f"{name} has {', '.join(f'“{word}”' for word in found)}"
         stated = f"{name} is {_shown(value)}"

@@ -64,7 +64,8 @@ class ReviewList:
             )
         extra = amount_column(model, amount)
         amount, key = next(iter(extra), None), EXPECTED_LOSS if extra else RISK
-        scores, rows, totals, n_missing = pl.DataFrame(), pl.DataFrame(), dict.fromkeys([RISK, key], 0.0), 0
+        scores, rows, totals = pl.DataFrame(), pl.DataFrame(), dict.fromkeys([RISK, key], 0.0)
+        n_missing = n_negative = 0
         for batch in noting_drift(model, model.batches(source, options, extra, others=True)):
             ids, features = ids_and_features(model, batch)
             if not batch.start:
@@ -76,6 +77,7 @@ class ReviewList:
                     raise RarekinError(f"The table has no column {amount!r} for {option('amount')}.{hint}")
                 new = new.with_columns((new[RISK] * batch.frame[amount].cast(pl.Float64)).alias(key))
                 n_missing += new[key].null_count()
+                n_negative += int((batch.frame[amount] < 0).sum())
             totals = {name: total + float(new[name].sum()) for name, total in totals.items()}
             scores = pl.concat([scores, new]) if batch.start else new
             order = pl.arg_sort_by(list(totals)[::-1], descending=True, nulls_last=True, maintain_order=True)
@@ -83,6 +85,8 @@ class ReviewList:
             scores, rows = scores[best], pl.concat([rows, batch.frame], how="diagonal_relaxed")[best]
         if n_missing:
             note(f"Rows with no {amount!r}, which rank last whatever their risk: {n_missing:,}.")
+        if n_negative:
+            note(f"Rows whose {amount!r} is negative, which rank low however risky they are: {n_negative:,}.")
         if model.training is None:
             note("This model was saved from Python, so “usually” in its reasons refers to this table's rows.")
         return cls(model, amount, scores, rows, ids.name, batch.start + len(ids), totals, reasoner)
@@ -148,11 +152,22 @@ class ReviewList:
 
     @cached_property
     def _own_columns(self) -> pl.DataFrame:
-        """Without the id, which stands in front."""
-        model, features = self.model, self.rows[self.model.features]
-        read = features if model.training is None else model.training.with_same_dtypes(features)
-        columns = {column.name: _as_numbers(column) for column in self.rows if column.name != model.id}
-        return pl.DataFrame(list((columns | read.to_dict()).values()))
+        """Without the id, which stands in front, and without the columns that the history made."""
+        model, read = self.model, self.rows[self.model.features]
+        if model.training is not None:
+            read = model.training.with_same_dtypes(read)
+        columns = self.rows.to_dict() | read.to_dict()
+        as_read, hidden = (
+            {*model.features, *model.roles.ids},
+            {model.id, *(set(model.features) - set(model.inputs))},
+        )
+        return pl.DataFrame(
+            [
+                each if name in as_read else _as_numbers(each)
+                for name, each in columns.items()
+                if name not in hidden
+            ]
+        )
 
 
 def _as_numbers(column: pl.Series) -> pl.Series:
