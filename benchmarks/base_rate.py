@@ -18,7 +18,7 @@ from rarekin.workflow.evaluate import evaluate, read_for_model
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train
 
-TABLES = ("credit_data", "mlc_churn", "page-blocks0", "vehicle_claims", "games")
+TABLES = ("credit_data", "mlc_churn", "page-blocks0", "vehicle_claims")
 KEPT = 0.1
 
 

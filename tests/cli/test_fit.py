@@ -227,12 +227,13 @@ def test_the_class_with_the_least_weight_is_the_positive_one(rarekin, write):
 
 def test_a_base_rate_undoes_the_thinning_of_the_common_class(rarekin, answers, write):
     random = np.random.default_rng(0)
-    x = random.normal(size=(30_000, 2))
-    table = pl.DataFrame(x).with_columns(y=2 * x[:, 0] + random.logistic(size=len(x)) > 5)
-    past, rate = table[:20_000], table["y"].mean()
+    x = random.normal(size=(16_000, 2))
+    table = pl.DataFrame(x).with_columns(y=2 * x[:, 0] + random.logistic(size=len(x)) > 3)
+    past, rate = table[:12_000], table["y"].mean()
     past.filter(past["y"].to_numpy() | (random.random(len(past)) < 0.1)).write_csv("t.csv")
-    table[20_000:].write_csv("new.csv")
+    table[12_000:].write_csv("new.csv")
     said = rarekin("fit", "t.csv", "--target", "y", "--base-rate", f"{rate:.2%}")
+    assert "taken as the share of 'true'" in said.stderr  # Though it is now the larger class.
     assert answers("predict", "t.rarekin", "new.csv")["p_true"].mean() == pytest.approx(rate, rel=0.1)
     delivered = answers("evaluate", "t.rarekin", "new.csv")["precision"].item()
     assert printed("Precision", said) == pytest.approx(100 * delivered, abs=5)

@@ -1,3 +1,4 @@
+import datetime as dt
 import json
 import zipfile
 
@@ -5,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from imblearn.pipeline import make_pipeline
+from scipy.sparse import issparse
 from sklearn.base import clone
 
 import rarekin
@@ -18,6 +20,7 @@ from rarekin import (
     save,
 )
 from rarekin.registry import ESTIMATORS, estimator_class
+from tests.storage.keeping import invented_log
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(60, 3))
@@ -39,7 +42,8 @@ def assert_same_answers(one, other, queries=QUERIES):
     methods = [name for name in names if hasattr(one, name)]
     assert methods
     for name in methods:
-        np.testing.assert_array_equal(getattr(one, name)(queries), getattr(other, name)(queries))
+        answers = (getattr(model, name)(queries) for model in (one, other))
+        np.testing.assert_array_equal(*(each.toarray() if issparse(each) else each for each in answers))
 
 
 def test_every_public_estimator_is_on_the_list():
@@ -100,3 +104,10 @@ def test_a_saved_model_holds_nothing_that_an_upgrade_could_break(reloaded, tmp_p
     assert not [name for name in ("sklearn", "numpy", "numba", "polars") if name in manifest]
     monkeypatch.setattr("sklearn.base.__version__", "99.0")
     assert load(tmp_path / "old.rarekin").predict_proba([[21.0]])[0, 1] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("delay", [dt.timedelta(hours=6), pd.Timedelta(hours=6), np.timedelta64(6, "h")])
+def test_a_span_of_time_is_saved_as_a_parameter(delay, reloaded):
+    log = invented_log(60, 1)
+    encoder = rarekin.HistoryEncoder("time", "machine", delay).fit(log["time", "machine"], log["label"])
+    assert reloaded(encoder).label_delay == dt.timedelta(hours=6)

@@ -133,6 +133,7 @@ def fit(
                 from rarekin.cluster.streaming import runner_at
             run = stack.enter_context(runner_at(scheduler))
         data, fitter = stack.enter_context(opened_for_fit(tables, reading, roles, how, run))
+        data = how.with_positive(data)
         show_data(data)
         result = fit_and_save(data, how, model_path, report, fitter)
     _show_columns(result.columns)

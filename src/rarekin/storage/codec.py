@@ -3,6 +3,7 @@
 A value that JSON has no type for becomes an object with a key that starts with `$`.
 """
 
+import datetime as dt
 import math
 from collections.abc import Mapping
 from itertools import pairwise
@@ -63,6 +64,8 @@ class Packer:
     def value(self, value: Any, where: str, fitted: bool = True) -> Any:
         """An estimator that is a parameter only describes what to fit, so `fitted` is False below there."""
         match value:
+            case dt.timedelta() | np.timedelta64():
+                return {"$microseconds": int(np.timedelta64(value) / np.timedelta64(1, "us"))}
             case np.bool_() | np.integer() | np.floating() | np.str_():
                 return self.value(value.item(), where)
             case float() if not math.isfinite(value):
@@ -164,6 +167,8 @@ class Unpacker:
                 return np.fromiter(self.value(items), dtype=object, count=len(items))
             case {"$float": "inf" | "-inf" | "nan" as name}:
                 return float(name)
+            case {"$microseconds": int(count)}:
+                return dt.timedelta(microseconds=count)
             case {"$tuple": list(items)}:
                 return tuple(self.value(items, fitted))
             case {"$pairs": list(pairs)}:

@@ -1,6 +1,6 @@
 """How a model is fitted. A model file keeps this, so that `update` can fit it again in the same way."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,10 +10,15 @@ from rarekin.arrays import Floats, Label
 from rarekin.data.labeled import LabeledFile, Totals
 from rarekin.errors import RarekinError
 from rarekin.evaluation.methods import build_method, find_method
-from rarekin.notes import option
+from rarekin.notes import note, option
 from rarekin.scoring.thresholds import Goal
 from rarekin.state import SavedState
+from rarekin.tables.parsing.strings import BOOLEANS
 from rarekin.workflow.adapter import validates_itself
+
+_YES_OR_NO = BOOLEANS | {"positive": True, "negative": False}
+# A class with less than this share of a thinned table is not the one that was thinned.
+_SURELY_RARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,25 @@ class FitOptions:
     def build(self, pos_label: Label | None) -> BaseEstimator:
         model = build_method(self.method, pos_label=pos_label, seed=self.seed, settings=self.settings)
         return model.set_params(goal=self.goal) if self.goal and validates_itself(model) else model
+
+    def with_positive(self, data: LabeledFile) -> LabeledFile:
+        """With the class that the base rate is of. Thinning may have left the rare class the larger one."""
+        classes, rate = data.classes, self.base_rate
+        if rate is None or classes is None or classes.positive is None or data.roles.positive is not None:
+            return data
+        smaller, names = classes.positive, classes.names
+        share = data.totals.weights[smaller] / data.totals.weights.sum()
+        meanings = [_YES_OR_NO.get(name.lower()) for name in names]
+        says_no = meanings[smaller] is False and meanings[1 - smaller] is True
+        is_larger = share > _SURELY_RARE and (says_no or (share < rate < 0.5 and not meanings[smaller]))
+        positive = 1 - smaller if is_larger else smaller
+        if share > _SURELY_RARE:
+            note(
+                f"{option('base_rate')} is taken as the share of {names[positive]!r}. If it is that of "
+                f"{names[1 - positive]!r}, give {option('positive', names[1 - positive])}."
+            )
+        roles = replace(data.roles, positive=names[positive])
+        return replace(data, roles=roles, classes=replace(classes, positive=positive))
 
     def class_factors(self, totals: Totals, positive: int | None) -> Floats:
         """For each class, the factor on its weights that gives the base rate and keeps the total weight."""
