@@ -244,14 +244,16 @@ class ColumnPlan:
         """Where rows repeat in different folds, the row as a whole is a category."""
         left_out = {column for column in self.idle if self.sizes.get(column, np.inf) > MAX_ONE_HOT}
         columns = tuple(sorted(set(range(len(self.table.reader.kinds))) - left_out - self.unordered))
-        most = 0.9 * self.fit.counts.sum()
+        most = 0.998 * self.fit.counts.sum()
         numbers = [column for column in columns if column in self.table.reader.number_columns]
         if len(columns) < 2 or columns in self.encoded:
             return
         if any(len(np.unique(numbers_of(self.table, column))) > most for column in numbers):
             return
         grouping = Grouping.of(self.keys_of(columns))
-        if len(grouping.keys) <= most and self.fit.gain(self.fit.log_odds(grouping.index).oof) >= CLEAR_GAIN:
+        counts = self.fit.log_counts(grouping.index).oof
+        gains = map(self.fit.gain, (self.fit.log_odds(grouping.index).oof, counts, -counts))
+        if len(grouping.keys) <= most and max(gains) >= CLEAR_GAIN:
             self.encoded.append(columns)
             self.whole_row = columns
 

@@ -60,6 +60,10 @@ class CrossFit:
     def rates(self) -> Floats:
         return np.asarray(self.weights @ self.truths / self.weights.sum())
 
+    @cached_property
+    def _noise(self) -> Floats:
+        return np.random.default_rng(0).uniform(-1.7, 1.7, len(self.codes))
+
     def standardised(self, scores: Floats) -> Floats:
         """Columns whose dot product is their weighted correlation. A constant one becomes zeros."""
         centred = (scores - self.weights @ scores / self.weights.sum()) * np.sqrt(self.weights)[:, None]
@@ -71,7 +75,7 @@ class CrossFit:
 
     def gain(self, oof: Floats) -> float:
         """The squared z-score of out-of-fold scores' correlation with the labels, for the best target."""
-        correlations = (self.standardised(oof) * self.standardised_truths[:, : oof.shape[1]]).sum(axis=0)
+        correlations = (self.standardised(oof) * self.standardised_truths).sum(axis=0)
         return float(self.weights.sum() * max(correlations.max(), 0) ** 2)
 
     def binned_gain(self, values: Floats, n_bins: int) -> float:
@@ -84,7 +88,7 @@ class CrossFit:
         )
         return max(binned, float(self.weights.sum() * (slopes**2).max()))
 
-    def log_odds(self, index: Integers, tally: Tally | None = None, n_targets: int | None = None) -> Fitted:
+    def log_odds(self, index: Integers, tally: Tally | None = None, n_targets: int | None = None, jitter: float = 0) -> Fitted:
         """Each category's log odds ratio, shrunk to 0 as far as the categories look alike (beta-binomial).
 
         The samples are in the categories `index`. The statistics come from `tally`, or else from the samples.
@@ -98,7 +102,9 @@ class CrossFit:
             excess = ((hits - sizes * rate) ** 2).sum() / (rate * (1 - rate)) - sizes.sum()
             correlation = np.clip(excess / max(sizes @ (sizes - 1), 1), *_CORRELATION)
             prior = min(1 / correlation - 1, _MAX_PRIOR)
-            oof.append(shrunk_log_odds(hits[index] - own_hits, sizes[index] - own_sizes, rate, prior))
+            others = np.maximum(hits[index] - own_hits, 0)
+            others += jitter * np.sqrt(np.maximum(others - 1, 0)) * self._noise
+            oof.append(shrunk_log_odds(others, sizes[index] - own_sizes, rate, prior))
             coef.append(shrunk_log_odds(TRAINED_SHARE * hits, TRAINED_SHARE * sizes, rate, prior))
         return Fitted(np.column_stack(oof), np.column_stack(coef))
 

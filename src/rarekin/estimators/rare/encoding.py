@@ -27,6 +27,7 @@ from rarekin.tables.frames import ConformedTable
 # For each combination and the samples' keys in it: a tally of the rows that were not sampled, by 32-bit key.
 Unsampled = Callable[[dict[Columns, Keys]], dict[Columns, Tally]]
 
+JITTER = 0
 KINDS = ("number", "boolean", "date", "category", "text")
 # In the linear model of all columns, the norms of a column's one-hot block, a combination's, and a text's.
 _COLUMN_NORM, _COMBINATION_NORM, _TEXT_NORM = 0.6, 0.4, 1.5
@@ -319,7 +320,7 @@ class _TableFits:
                 sampled = fit.folds, fit.codes, fit.counts
                 tally = Tally(grouping.index, *map(np.concatenate, zip(sampled, tally[1:], strict=True)))
             if columns in plan.encoded:
-                fitted = fit.log_odds(index, tally), fit.log_counts(index, tally)
+                fitted = fit.log_odds(index, tally, jitter=JITTER), fit.log_counts(index, tally)
                 self.oof[columns], values[:, :-n_targets] = map(np.column_stack, zip(*fitted, strict=True))
             if columns in plan.linear:
                 norm = _COLUMN_NORM if len(columns) == 1 else _COMBINATION_NORM

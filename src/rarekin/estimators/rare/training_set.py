@@ -142,8 +142,8 @@ def _natural_copies(
 ) -> Integers | None:
     """How many independent observations each merged row is, or None if its repeats are mere duplicates.
 
-    Repeats are natural if the majority repeats about as much as the others, and either equal rows differ in
-    class or the columns allow few rows. A factor that is common to a whole class is taken for oversampling.
+    Repeats are natural if the columns allow few rows, or if equal rows often differ in class and the rare
+    classes repeat no more than the majority does. A factor that is common to a whole class is taken for oversampling.
     """
     divisors = np.zeros(codes.max() + 1, np.int64)
     np.gcd.at(divisors, codes, repeats)
@@ -152,12 +152,11 @@ def _natural_copies(
         return np.asarray(repeats // (divisors // np.gcd.reduce(divisors))[codes])
     copies = repeats // divisors[codes]
     in_majority = codes == np.bincount(codes).argmax()
-    is_repeated = (np.bincount(patterns, copies) > 1)[patterns]
-    majority, others = (
-        np.average(is_repeated[own], weights=copies[own]) for own in (in_majority, ~in_majority)
-    )
-    is_mixed = np.isin(patterns[is_repeated & ~in_majority], patterns[in_majority])
-    return copies if majority >= max(others / 2, 0.05) and 5 * is_mixed.sum() > len(is_mixed) else None
+    majority, others = (np.average(copies[own] > 1, weights=copies[own]) for own in (in_majority, ~in_majority))
+    repeated = patterns[(np.bincount(patterns, copies) > 1)[patterns] & ~in_majority]
+    n_mixed = np.isin(repeated, patterns[in_majority]).sum()
+    is_frequent = n_mixed > max(len(repeated) / 5, (~in_majority).sum() / 20)
+    return copies if is_frequent and others <= 2 * majority + 0.05 else None
 
 
 def without_dominant(groups: Integers | None, codes: Integers, weights: Floats) -> Integers | None:
