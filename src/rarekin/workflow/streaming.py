@@ -38,7 +38,6 @@ from rarekin.data.labeled import (
     read_labeled,
     samples_of,
 )
-from rarekin.engine.threads import gen_batches
 from rarekin.errors import RarekinError
 from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.estimators.labels import positive_by_totals
@@ -55,7 +54,6 @@ from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import Fitter, fit_in_memory
 
 T = TypeVar("T")
-Item = TypeVar("Item")
 # Like `map`, over slices or chunks: the results come in their order.
 Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 
@@ -81,7 +79,10 @@ def opened_for_fit(
     n_rows, width = _shape(sources, options, roles) if can_stream else (0, 0)
     if n_rows <= STREAMED_ROWS or n_rows * width <= STREAMED_CELLS:
         data = read_labeled([*sources], options, roles, regression=how.regression)
-        yield data, fit_in_memory if run is None else partial(fit_in_memory, passes=partial(_in_chunks, run))
+        yield (
+            data,
+            fit_in_memory if run is None else partial(fit_in_memory, passes=partial(_as_one_task, run)),
+        )
         return
     rate = max(SAMPLE_CELLS / width, MIN_SAMPLE_ROWS) / n_rows
     with tempfile.TemporaryDirectory(prefix="rarekin-") as scratch:
@@ -132,7 +133,7 @@ class _StreamedTable:
         no_rows = replace(classes, codes=np.arange(0))
         reader = _SliceReader(table, _schema(sample), options, roles, sample.X.columns, no_rows, {})
         needed = reader.schema.select([*roles.targets, *filter(None, [roles.weight])])
-        counts = list(_results(run, reader._replace(schema=needed).count, slices, "Counting the classes"))
+        counts = list(_results(run, reader._replace(schema=needed).count, slices, "Reading the labels"))
         rows, weights, n_labeled = map(sum, zip(*counts, strict=True))
         note_unlabeled(
             sum(part.n_rows for part in slices) - n_labeled, table.name, f" in {roles.targets[0]!r}"
@@ -148,7 +149,7 @@ class _StreamedTable:
     def fit(self, estimator: BaseEstimator, sample: LabeledFile, how: FitOptions) -> LabeledFile:
         assert sample.classes is not None
         factors = None if how.base_rate is None else how.class_factors(sample.totals, sample.classes.positive)
-        kept = fit_in_passes(estimator, _passes(self.run, self.slices, partial(self.reader.chunk, factors)))
+        kept = fit_in_passes(estimator, self._passes(partial(self.reader.chunk, factors)))
 
         # The types that a table in memory gets, such as integers for whole numbers.
         frame, dtypes = kept.X.hstack(kept.extra), sample.table.frame.schema
@@ -159,26 +160,21 @@ class _StreamedTable:
         data = replace(data, numbers=frame[_NUMBER].to_numpy(), totals=sample.totals)
         return data.take(data.rows, EstimatorAdapter(estimator).sample_weights) if data.is_sample else data
 
+    def _passes(self, read: Callable[[Slice], Chunk]) -> Passes:
+        def run_pass(function: Callable[[Chunk], T], merge: Callable[[T, T], T], title: str) -> T:
+            return reduce(merge, _results(self.run, partial(_quietly, function, read), self.slices, title))
 
-def _in_chunks(run: Runner, whole: Chunk) -> Passes:
-    size = columnar.batch_rows(whole.X.width)
-    return _passes(run, [whole.take(whole.rows[span]) for span in gen_batches(len(whole.rows), size)], _same)
-
-
-def _passes(run: Runner, items: Sequence[Item], read: Callable[[Item], Chunk]) -> Passes:
-    def run_pass(function: Callable[[Chunk], T], merge: Callable[[T, T], T], title: str) -> T:
-        return reduce(merge, _results(run, partial(_quietly, function, read), items, title))
-
-    return run_pass
+        return run_pass
 
 
-def _quietly(function: Callable[[Chunk], T], read: Callable[[Item], Chunk], item: Item) -> T:
+def _as_one_task(run: Runner, whole: Chunk) -> Passes:
+    """The draw among equal rows depends on the chunks, so a short table stays whole, as it does here."""
+    return lambda function, merge, title: next(iter(run(function, [whole])))
+
+
+def _quietly(function: Callable[[Chunk], T], read: Callable[[Slice], Chunk], part: Slice) -> T:
     with notes.collected(), progress.watched_by(None):
-        return function(read(item))
-
-
-def _same(chunk: Chunk) -> Chunk:
-    return chunk
+        return function(read(part))
 
 
 def _hints(roles: Roles) -> Hints:
@@ -205,7 +201,7 @@ def _batches(source: Path, options: ReadOptions, hints: Hints, title: str) -> It
             advance(raw.share)
 
 
-def _results(run: Runner, function: Callable[[Item], T], items: Sequence[Item], title: str) -> Iterator[T]:
+def _results(run: Runner, function: Callable[[Slice], T], items: Sequence[Slice], title: str) -> Iterator[T]:
     with progress.task(title, len(items)) as advance:
         for result in run(function, items):
             yield result
