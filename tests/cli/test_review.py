@@ -50,14 +50,14 @@ def test_reasons_of_other_methods_are_near_the_exact_shapley_values(claims):
         assert reasoner.base + found.sum() == pytest.approx(mean_risk(query, model.features))
 
 
-def test_a_reason_says_what_is_usual_or_else_how_common_the_value_is(rarekin, answers, write):
+def test_a_reason_says_what_is_usual_or_else_how_such_cases_ended(rarekin, answers, write):
     rows = [f"{'yes' if n < 24 else 'no'},s{n % 10},7,{int(n < 24 or n % 10 == 9)}" for n in range(300)]
     write("t.csv", "records,shop,fixed,bad", *rows)
     rarekin("fit", "t.csv", "--target", "bad", "--method", "c45")
     cases = answers("review", "t.rarekin", "-", stdin="records,shop,fixed\nyes,s1,8\nno,s9,8\nno,s1,8\n")
     assert [re.sub(r"\d+ points", "", reason) for reason in cases["reason_1"][:2]] == [
         "records is yes (usually no): +",
-        "shop is s9 (as in 10% of past cases): +",
+        "shop is s9 (30 of 30 such cases had bad = 1): +",
     ]
     assert cases["reason_3"].is_null().all()
     assert ": -" in cases["reason_1"][2]

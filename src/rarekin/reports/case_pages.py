@@ -26,7 +26,7 @@ MIN_USUAL_SHARE = 0.2  # Below this, no category stands in the column of usual v
 MAX_NEIGHBORS, NEIGHBORS_IN_REVIEW = 20, 10
 MIN_CLASS_SHARE = 0.01  # A third or further class is left off the page with less of the vote.
 OPEN_COLUMNS, MAX_COLUMNS = 8, 100
-CELL_CHARACTERS = 200
+CELL_CHARACTERS, PROSE_CHARACTERS = 600, 70
 # Two numbers differ clearly if they are further apart than both of these.
 NOTABLE_DEVIATIONS = 0.5
 NOTABLE_SHARE = 0.25  # Of the query's own distance from the usual: two huge amounts are alike.
@@ -43,6 +43,11 @@ class ValueLine(NamedTuple):
     usual: ValueCell  # The training rows' median, or their commonest value if it is common.
     own: ValueCell
     others: list[ValueCell]
+
+    @property
+    def is_prose(self) -> bool:
+        """Too long for a narrow column, so it gets a line for each case."""
+        return any(len(cell.text) > PROSE_CHARACTERS for cell in (self.own, *self.others))
 
 
 class Neighbor(NamedTuple):

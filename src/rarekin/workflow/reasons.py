@@ -1,6 +1,7 @@
 """Why a row has its risk: each column's Shapley value in words, for any classifier."""
 
 import datetime as dt
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any, NamedTuple
@@ -12,11 +13,14 @@ from rarekin.arrays import Booleans, Floats, Integers
 from rarekin.errors import format_share, shortened
 from rarekin.scoring.shapley import choose_background, shapley_values
 from rarekin.workflow.model import TableModel
+from rarekin.workflow.similar import row_counts, were_rare
 
 N_REASONS, N_WORDS = 3, 3
 _BACKGROUND_CANDIDATES = 4_000
 NEGLIGIBLE = 5e-6  # Of probability: it would be written as 0.000 points.
 _VALUE_CHARACTERS = 60
+# A category with fewer past cases is told by its words, if it has any. One with many gets a per cent.
+_FEW_CASES, _MANY_CASES = 5, 50
 
 
 class Reason(NamedTuple):
@@ -46,14 +50,13 @@ class Reasoner:
         else:
             assert rows is not None
             self._reference, self._weights = rows, np.ones(len(rows))
-        self.usual, self._shares = cache(self._usual), cache(self._shares_of)
+        self.usual, self._records = cache(self._usual), cache(self._records_of)
 
     @property
     def base(self) -> float:
         """The risk from which every row's contributions start."""
-        return float(
-            self._model.adapter.final.expected_value_ if self._is_own else self._background[1].mean()
-        )
+        final = self._model.adapter.final
+        return float(final.expected_value_ if self._is_own else self._background[1].mean())
 
     def contributions(self, features: pl.DataFrame) -> Floats:
         """(rows, columns): each row adds up to its risk minus `base`."""
@@ -83,10 +86,10 @@ class Reasoner:
             ranked = [Reason(features.columns[at], "", float(values[at])) for at in strongest.tolist()]
             ranked = [reason for reason in ranked if abs(reason.contribution) >= NEGLIGIBLE]
             main = main_reasons(ranked, values.sum())
+            shown = [reason for place, reason in enumerate(ranked) if place < n or reason in main]
             yield [
-                reason._replace(fact=self._fact(reason, features[query, reason.column], words, query))
-                for place, reason in enumerate(ranked)
-                if place < n or reason in main
+                Reason(name, self._fact(name, features[query, name], words[query, name, step > 0]), step)
+                for name, _, step in shown
             ]
 
     def is_ordered(self, name: str) -> bool:
@@ -94,22 +97,44 @@ class Reasoner:
         dtype = self._reference[name].dtype
         return (dtype.is_numeric() or dtype.is_temporal()) and self._kinds.get(name) != "category"
 
-    def _fact(self, reason: Reason, value: Any, words: dict[Any, list[str]], query: int) -> str:
-        name, kind = reason.column, self._kinds.get(reason.column)
+    def _fact(self, name: str, value: Any, words: list[str]) -> str:
+        """`words` are those of a text that push the way its column does."""
         if self._model.history is not None and (phrase := self._model.history.phrase(name, value)):
             return phrase
-        if found := words.get((query, name, reason.contribution > 0)):
-            return f"{name} has {', '.join(f'“{word}”' for word in found)}"
-        stated = f"{name} is {_shown(value)}"
-        if value is not None and kind == "text":
-            return f"{name} is “{_shown(value)}”"
-        if value is not None and kind == "date":  # New dates are later than the usual one, as a rule.
-            return stated
-        if (usual := self.usual(name)) is None:
-            rows = "the table" if self._model.training is None else "past cases"
-            return f"{stated} (as in {format_share(self._shares(name).get(value, 0))} of {rows})"
-        typical = _shown(usual[0])
-        return f"{stated} (as usual)" if typical == _shown(value) else f"{stated} (usually {typical})"
+        kind, shown = self._kinds.get(name), _shown(value)
+        if words and (kind == "text" or self._records(name).get(value, (0, 0))[0] < _FEW_CASES):
+            return f"{name} has {', '.join(f'“{word}”' for word in words)}"
+        if value is not None and kind in (
+            "text",
+            "date",
+        ):  # New dates are later than the usual one, as a rule.
+            return f"{name} is {shown if kind == 'date' else f'“{shown}”'}"
+        usual = self.usual(name)
+        if usual is not None and _shown(usual[0]) != shown:
+            return f"{name} is {shown} (usually {_shown(usual[0])})"
+        if self._model.training is not None and not self.is_ordered(name):
+            return f"{name} is {shown} ({self._record(name, value, self._model.training.is_sample)})"
+        return f"{name} is {shown}{'' if usual is None else ' (as usual)'}"
+
+    def _record(self, name: str, value: Any, is_sample: bool) -> str:
+        """How the past cases with this category ended."""
+        n_rows, n_rare = self._records(name).get(value, (0, 0))
+        if not n_rows:
+            return "in none of the past cases that the model keeps" if is_sample else "not seen before"
+        if n_rows >= _MANY_CASES:
+            return f"{format_share(n_rare / n_rows)} of such cases {were_rare(self._model)}"
+        cases = f"{'roughly ' * is_sample}{n_rows} such case{'s' * (n_rows != 1)}"
+        return f"{n_rare} of {cases} {were_rare(self._model, 1 in (n_rare, n_rows))}"
+
+    def _records_of(self, name: str) -> dict[Any, tuple[int, int]]:
+        """For each value of a column: its rows in the training table, and the rare ones among them."""
+        if (training := self._model.training) is None:
+            return {}
+        counts, is_rare = row_counts(self._model, training), training.codes == self._model.rarest
+        frame = pl.DataFrame({"value": training.frame[name], "rows": counts, "rare": counts * is_rare})
+        return {
+            value: (round(rows), round(rare)) for value, rows, rare in frame.group_by("value").sum().rows()
+        }
 
     def _usual(self, name: str, min_share: float = 0.5) -> pl.Series | None:
         """A series of one: null if most are missing, or the median, or the mode if it has `min_share`."""
@@ -121,24 +146,17 @@ class Reasoner:
             order = column.arg_sort(nulls_last=True).to_numpy()[: is_filled.sum()]
             totals = weights[order].cumsum()
             return column.slice(int(order[np.searchsorted(totals, totals[-1] / 2, "right")]), 1)
-        value, share = next(item for item in self._shares(name).items() if item[0] is not None)
-        return pl.Series(name, [value], column.dtype) if share >= min_share else None
-
-    def _shares_of(self, name: str) -> dict[Any, float]:
-        """The commonest value first."""
-        frame = pl.DataFrame({"value": self._reference[name], "share": self._weights / self._weights.sum()})
-        return dict(frame.group_by("value").sum().sort(-pl.col("share").round(9), "value").iter_rows())
+        shares = pl.DataFrame({"value": column, "share": weights / weights.sum()}).drop_nulls()
+        mode = shares.group_by("value").sum().sort(-pl.col("share").round(9), "value").head(1)
+        return mode["value"] if mode["share"][0] >= min_share else None
 
     def _words(self, features: pl.DataFrame) -> dict[tuple[int, str, bool], list[str]]:
         """By query, column, and whether they raise the risk."""
-        found: dict[tuple[int, str, bool], list[str]] = {}
-        if self._is_own and "text" in self._kinds.values():
-            words = self._model.adapter.final.explain_words(features, N_WORDS).sort(
-                -pl.col("weight").abs(), "word"
-            )
-            for query, column, word, weight in words["query", "column", "word", "weight"].iter_rows():
-                if self._kinds[column] == "text":
-                    found.setdefault((query, column, weight > 0), []).append(word)
+        found = defaultdict(list)
+        if self._is_own:
+            words = self._model.adapter.final.explain_words(features, N_WORDS)
+            for query, column, word, weight in words.sort(-pl.col("weight").abs(), "word").iter_rows():
+                found[query, column, weight > 0].append(word)
         return found
 
     @cached_property
