@@ -89,11 +89,12 @@ def main(store, names):
             continue
         folder = store / path.name.partition(".")[0]
         folder.mkdir(parents=True, exist_ok=True)
-        if not (record := folder / "results.json").exists():
-            with notes.collected():
-                model, pool = model_and_new_rows(path, folder)
-                record.write_text(json.dumps([trial(model, pool, size) for size in SIZES]))
-        results = json.loads(record.read_text())
+        records = [folder / f"{size}.json" for size in SIZES]
+        for size, record in zip(SIZES, records, strict=True):
+            if not record.exists():
+                with notes.collected():
+                    record.write_text(json.dumps(trial(*model_and_new_rows(path, folder), size)))
+        results = [json.loads(record.read_text()) for record in records]
         print_row(
             folder.name,
             *(f"{1 - each['marked'] / N_BATCHES:.0%}" for each in results),
