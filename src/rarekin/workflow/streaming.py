@@ -10,8 +10,11 @@ The slices depend only on the table, and their results are merged in order, wher
 
 import io
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, compress, groupby
@@ -38,6 +41,7 @@ from rarekin.data.labeled import (
     read_labeled,
     samples_of,
 )
+from rarekin.engine.threads import thread_count
 from rarekin.errors import RarekinError
 from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.estimators.labels import positive_by_totals
@@ -60,6 +64,7 @@ Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 # A table that has more of both is streamed.
 STREAMED_CELLS, STREAMED_ROWS = 10_000_000, 100_000
 SAMPLE_CELLS, MIN_SAMPLE_ROWS = 2_000_000, 5_000
+_MAX_THREADS = 4  # Each costs about 100 MB.
 # Further columns of a parsed frame: each row's place in its file, and its number in the whole table.
 _LINE, _NUMBER = "\x1fline", "\x1fnumber"
 
@@ -86,8 +91,8 @@ def opened_for_fit(
         return
     rate = max(SAMPLE_CELLS / width, MIN_SAMPLE_ROWS) / n_rows
     with tempfile.TemporaryDirectory(prefix="rarekin-") as scratch:
-        sample, slices = _prepared(sources, options, roles, rate, run or map, Path(scratch))
-        table = _StreamedTable.counted(sample, slices, options, run or map)
+        sample, slices = _prepared(sources, options, roles, rate, run or _on_threads, Path(scratch))
+        table = _StreamedTable.counted(sample, slices, options, run or _on_threads)
         yield table.sample, table.fit
 
 
@@ -167,6 +172,17 @@ class _StreamedTable:
         return run_pass
 
 
+def _on_threads(function: Callable[[Slice], T], slices: Sequence[Slice]) -> Iterator[T]:
+    """`map`, with one slice in memory for each thread."""
+    n_threads, pending = min(thread_count(None), _MAX_THREADS), deque[Future[T]]()
+    with ThreadPoolExecutor(n_threads) as pool:
+        for part in slices:
+            pending.append(pool.submit(copy_context().run, function, part))
+            if len(pending) > n_threads:
+                yield pending.popleft().result()
+        yield from map(Future.result, pending)
+
+
 def _as_one_task(run: Runner, whole: Chunk) -> Passes:
     """The draw among equal rows depends on the chunks, so a short table stays whole, as it does here."""
     return lambda function, merge, title: next(iter(run(function, [whole])))
@@ -222,9 +238,9 @@ def _parsed(
     batches: Iterable[RawTable], table: Table, schema: TableSchema, options: ReadOptions
 ) -> Iterator[pl.DataFrame]:
     """The batches of one of the sources of `table`, with `_LINE`."""
-    reader = None
+    reader, is_verbatim = None, table.origin.typed and not options.missing
     for raw in batches:
-        reader = reader or SchemaReader(schema, raw, options, ())
+        reader = reader or SchemaReader(schema, raw, options, (), is_verbatim)
         lines = raw.named_lines if table.lines.dtype == pl.String else raw.lines
         yield reader.convert(raw).with_columns(lines.alias(_LINE))
 

@@ -60,10 +60,18 @@ class Converter:
 
 
 class SchemaReader:
-    """Reads the batches of one table, of which `first` is the first, by a `TableSchema`."""
+    """Reads the batches of one table, of which `first` is the first, by a `TableSchema`.
+
+    With `verbatim`, categories are not respelled, as those of a typed training table aren't.
+    """
 
     def __init__(
-        self, schema: TableSchema, first: RawTable, options: ReadOptions, optional: Collection[str]
+        self,
+        schema: TableSchema,
+        first: RawTable,
+        options: ReadOptions,
+        optional: Collection[str],
+        verbatim: bool = False,
     ) -> None:
         origin, present = first.origin, first.frame.columns
         found = names.match(schema.names, present, origin.name)
@@ -73,12 +81,15 @@ class SchemaReader:
         refuse_repeated_names(origin, found.values())
         self._names = {found[name]: name for name in schema.names if name in found}
         columns = {spelled: schema.columns[name] for spelled, name in self._names.items()}
+        self._verbatim = [name for name, c in columns.items() if verbatim and c.kind in ("text", "label")]
+        columns |= dict.fromkeys(self._verbatim, ColumnSchema("other"))
         self._converter = Converter(columns, options, same_source=origin.separator == schema.separator)
         self._huge = [name for name, column in columns.items() if (column.largest or 0) >= 2**53]
         self._zoned = [name for name, column in columns.items() if column.zoned and schema.keeps_zones]
 
     def convert(self, raw: RawTable) -> pl.DataFrame:
         frame = self._converter.convert(raw)
+        frame = frame.with_columns(strings.as_text(raw.frame[name]) for name in self._verbatim)
         refuse_infinite(raw, frame)
         # Whole numbers may be codes, whose last digits a float would lose.
         frame = frame.with_columns(exact_integers(raw.frame[name], frame[name]) for name in self._huge)
