@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 from rarekin.arrays import Floats, Integers
 from rarekin.state import SavedState
@@ -61,6 +61,17 @@ class SoftmaxStacker:
             if np.abs(step).max() < 1e-4:
                 break
         return cls(point[:n_members], point[n_members:])
+
+    def with_priors(self, scores: Floats, codes: Integers, weights: Floats) -> Self:
+        """The same but for the intercepts, which make each class's probabilities add up to its weight."""
+        logs, log_weights = self.log_proba(scores), np.log(weights)[:, None]
+        wanted, shift = np.log(np.bincount(codes, weights)), np.zeros(len(self.intercept))
+        for _ in range(100):
+            step = wanted - logsumexp(log_softmax(logs + shift, axis=1) + log_weights, axis=0)
+            shift += step
+            if np.abs(step).max() < 1e-3:
+                break
+        return type(self)(self.coef, self.intercept + shift)
 
     def log_proba(self, scores: Floats) -> Floats:
         # Summed in a fixed order, so that a row's answer is the same in any batch.

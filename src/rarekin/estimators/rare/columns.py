@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rarekin.arrays import Booleans, Floats, Integers
+from rarekin.arrays import Array, Floats, Integers
 from rarekin.estimators.rare.categories import (
     CLEAR_GAIN,
     N_COMBINED,
@@ -18,6 +18,7 @@ from rarekin.estimators.rare.categories import (
 )
 from rarekin.estimators.rare.cross_fitting import CrossFit, shrunk_log_odds
 from rarekin.estimators.rare.text import TextFit
+from rarekin.scoring.splits import LATEST_SHARE
 from rarekin.tables.frames import ConformedTable
 
 # A text column with up to this many values is one-hot encoded.
@@ -70,21 +71,32 @@ class ColumnPlan:
     # Numbers and dates whose size is left out, and columns of many values that tell nothing alone.
     unordered: set[int] = field(default_factory=set)
     idle: set[int] = field(default_factory=set)
+    # Those that mark a stretch of time, and tell nothing about other stretches. They are left out whole.
+    passing: set[int] = field(default_factory=set)
 
-    def make(self, ids: list[int], is_late: Booleans | None) -> None:
-        """`is_late` marks the latest samples, if they have times."""
+    def make(self, ids: list[int], times: Floats | None) -> None:
+        """`times` are the samples', if they have any."""
         table, self.idle = self.table, set(ids)
         whole = ((table.numbers == np.floor(table.numbers)) | np.isnan(table.numbers)).all(axis=0)
         for column, kind in enumerate(table.reader.kinds):
             if kind == "text" and column not in ids:
                 self._plan_text(column)
         for column, values, is_whole in zip(table.reader.number_columns, table.numbers.T, whole, strict=True):
-            if is_late is not None and _moves_on(values, is_late):
+            if times is not None and _moves_on(values, times):
                 self.unordered.add(column)
             elif is_whole:
                 self._plan_whole_number(column, np.ascontiguousarray(values))
         for column, days in table.days.items():
-            self._plan_date(column, days, is_late)
+            self._plan_date(column, days, times)
+        if times is not None:
+            order = np.argsort(times, kind="stable")
+            self.months = [c for c in self.months if not self._is_passing(month_of(table.days[c]), order)]
+            self.passing = {
+                c for c in self.keys if c not in table.days and self._is_passing(self.keys[c], order)
+            }
+            for column in self.passing:
+                self.odds.pop(column, None)
+                self.idle.add(column)
         dates = list(table.days)[:_MAX_DATES_COMPARED]
         for pair in ((first, second) for first in dates for second in dates if first < second):
             if self.fit.binned_gain(table.days[pair[1]] - table.days[pair[0]], 8) >= _FAIR_GAIN:
@@ -159,9 +171,9 @@ class ColumnPlan:
         elif len(distinct) > 2 and self._can_test and self._is_code(column, values, distinct):
             self.encoded.append((column,))
 
-    def _plan_date(self, column: int, days: Floats, is_late: Booleans | None) -> None:
+    def _plan_date(self, column: int, days: Floats, times: Floats | None) -> None:
         distinct = np.unique(np.floor(days))
-        if is_late is not None and _moves_on(days, is_late) or len(distinct) > 1 and self._is_flat(days):
+        if times is not None and _moves_on(days, times) or len(distinct) > 1 and self._is_flat(days):
             self.unordered.add(column)
         known = distinct[~np.isnan(distinct)]
         # Within one year, later rows would bring only months that were never seen.
@@ -171,6 +183,18 @@ class ColumnPlan:
             self.encoded.append((column,))
         self.odds.pop(column, None)
         self.idle.discard(column)
+
+    def _is_passing(self, values: Array, order: Integers) -> bool:
+        """Whether it has few values that each last a while, as a month's name does, and no out-of-fold gain.
+
+        Its effect is then seen only a few times, however many samples there are, so the trees would overfit it.
+        """
+        _, index, sizes = np.unique(values, return_inverse=True, return_counts=True)
+        lag, chance = 1 + len(index) // 80, (sizes @ sizes) / len(index) ** 2
+        lasts = (index[order[lag:]] == index[order[:-lag]]).mean() > chance + 0.3 * (1 - chance)
+        return bool(
+            lasts and len(sizes) <= MAX_ONE_HOT and self.fit.gain(self.fit.log_odds(index).oof) < CLEAR_GAIN
+        )
 
     def _is_flat(self, values: Floats) -> bool:
         if len(values) < _MIN_SAMPLES:
@@ -258,11 +282,20 @@ class ColumnPlan:
             self.whole_row = columns
 
 
-def _moves_on(values: Floats, is_late: Booleans) -> bool:
-    """Whether most of the latest samples lie outside nearly all of the earlier ones' range."""
-    earlier, late = values[~is_late], values[is_late]
-    earlier = earlier[~np.isnan(earlier)]
-    if not len(earlier) or not len(late):
+def month_of(days: Floats) -> Floats:
+    """From 0 for January. A missing date gets the middle of the year."""
+    months = np.nan_to_num(np.floor(days)).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
+    return np.where(np.isnan(days), 5.5, months % 12)
+
+
+def _moves_on(values: Floats, times: Floats) -> bool:
+    """Whether it rises or falls with time, as a year does, or the latest samples mostly leave its earlier range."""
+    order = np.argsort(times, kind="stable")
+    values = values[order][~np.isnan(values[order])]
+    ordered, cut = np.sort(values / 2), round(len(values) * (1 - LATEST_SHARE))
+    if not 0 < cut < len(values) or ordered[0] == ordered[-1]:
         return False
-    low, high = np.quantile(earlier, [0.02, 0.98])
-    return bool(max((late < low).mean(), (late > high).mean()) > 0.5)
+    disorder = min(np.abs(values / 2 - own).mean() for own in (ordered, ordered[::-1]))
+    low, high = np.quantile(values[:cut], [0.02, 0.98], method="nearest")
+    beyond = max((values[cut:] < low).mean(), (values[cut:] > high).mean())
+    return bool(beyond > 0.5 or disorder < 0.1 * np.abs(ordered - ordered[len(ordered) // 2]).mean())

@@ -62,7 +62,7 @@ class CrossFit:
 
     @cached_property
     def _noise(self) -> Floats:
-        return np.random.default_rng(0).uniform(-1.7, 1.7, len(self.codes))
+        return np.random.default_rng(0).uniform(-1, 1, len(self.codes))
 
     def standardised(self, scores: Floats) -> Floats:
         """Columns whose dot product is their weighted correlation. A constant one becomes zeros."""
@@ -88,10 +88,20 @@ class CrossFit:
         )
         return max(binned, float(self.weights.sum() * (slopes**2).max()))
 
-    def log_odds(self, index: Integers, tally: Tally | None = None, n_targets: int | None = None, jitter: float = 0) -> Fitted:
+    def log_odds(
+        self,
+        index: Integers,
+        tally: Tally | None = None,
+        n_targets: int | None = None,
+        *,
+        jitter: bool = False,
+    ) -> Fitted:
         """Each category's log odds ratio, shrunk to 0 as far as the categories look alike (beta-binomial).
 
         The samples are in the categories `index`. The statistics come from `tally`, or else from the samples.
+
+        A tree that knows a category's usual value can tell from a lower one that the sample's own fold holds more
+        of the hits. `jitter` masks that with about a third of the count's own variance.
         """
         tally = tally or Tally(index, self.folds, self.codes, self.weights)
         sizes, own_sizes = self._totals(index, tally, tally.weights)

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from rarekin import progress
-from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.arrays import Array, Floats, Integers
 from rarekin.errors import format_first_n
 from rarekin.estimators.rare.categories import Columns, Grouping, Keys, LookupTables, column_keys
-from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan
+from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, month_of
 from rarekin.estimators.rare.cross_fitting import CrossFit, Tally
 from rarekin.estimators.rare.text import SIGNATURE, TextFit, TextModel
 from rarekin.state import SavedState
@@ -27,7 +27,6 @@ from rarekin.tables.frames import ConformedTable
 # For each combination and the samples' keys in it: a tally of the rows that were not sampled, by 32-bit key.
 Unsampled = Callable[[dict[Columns, Keys]], dict[Columns, Tally]]
 
-JITTER = 0
 KINDS = ("number", "boolean", "date", "category", "text")
 # In the linear model of all columns, the norms of a column's one-hot block, a combination's, and a text's.
 _COLUMN_NORM, _COMBINATION_NORM, _TEXT_NORM = 0.6, 0.4, 1.5
@@ -101,14 +100,14 @@ class SupervisedEncoder:
         names: list[str] | None,
         fit: CrossFit,
         ids: list[int],
-        is_late: Booleans | None,
+        times: Floats | None,
         unsampled: Unsampled | None,
     ) -> tuple[Self, Floats, NDArray[np.uint32]]:
         """Also gives the samples' features, out-of-fold where they use labels, and their signatures."""
         table, n_targets, plan = inputs.table, len(fit.targets), ColumnPlan(inputs.table, fit)
         n_columns = len(table.reader.kinds)
         with progress.task("Learning from codes and text", None):
-            plan.make(ids, is_late)
+            plan.make(ids, times)
             tables = _TableFits(plan, unsampled)
         plain = TableEncoder(scale=None, max_categories=MAX_ONE_HOT)._fit(table)
         if names is not None:
@@ -116,7 +115,8 @@ class SupervisedEncoder:
         counts = zip(plain._text_columns, plain._n_distinct, strict=True)
         plain._omit_categories([column for column, count in counts if count > MAX_ONE_HOT])
         is_size = np.isin(plain._suffixes, ["", " (days)"])
-        kept = np.flatnonzero(~(is_size & np.isin(plain.sources_, list(plan.unordered))))
+        is_unused = is_size & np.isin(plain.sources_, list(plan.unordered))
+        kept = np.flatnonzero(~is_unused & ~np.isin(plain.sources_, list(plan.passing)))
 
         rest = (
             None
@@ -253,7 +253,7 @@ class SupervisedEncoder:
 
     def _label_free(self, table: ConformedTable) -> list[Floats]:
         plain = self.plain._encode(table)
-        months = [_month(table.days[column]) for column in self.months]
+        months = [month_of(table.days[column]) for column in self.months]
         return [plain if len(self.kept) == plain.shape[1] else plain[:, self.kept], *months]
 
     def export(self) -> dict[str, Any]:
@@ -320,7 +320,7 @@ class _TableFits:
                 sampled = fit.folds, fit.codes, fit.counts
                 tally = Tally(grouping.index, *map(np.concatenate, zip(sampled, tally[1:], strict=True)))
             if columns in plan.encoded:
-                fitted = fit.log_odds(index, tally, jitter=JITTER), fit.log_counts(index, tally)
+                fitted = fit.log_odds(index, tally, jitter=True), fit.log_counts(index, tally)
                 self.oof[columns], values[:, :-n_targets] = map(np.column_stack, zip(*fitted, strict=True))
             if columns in plan.linear:
                 norm = _COLUMN_NORM if len(columns) == 1 else _COMBINATION_NORM
@@ -351,12 +351,6 @@ class _TableFits:
         }
 
 
-def _month(days: Floats) -> Floats:
-    """From 0 for January. A missing date gets the middle of the year."""
-    months = np.nan_to_num(np.floor(days)).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64)
-    return np.where(np.isnan(days), 5.5, months % 12)
-
-
 def _described(
     plan: ColumnPlan, plain: TableEncoder, sizes: dict[Columns, int]
 ) -> tuple[list[str], list[str]]:
@@ -365,7 +359,9 @@ def _described(
     for column, stored in enumerate(plain.kinds_):
         kind, use = stored.replace("text", "category"), ""
         size, is_encoded = sizes.get((column,), plan.sizes.get(column)), (column,) in plan.encoded
-        if column in plan.prose:
+        if column in plan.passing:
+            use = "left out: what it says about one period doesn't hold in others"
+        elif column in plan.prose:
             kind, use = "text", "free text" if column in plan.texts or is_encoded else ""
             use = use or "left out: free text whose words say nothing about the classes"
         elif stored == "date":

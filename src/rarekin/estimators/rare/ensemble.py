@@ -36,7 +36,7 @@ _NEAREST_SHARE = 0.3
 _GATE, _MIN_GATED_SAMPLES, _GATED_SHARES = "shallow", 10_000, (0.5, 0.7, 0.8, 0.9, 0.95)
 _MAX_GATED_RISK = 0.02
 # What that may cost, in AUC and in average precision.
-_GATE_TOLERANCE = 5e-4
+_GATE_TOLERANCE = (2e-3, 1e-3)
 
 
 class Gate(NamedTuple):
@@ -59,7 +59,7 @@ class Gate(NamedTuple):
         highest = min(np.average(truth, weights=weights), _MAX_GATED_RISK)
         for threshold in np.unique(weighted_quantiles(alone, weights, _GATED_SHARES).clip(0, highest))[::-1]:
             curve = ThresholdCurve(np.where(alone < threshold, alone, together))
-            if (best - curve.auc_and_average_precision(truth, weights)).max() < _GATE_TOLERANCE:
+            if (best - curve.auc_and_average_precision(truth, weights) < _GATE_TOLERANCE).all():
                 return cls(stacker, majority, float(threshold))
         return None
 
@@ -84,15 +84,22 @@ class StackedEnsemble:
     clips: bool
 
     @classmethod
-    def fit(cls, train: TrainingSet, random: np.random.Generator, n_jobs: int | None) -> tuple[Self, Floats]:
-        """Also gives each sample's out-of-fold probabilities."""
+    def fit(
+        cls, train: TrainingSet, class_scales: Floats, random: np.random.Generator, n_jobs: int | None
+    ) -> tuple[Self, Floats]:
+        """Also gives each sample's out-of-fold probabilities.
+
+        `class_scales` are factors on whole classes' weights. They shift the log odds, and change nothing else.
+        """
         with single_threaded_blas():
             fits: dict[str, MemberFit] = {}
             for name, kind in MEMBERS.items():
                 if kind.suits(train):
                     fits[name] = kind.fit(train, [fit.oof_scores for fit in fits.values()], random, n_jobs)
             scores = np.stack([fit.oof_scores for fit in fits.values()], axis=2)
-            stacker = SoftmaxStacker.fit(scores, train.codes, train.weights)
+            stacker = SoftmaxStacker.fit(scores, train.codes, train.weights / class_scales[train.codes])
+            if (class_scales != class_scales[0]).any():
+                stacker = stacker.with_priors(scores, train.codes, train.weights)
             proba, gate = np.exp(stacker.log_proba(scores)), None
             if len(proba) >= _MIN_GATED_SAMPLES and _GATE in fits:
                 gate = Gate.fit(fits[_GATE].oof_scores, proba, train)
@@ -180,17 +187,19 @@ class RareModel:
 
     @classmethod
     def fit(
-        cls, train: TrainingSet, n_classes: int, random: np.random.Generator, n_jobs: int | None
+        cls, train: TrainingSet, class_scales: Floats, random: np.random.Generator, n_jobs: int | None
     ) -> tuple[Self, Floats, HeldOut | None]:
         """Also gives every sample's probabilities from a model without it, and those of the learned classes."""
-        features = FeatureTransform.fit(np.asarray(train.rows, np.float64))
+        features, n_classes = FeatureTransform.fit(np.asarray(train.rows, np.float64)), len(class_scales)
         train = replace(train, rows=features.transform(train.rows))
         learned = train.units_by_class(n_classes) >= MIN_CLASS_SIZE
         if learned.sum() < 2:
             model = cls(features, train, np.zeros(n_classes, bool), None)
             return model, np.tile(model.class_weights / train.weights.sum(), (len(train.codes), 1)), None
         chosen, oof = learned[train.codes], np.zeros((len(train.codes), n_classes))
-        ensemble, oof[np.ix_(chosen, learned)] = StackedEnsemble.fit(train.take(chosen), random, n_jobs)
+        ensemble, oof[np.ix_(chosen, learned)] = StackedEnsemble.fit(
+            train.take(chosen), class_scales[learned], random, n_jobs
+        )
         if not chosen.all():
             oof[np.ix_(~chosen, learned)] = ensemble.proba(train.rows[~chosen], n_jobs)
         held_out = HeldOut(

@@ -21,7 +21,7 @@ from rarekin.estimators.rare.sampling import UnsampledRows
 from rarekin.estimators.rare.training_set import MergedRows, group_splits, without_dominant
 from rarekin.scoring.metrics import weighted_quantiles
 from rarekin.scoring.out_of_fold import Basis, HeldOut
-from rarekin.scoring.splits import LATEST_SHARE, period_edges, time_split
+from rarekin.scoring.splits import period_edges, time_split
 
 # Each class that the encodings tell from the rest adds features.
 _MAX_TARGETS = 12
@@ -131,17 +131,18 @@ class Task:
             units = edges.searchsorted(self.times)
         units = without_dominant(units, self.codes, weights)
         merged = self._merged(weights, units, random)
-        train, is_late, until = merged.train, None, np.inf
+        train, times, until = merged.train, None, np.inf
         if self.times is not None:
             times, until = self.times[train.rows], self.times[weights > 0].max()
-            is_late = times > weighted_quantiles(times, train.weights, 1 - LATEST_SHARE)
         with single_threaded_blas():
             fit = self._cross_fit(merged, random)
             unsampled = self._unsampled(merged, fit.folds, units, edges, until)
             encoder, rows, signatures = SupervisedEncoder.fit(
-                self.inputs.take(train.rows), self.names, fit, self._ids, is_late, unsampled
+                self.inputs.take(train.rows), self.names, fit, self._ids, times, unsampled
             )
-        model, oof, held_out = RareModel.fit(replace(train, rows=rows), self.n_classes, random, self.n_jobs)
+        model, oof, held_out = RareModel.fit(
+            replace(train, rows=rows), merged.class_scales, random, self.n_jobs
+        )
         if held_out is not None and merged.copies is not None:
             held_out = replace(held_out, copies=merged.copies[model.learned[train.codes]])
         return Learned(Predictor(encoder, model), merged, held_out, oof, signatures)
@@ -154,7 +155,15 @@ class Task:
             return float(np.exp(min(np.log(sizes).sum(), 100))) if self.inputs.rest is None else np.inf
 
         return MergedRows.of(
-            self._hashes, self.codes, weights, self.factors, units, self.times, n_cells, random
+            self._hashes,
+            self.codes,
+            self.n_classes,
+            weights,
+            self.factors,
+            units,
+            self.times,
+            n_cells,
+            random,
         )
 
     def _cross_fit(self, merged: MergedRows, random: np.random.Generator) -> CrossFit:
@@ -177,7 +186,7 @@ class Task:
     ) -> Unsampled | None:
         if (source := self.source) is None:
             return None
-        scales = source.rows.scales * np.r_[merged.class_scales, np.ones(self.n_classes)][: self.n_classes]
+        scales = source.rows.scales * merged.class_scales
         rows = replace(source.rows, scales=scales, until=until)
         if units is not None:
             by_row = np.where(merged.inverse < 0, -1, np.where(units < 0, N_FOLDS, folds[merged.inverse]))

@@ -15,8 +15,9 @@ from scipy.special import expit, softmax
 from sklearn.utils.extmath import randomized_svd
 
 from rarekin.arrays import Array, Booleans, Floats, Integers
-from rarekin.engine.densities import KernelIndex
-from rarekin.engine.threads import run_blocks
+from rarekin.engine.compiler import read_only
+from rarekin.engine.kernels.expansion import LANES, expand
+from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.estimators.rare.features import Points, values_of
 from rarekin.estimators.rare.members import MAX_OVR_CLASSES, N_FOLDS, MemberFit, class_scores, ovr_classes
 from rarekin.estimators.rare.training_set import TrainingSet
@@ -26,6 +27,7 @@ from rarekin.state import SavedState
 _N_SUPPORT = (400, 800)
 _MOST_DIRECTIONS = 100
 _ROWS_TO_WHITEN = 5000
+_QUERIES_IN_A_BLOCK = 256
 # Above both of these numbers, of samples and of rare ones, the support is too small a part to add to the trees.
 _MAX_SAMPLES, _MAX_RARE = 6000, 400
 # Shrinkage of the whitening: this share of the mean variance is added in every direction.
@@ -54,25 +56,20 @@ class KernelFoldModel:
     dual_coef: Floats
     intercept: Floats
 
-    def log_odds(self, points: Points, n_jobs: int | None) -> Floats:
-        projected = self._projected(points)
-        sums = np.exp([[side.log_sums(projected, n_jobs=n_jobs) for side in sides] for sides in self._sides])
-        return np.asarray((sums[:, 0] - sums[:, 1]).T + self.intercept)
+    def log_odds(self, points: Points) -> Floats:
+        sums = np.empty((len(points), len(self.intercept)))
+        expand(self._projected(points), *self._panels, np.empty((len(self.intercept), LANES)), sums)
+        return sums + self.intercept
 
     def _projected(self, points: Points) -> Floats:
         # One product for each row, so that its rounding is the same in any batch.
-        return np.asarray((values_of(points)[:, None].astype(np.float64) @ self.projection)[:, 0])
+        return np.ascontiguousarray((values_of(points)[:, None].astype(np.float64) @ self.projection)[:, 0])
 
     @cached_property
-    def _sides(self) -> list[list[KernelIndex]]:
-        centres = self._projected(self.train.rows[self.support])
-
-        def side(weights: Floats) -> KernelIndex:
-            # An index needs a row, so an empty side keeps one of no weight.
-            kept = weights >= min(weights.max(), 1e-300)
-            return KernelIndex(centres[kept], np.maximum(weights[kept], 0), "exponential", rtol=0)
-
-        return [[side(own), side(-own)] for own in self.dual_coef]
+    def _panels(self) -> list[Floats]:
+        parts = self._projected(self.train.rows[self.support]), self.dual_coef.T
+        padded = (np.pad(part, [(0, -len(part) % LANES), (0, 0)]) for part in parts)
+        return [read_only(part.reshape(-1, LANES, part.shape[1]).swapaxes(1, 2).copy()) for part in padded]
 
     def export(self, name: str) -> dict[str, Any]:
         return {
@@ -131,15 +128,20 @@ class KernelMember:
             stretch, dual_coef, intercept = learn_metric(values[support] @ start, spread, truths, weights)
             model = KernelFoldModel(train, start @ stretch, support, dual_coef, intercept)
             if left_out.any():
-                oof[left_out] = model.log_odds(train.rows[left_out], 1)
+                oof[left_out] = model.log_odds(train.rows[left_out])
             return model
 
         models = run_blocks(learn, range(N_FOLDS), n_jobs, "Learning the metric")
         return MemberFit(cls(train, models), class_scores(oof, train))
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
-        log_odds = sum(model.log_odds(points, n_jobs) for model in self.models)
-        return class_scores(np.asarray(log_odds / N_FOLDS), self.train)
+        def apply(block: slice) -> Floats:
+            return np.asarray(sum(model.log_odds(points[block]) for model in self.models)) / N_FOLDS
+
+        blocks = gen_batches(len(points), _QUERIES_IN_A_BLOCK)
+        return class_scores(
+            np.concatenate(run_blocks(apply, blocks, n_jobs, "Applying the kernels")), self.train
+        )
 
     def export(self, name: str) -> dict[str, Any]:
         saved: dict[str, Any] = {}

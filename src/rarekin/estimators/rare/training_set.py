@@ -91,6 +91,7 @@ class MergedRows(NamedTuple):
         cls,
         hashes: Keys,
         codes: Integers,
+        n_classes: int,
         weights: Floats,
         factors: Floats,
         groups: Integers | None,
@@ -117,7 +118,7 @@ class MergedRows(NamedTuple):
         repeats = (given if are_counts(weights) else np.bincount(inverse[kept])).astype(np.int64)
         copies = _natural_copies(repeats, patterns[is_first], codes[rows], n_cells)
 
-        classes, scales = codes[rows], np.ones(codes.max() + 1)
+        classes, scales = codes[rows], np.ones(n_classes)
         for code in np.unique(classes):
             own = classes == code
             scales[code] = np.median(given[own]) if copies is None else given[own].sum() / copies[own].sum()
@@ -152,7 +153,9 @@ def _natural_copies(
         return np.asarray(repeats // (divisors // np.gcd.reduce(divisors))[codes])
     copies = repeats // divisors[codes]
     in_majority = codes == np.bincount(codes).argmax()
-    majority, others = (np.average(copies[own] > 1, weights=copies[own]) for own in (in_majority, ~in_majority))
+    majority, others = (
+        np.average(copies[own] > 1, weights=copies[own]) for own in (in_majority, ~in_majority)
+    )
     repeated = patterns[(np.bincount(patterns, copies) > 1)[patterns] & ~in_majority]
     n_mixed = np.isin(repeated, patterns[in_majority]).sum()
     is_frequent = n_mixed > max(len(repeated) / 5, (~in_majority).sum() / 20)
