@@ -1,6 +1,7 @@
 """L2-regularised logistic regression on sparse rows, by stochastic dual coordinate ascent.
 
-The models of all folds are fitted in one sweep, each in a lane of a vector, so a row is read once for them all.
+The models of all folds are fitted in one sweep, each in a lane of a vector, so a row is read once for them
+all.
 """
 
 import math

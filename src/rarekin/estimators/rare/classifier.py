@@ -45,11 +45,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     """A stacked ensemble for finding a rare class in a table of numbers, codes, names, text and dates.
 
     Categories and their informative combinations get cross-fitted target encodings and counts, and text gets
-    linear scores of its word and character n-grams. On these features, extremely randomised trees, two gradient
-    boosters of oblivious trees and, on small tables, a Gaussian process classifier with a learned metric are
-    each fitted in five folds. Their out-of-fold scores fit a softmax stacker, set the threshold and estimate
-    the quality. A table of over about 30,000 rows is first thinned by local case-control sampling, with weights
-    that undo the draw.
+    linear scores of its word and character n-grams. On these features, extremely randomised trees, two
+    gradient boosters of oblivious trees and, on small tables, a Gaussian process classifier with a learned
+    metric are each fitted in five folds. Their out-of-fold scores fit a softmax stacker, set the threshold
+    and estimate the quality. A table of over about 30,000 rows is first thinned by local case-control
+    sampling, with weights that undo the draw.
 
     Parameters
     ----------
@@ -120,6 +120,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: Array
     n_features_in_: int
+    # For every training row or, after a fit in passes, for the kept ones. Format 1 has none.
+    _oof: Array | None
 
     def __init__(
         self,
@@ -272,8 +274,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         polars.DataFrame
-            `query` (a position in X), `column` and `contribution`, with every column of every query, in order.
-            A sparse matrix of over 200 columns has its 64 fullest, and "other columns".
+            `query` (a position in X), `column` and `contribution`, with every column of every query, in
+            order. A sparse matrix of over 200 columns has its 64 fullest, and "other columns".
         """
         inputs = self._read(X)
         values = self._attribution.contributions(inputs, self.n_jobs)
@@ -327,8 +329,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         Returns
         -------
         polars.DataFrame
-            `query` and `row` (positions in X and in the training table, from 0), `label` and `weight`. A weight
-            is the row's similarity, rescaled so that all of a class's add up to that class's probability.
+            `query` and `row` (positions in X and in the training table, from 0), `label` and `weight`. A
+            weight is the row's similarity, rescaled so that all of a class's add up to that class's
+            probability.
         """
         inputs = self._read(X)
         pairs = self._similar.weighted_pairs(inputs, n, self.n_jobs)
@@ -513,7 +516,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         learned, self._has_estimate = task.solve()
         validate_data(self, X, skip_check_array=True)
         merged, self._sample = learned.merged, None if source is None else kept.rows
-        self._oof: Array | None = learned.oof_by_row.astype(np.float32)
+        self._oof = learned.oof_by_row.astype(np.float32)
         similar = SimilarRows(
             learned.predictor, learned.signatures, merged.inverse, weights * factors, merged.parents
         )

@@ -116,7 +116,7 @@ class ColumnPlan:
     @property
     def _can_test(self) -> bool:
         fit = self.fit
-        return min(fit.rates[0], 1 - fit.rates[0]) * fit.weights.sum() >= _MIN_POSITIVES
+        return bool(min(fit.rates[0], 1 - fit.rates[0]) * fit.weights.sum() >= _MIN_POSITIVES)
 
     def _group(self, column: int) -> Integers:
         self.keys[column] = column_keys(self.table, [column])[0]
@@ -173,7 +173,7 @@ class ColumnPlan:
 
     def _plan_date(self, column: int, days: Floats, times: Floats | None) -> None:
         distinct = np.unique(np.floor(days))
-        if times is not None and _moves_on(days, times) or len(distinct) > 1 and self._is_flat(days):
+        if (times is not None and _moves_on(days, times)) or (len(distinct) > 1 and self._is_flat(days)):
             self.unordered.add(column)
         known = distinct[~np.isnan(distinct)]
         # Within one year, later rows would bring only months that were never seen.
@@ -187,7 +187,8 @@ class ColumnPlan:
     def _is_passing(self, values: Array, order: Integers) -> bool:
         """Whether it has few values that each last a while, as a month's name does, and no out-of-fold gain.
 
-        Its effect is then seen only a few times, however many samples there are, so the trees would overfit it.
+        Its effect is then seen only a few times, however many samples there are, so the trees would overfit
+        it.
         """
         _, index, sizes = np.unique(values, return_inverse=True, return_counts=True)
         lag, chance = 1 + len(index) // 80, (sizes @ sizes) / len(index) ** 2
@@ -236,7 +237,7 @@ class ColumnPlan:
         strongest, many = self._strongest(), self._many_valued()
         sizes = sorted(self.sizes[column] for column in strongest)
         # The trees find the interactions of columns that have few values.
-        if len(sizes) < 2 or sizes[-1] * sizes[-2] < 2 * MAX_ONE_HOT or not many and sizes[-2] < 8:
+        if len(sizes) < 2 or sizes[-1] * sizes[-2] < 2 * MAX_ONE_HOT or (not many and sizes[-2] < 8):
             return
         known = [odds[:, 0] for odds in self.odds.values()] + [text.oof[:, 0] for text in self.texts.values()]
         chosen = select_combinations(
@@ -289,7 +290,7 @@ def month_of(days: Floats) -> Floats:
 
 
 def _moves_on(values: Floats, times: Floats) -> bool:
-    """Whether it rises or falls with time, as a year does, or the latest samples mostly leave its earlier range."""
+    """Whether it is monotonic in time, as a year is, or the latest samples mostly leave its range."""
     order = np.argsort(times, kind="stable")
     values = values[order][~np.isnan(values[order])]
     ordered, cut = np.sort(values / 2), round(len(values) * (1 - LATEST_SHARE))

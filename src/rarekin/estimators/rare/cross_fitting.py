@@ -38,7 +38,7 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CrossFit:
-    """Training samples in folds. Each class in `targets` is told from the rest; the first is the positive one.
+    """Training samples in folds. Each class in `targets` is one-vs-rest; the first is the positive one.
 
     `counts` says how many observations a sample is. `weights` has the same sum in each class, and also undoes
     any sampling. `own_counts` is how much of a category's count is the sample's own, and None where a whole
@@ -100,8 +100,8 @@ class CrossFit:
 
         The samples are in the categories `index`. The statistics come from `tally`, or else from the samples.
 
-        A tree that knows a category's usual value can tell from a lower one that the sample's own fold holds more
-        of the hits. `jitter` masks that with about a third of the count's own variance.
+        A tree that knows a category's usual value can tell from a lower one that the sample's own fold holds
+        more of the hits. `jitter` masks that with about a third of the count's own variance.
         """
         tally = tally or Tally(index, self.folds, self.codes, self.weights)
         sizes, own_sizes = self._totals(index, tally, tally.weights)

@@ -44,9 +44,9 @@ class Inputs(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The first stage: features of single columns, keys as (columns, rows), addends as (rows, columns, sums)."""
+    """The first stage's output. `keys` is (columns, rows), and `addends` is (rows, columns, sums)."""
 
-    features: Floats
+    features: Array
     keys: Keys
     addends: Floats
 
@@ -217,7 +217,7 @@ class SupervisedEncoder:
     @cached_property
     def sources(self) -> Integers:
         """The column behind each feature of the first stage."""
-        parts = [
+        parts: list[Any] = [
             self.plain.sources_[self.kept],
             self.months,
             np.repeat(self._single_columns[: self.n_single], self.n_targets + 1),
@@ -228,9 +228,8 @@ class SupervisedEncoder:
 
     @cached_property
     def signature_sources(self) -> Integers:
-        return np.r_[self._single_columns[: self.n_single], np.repeat(list(self.texts), SIGNATURE)].astype(
-            int
-        )
+        texts = [column for column in self.texts for _ in range(SIGNATURE)]
+        return np.array(self._single_columns[: self.n_single] + texts, np.int64)
 
     @cached_property
     def _combined_shares(self) -> Floats:
@@ -303,7 +302,7 @@ class SupervisedEncoder:
 
 
 class _TableFits:
-    """The statistics that a plan asks for: `values` for each lookup table, and `oof` for those that are features."""
+    """What a plan asks for: `values` for each lookup table, and `oof` for those that give features."""
 
     def __init__(self, plan: ColumnPlan, unsampled: Unsampled | None) -> None:
         fit, n_rows, n_targets = plan.fit, plan.table.n_rows, len(plan.fit.targets)
@@ -317,8 +316,8 @@ class _TableFits:
             grouping = Grouping.of(own if tally is None else np.r_[own, tally.index.astype(np.uint64) << 32])
             index, values = grouping.index[:n_rows], np.zeros((len(grouping.keys), 2 * n_targets + 1))
             if tally is not None:
-                sampled = fit.folds, fit.codes, fit.counts
-                tally = Tally(grouping.index, *map(np.concatenate, zip(sampled, tally[1:], strict=True)))
+                folds, codes = np.r_[fit.folds, tally.folds], np.r_[fit.codes, tally.codes]
+                tally = Tally(grouping.index, folds, codes, np.r_[fit.counts, tally.weights])
             if columns in plan.encoded:
                 fitted = fit.log_odds(index, tally, jitter=True), fit.log_counts(index, tally)
                 self.oof[columns], values[:, :-n_targets] = map(np.column_stack, zip(*fitted, strict=True))
@@ -389,7 +388,8 @@ def _described(
             columns for columns in plan.encoded if column in columns and columns != plan.whole_row
         )
         if partners := sorted({other for columns in combinations for other in columns} - {column}):
-            use = f"{use or plain._treatment(column)}; combined with {format_first_n([names[p] for p in partners], 3)}"
+            others = format_first_n([names[partner] for partner in partners], 3)
+            use = f"{use or plain._treatment(column)}; combined with {others}"
         kinds.append(kind)
         uses.append(use)
     return kinds, uses

@@ -40,7 +40,7 @@ _GATE_TOLERANCE = (2e-3, 1e-3)
 
 
 class Gate(NamedTuple):
-    """Where one member alone gives the other classes than `majority` less than `threshold`, it answers alone."""
+    """An early exit: one member answers alone where it leaves under `threshold` to the minority classes."""
 
     stacker: SoftmaxStacker
     majority: int
@@ -48,7 +48,7 @@ class Gate(NamedTuple):
 
     @classmethod
     def fit(cls, scores: Floats, proba: Floats, train: TrainingSet) -> Self | None:
-        """The widest gate that costs next to nothing, by the member's and the ensemble's out-of-fold scores."""
+        """The widest gate that costs next to nothing, by the out-of-fold scores."""
         weights, majority = train.weights, int(np.bincount(train.codes, train.weights).argmax())
         stacker, truth = SoftmaxStacker.fit(scores[:, :, None], train.codes, weights), train.codes != majority
         alone, together = (
@@ -89,7 +89,8 @@ class StackedEnsemble:
     ) -> tuple[Self, Floats]:
         """Also gives each sample's out-of-fold probabilities.
 
-        `class_scales` are factors on whole classes' weights. They shift the log odds, and change nothing else.
+        `class_scales` are factors on whole classes' weights. They shift the log odds, and change nothing
+        else.
         """
         with single_threaded_blas():
             fits: dict[str, MemberFit] = {}
@@ -189,7 +190,7 @@ class RareModel:
     def fit(
         cls, train: TrainingSet, class_scales: Floats, random: np.random.Generator, n_jobs: int | None
     ) -> tuple[Self, Floats, HeldOut | None]:
-        """Also gives every sample's probabilities from a model without it, and those of the learned classes."""
+        """Also gives out-of-fold probabilities: of every sample, and of those in the learned classes."""
         features, n_classes = FeatureTransform.fit(np.asarray(train.rows, np.float64)), len(class_scales)
         train = replace(train, rows=features.transform(train.rows))
         learned = train.units_by_class(n_classes) >= MIN_CLASS_SIZE

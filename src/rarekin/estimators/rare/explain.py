@@ -1,4 +1,4 @@
-"""Why a fitted model answers as it does: Shapley values over the table's columns, and similar training rows."""
+"""Explains a fitted model's answers: Shapley values over the table's columns, and similar rows."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _SAME_CODE, _SAME_TEXT = 2.0, 6.0
 
 @dataclass(frozen=True, eq=False)
 class Attribution:
-    """Shapley values, against a background that is chosen from evenly spaced training samples, the `candidates`.
+    """Shapley values, against a background chosen from evenly spaced samples, the `candidates`.
 
     `keys` and `addends` are the candidates' inputs to the encoder's second stage.
     """
@@ -142,7 +142,8 @@ def _spaced(order: Integers, weights: Floats) -> Integers:
 class SimilarRows:
     """Finds training rows that are like a query in the features that matter, and in its codes and words.
 
-    A training row has the merged row `inverse`, or -1, and a weight. A sample has its merged row in `parents`.
+    A training row has the merged row `inverse`, or -1, and a weight. A sample has its merged row in
+    `parents`.
     """
 
     predictor: Predictor
@@ -178,7 +179,7 @@ class SimilarRows:
         return np.array(nearer)
 
     def nearest(self, inputs: Inputs, n: int) -> Integers:
-        """(queries, up to n), by distance alone. Ties go by a hash of the position, which no label can sway."""
+        """(queries, up to n), by distance alone. Ties go by a hash of the position, blind to labels."""
         model, rows, found = self.predictor.model, np.flatnonzero(self.inverse >= 0), []
         rows = rows[mixed(rows.astype(np.uint64)).argsort()]
         samples, n = self._first_samples[self.inverse[rows]], min(n, len(rows))

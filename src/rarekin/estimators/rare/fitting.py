@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from rarekin import progress
-from rarekin.arrays import Floats, Integers
+from rarekin.arrays import Array, Floats, Integers
 from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.estimators.rare.categories import Keys, column_keys, mixed, row_hashes
@@ -170,7 +170,7 @@ class Task:
         train, counts = merged.train, merged.counts
         totals = np.bincount(train.codes, counts, self.n_classes)
         weights = train.weights * totals[train.codes] / np.bincount(train.codes, train.weights)[train.codes]
-        own_counts = None
+        own_counts: Array | None = None
         if self.groups is None and self.times is None:
             own_counts = (
                 np.ones(len(counts)) if merged.is_natural else np.bincount(train.units, counts)[train.units]

@@ -28,7 +28,8 @@ _N_SUPPORT = (400, 800)
 _MOST_DIRECTIONS = 100
 _ROWS_TO_WHITEN = 5000
 _QUERIES_IN_A_BLOCK = 256
-# Above both of these numbers, of samples and of rare ones, the support is too small a part to add to the trees.
+# Above both of these numbers, of samples and of rare ones, the support is too small a part to add to the
+# trees.
 _MAX_SAMPLES, _MAX_RARE = 6000, 400
 # Shrinkage of the whitening: this share of the mean variance is added in every direction.
 _SHRINKAGE = 0.02
@@ -58,7 +59,8 @@ class KernelFoldModel:
 
     def log_odds(self, points: Points) -> Floats:
         sums = np.empty((len(points), len(self.intercept)))
-        expand(self._projected(points), *self._panels, np.empty((len(self.intercept), LANES)), sums)
+        centres, coef = self._panels
+        expand(self._projected(points), centres, coef, np.empty((len(self.intercept), LANES)), sums)
         return sums + self.intercept
 
     def _projected(self, points: Points) -> Floats:
@@ -136,7 +138,7 @@ class KernelMember:
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
         def apply(block: slice) -> Floats:
-            return np.asarray(sum(model.log_odds(points[block]) for model in self.models)) / N_FOLDS
+            return np.asarray(sum(model.log_odds(points[block]) for model in self.models) / N_FOLDS)
 
         blocks = gen_batches(len(points), _QUERIES_IN_A_BLOCK)
         return class_scores(

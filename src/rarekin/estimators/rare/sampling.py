@@ -1,14 +1,15 @@
 """Local case-control sampling of a large table, in passes over its chunks (Fithian and Hastie, 2014).
 
-The first pass counts the classes and draws evenly from each, for a pilot model. The second keeps each row with
-a probability that is half even and half by the pilot's error. A third, if the table has categories of many
-values, counts them in the rows that were not kept. A row's draw depends on its values, and not on its place.
+The first pass counts the classes and draws evenly from each, for a pilot model. The second keeps each row
+with a probability that is half even and half by the pilot's error. A third, if the table has categories of
+many values, counts them in the rows that were not kept. A row's draw depends on its values, and not on its
+place.
 """
 
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from scipy.special import expit
@@ -149,7 +150,8 @@ class _Pilot:
         truth, ones = codes != largest, np.ones(len(codes))
         fit = CrossFit(truth.astype(np.int64), ones, ones, None, np.arange(len(codes)) % N_FOLDS, [1])
         columns = [column for column, kind in enumerate(table.reader.kinds) if kind == "text" and truth.any()]
-        tables, oof = {}, []
+        tables: dict[Columns, tuple[Keys, Floats]] = {}
+        oof = []
         for column, keys in zip(columns, column_keys(table, columns), strict=True):
             grouping = Grouping.of(keys)
             odds = fit.log_odds(grouping.index)
@@ -220,12 +222,7 @@ class UnsampledRows:
             n_unknown = n_rows * (np.bincount(index) == 1).sum() / len(index)
             wanted[columns] = known, 2**32 * _MAX_UNSAMPLED_CATEGORIES / (n_unknown + 1)
         cells = reduce(partial(self._cells, wanted), _merged_cells, "Counting the categories")
-        return {
-            columns: Tally(
-                *(part.astype(np.int64) for part in (at >> 32, at >> 16 & 0xFFFF, at & 0xFFFF)), sums
-            )
-            for columns, (at, sums) in cells.items()
-        }
+        return {columns: _as_tally(*own) for columns, own in cells.items()}
 
     def _cells(
         self, wanted: dict[Columns, tuple[Keys, float]], chunk: Chunk
@@ -253,8 +250,14 @@ class UnsampledRows:
         if chunk.groups is not None:
             names, index = group_names(chunk.groups, len(chunk.rows))
             return np.asarray(string_keys(names)[index])
-        assert self.edges is not None and chunk.time is not None
-        return self.edges.searchsorted(np.nan_to_num(chunk.time, nan=-np.inf)).astype(np.uint64)
+        times = np.nan_to_num(cast(Floats, chunk.time), nan=-np.inf)
+        return cast(Floats, self.edges).searchsorted(times).astype(np.uint64)
+
+
+def _as_tally(cells: Keys, weights: Floats) -> Tally:
+    """A cell is 32 bits of key, then 16 each of fold and class."""
+    keys, folds, codes = np.array([cells >> 32, cells >> 16 & 0xFFFF, cells & 0xFFFF], np.int64)
+    return Tally(keys, folds, codes, weights)
 
 
 def _summed(cells: Keys, weights: Floats) -> tuple[Keys, Floats]:

@@ -144,7 +144,8 @@ def _natural_copies(
     """How many independent observations each merged row is, or None if its repeats are mere duplicates.
 
     Repeats are natural if the columns allow few rows, or if equal rows often differ in class and the rare
-    classes repeat no more than the majority does. A factor that is common to a whole class is taken for oversampling.
+    classes repeat no more than the majority does. A factor that is common to a whole class is taken for
+    oversampling.
     """
     divisors = np.zeros(codes.max() + 1, np.int64)
     np.gcd.at(divisors, codes, repeats)
