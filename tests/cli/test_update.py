@@ -8,6 +8,7 @@ import pytest
 
 from rarekin import KNeighborsClassifier, load, save
 from rarekin.estimators.history import encoder
+from rarekin.estimators.rare import sampling
 from rarekin.workflow import history, train
 from rarekin.workflow.model import open_table_model
 from tests.storage.conftest import Parts
@@ -233,6 +234,37 @@ def test_outcomes_may_come_in_a_file_of_ids(rarekin, months):
     rarekin("update", "one.rarekin", "two.csv", "-o", "a.rarekin")
     rarekin("update", "one.rarekin", "rows.csv", "--labels", "outcomes.csv", "-o", "b.rarekin")
     assert unpacked("a.rarekin") == unpacked("b.rarekin")
+
+
+def test_a_sample_says_what_it_cannot_do_and_is_exact_given_the_table(rarekin, answers, write, monkeypatch):
+    monkeypatch.setattr(sampling, "_MIN_KEPT", 300)
+    table = invented(3000, 1).select("id", "size", "speed", y=pl.col("cost") > 3)
+    table.write_csv("all.csv")
+    table[1:].write_csv("less.csv")
+    for name in ("all", "less"):
+        assert (
+            "similar cases come from those"
+            in rarekin("fit", f"{name}.csv", "--target", "y", "--id", "id").stderr
+        )
+    kept = open_table_model(Path("all.rarekin")).training.frame["id"]
+    assert len(kept) < 1500
+    assert set(answers("explain", "all.rarekin", "less.csv", "--top", 3)["neighbour"].drop_nulls()) <= set(
+        kept
+    )
+
+    outside = table["id"].filter(~table["id"].is_in(kept.implode()))[-1]
+    said = rarekin(
+        "update", "all.rarekin", "--forget", kept[-1], "--forget", outside, "-o", "a.rarekin"
+    ).stderr
+    assert "keeps only a sample" in said
+    assert not any(id_.encode() in unpacked("a.rarekin") for id_ in (kept[-1], outside))
+    assert answers("predict", "a.rarekin", "all.csv")["p_true"].mean() == pytest.approx(
+        table["y"].mean(), rel=0.15
+    )
+
+    said = rarekin("update", "all.rarekin", "all.csv", "--forget", table["id"][0], "-o", "b.rarekin").stderr
+    assert "keeps only a sample" not in said
+    assert answers("predict", "b.rarekin", "all.csv").equals(answers("predict", "less.rarekin", "all.csv"))
 
 
 EVENTS = ("--target", "label", "--time", "time", "--entity", "machine", "--label-delay", "6h", *KNN)

@@ -148,10 +148,13 @@ class Revision:
         kept = self._without(_is_among(self.frame, frame, self.key))
         first = max(self.marks["number"].to_numpy().max(), self.training.n_rows) + 1
         marks = _marks(table.lines.gather(rows), table.name, 1.0, is_recent=True)
+        # Once the whole table has been given again, no row stands for others.
+        is_whole = self.history is None and (kept.marks["multiple"] == 1).all()
         return replace(
             kept,
             frame=pl.concat([kept.frame, frame], how="vertical_relaxed"),
             marks=pl.concat([kept.marks, marks.with_columns(number=first + rows)]),
+            is_exact=self.is_exact or is_whole,
             sources=[*self.sources, table.name],
             added=self.added + int((has_label & ~is_known).sum()),
             replaced=self.replaced + int((has_label & is_known).sum()),
@@ -201,20 +204,19 @@ class Revision:
         return replace(data, weights=weights, totals=totals), history
 
     def _note_approximation(self) -> None:
-        kept, limits = [], []
+        said, remedy = [], f"run `{fit_command(self.model, self.options)}`"
         if self.training.is_sample:
-            kept += ["a sample of its rows"]
-            limits += [
-                "it learns codes and words from the sample",
-                "it can replace only the ids that it has kept",
-            ]
+            said.append(
+                "The model keeps only a sample of its rows. Only those can be replaced, and the new model "
+                "learns codes from them alone, which can make it clearly worse."
+            )
         if self.history is not None:
-            kept += ["the end of its log"]
-            limits += ["old rows keep the history that they had"]
-        note(
-            f"The model keeps only {format_all(kept)}, so the new one is not quite a fit on the whole table: "
-            f"{format_all(limits)}. For the exact result, run `{fit_command(self.model, self.options)}`."
-        )
+            said.append(
+                "The model keeps only the end of its log, so old rows keep the history that they had."
+            )
+        elif self.key:
+            remedy = f"give `update` the original table too, or {remedy}"
+        note(f"{' '.join(said)} For the exact result, {remedy}.")
 
     def _without(self, mask: Booleans) -> Self:
         return replace(self, frame=self.frame.filter(~mask), marks=self.marks.filter(~mask))
