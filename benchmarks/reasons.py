@@ -23,7 +23,7 @@ from benchmarks.protocol import load
 from benchmarks.rare_peers import catboost, with_plain_text
 from rarekin import RareClassifier
 
-N_RISKY, N_REASONS, N_DONORS = 50, 3, 20
+N_RISKY, N_REASONS, N_DONORS = 50, 3, 100
 TABLES = {
     path.name.partition(".")[0]: path
     for suite in ("mixed", "field")
