@@ -349,7 +349,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         positive = positive_class(classes, firsts["len"].to_numpy()[order], self.pos_label)
         self.pos_label_ = classes[positive]
         # The positive one comes first.
-        self._classes = firsts["key"].gather([order.pop(positive), *order]).to_list()
+        self._classes = firsts["key"].cast(pl.String).gather([order.pop(positive), *order]).to_list()
 
     def _name(self, features: Sequence[Feature]) -> None:
         self._named: dict[str, Feature] = {}
@@ -505,7 +505,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         state.require(list(log.schema.items()) == list(schema.items()), "log", "has other columns")
         is_valid = log[TIME].is_sorted() and np.isfinite(log[TIME].to_numpy()).all()
         state.require(is_valid and log[LABEL].is_in([0, 1]).all(), "log", "is damaged")
-        self._log = log.cast({LABEL: pl.Int8})
+        self._log = log.cast({LABEL: pl.Int8} | {key(name): pl.Categorical for name in self._keyed})
 
 
 def _as_frame(X: object) -> nw.DataFrame[Any]:
@@ -544,12 +544,21 @@ def _label_column(y: Any, n_rows: int) -> Any:
 
 
 def _keys(column: Any) -> pl.Series:
-    """A table's one column as text, in which 7, 7.0 and "007" are one value, and a blank is missing."""
-    text = columns_of(column).string_series(0).alias("key")
-    distinct = text.drop_nulls().unique()
-    tidy = distinct.str.strip_chars().str.replace(r"^0*([0-9]+?)(\.0+)?$", "$1").replace("", None)
-    changed = tidy.ne_missing(distinct)
-    return text.replace(distinct.filter(changed), tidy.filter(changed)) if changed.any() else text
+    """A table's one column as categories, in which 7, 7.0 and "007" are one value, and a blank is missing."""
+    if (
+        isinstance(column, pl.DataFrame)
+        and not column.dtypes[0].is_temporal()
+        and column.dtypes[0] != pl.Object
+    ):
+        cells = column.to_series().alias("cells").to_frame()
+        first = cells.with_row_index().select(pl.col("index").first().over("cells")).to_series().to_numpy()
+        is_first = first == np.arange(len(first))
+        text, codes = columns_of(cells.filter(is_first)).string_series(0), (is_first.cumsum() - 1)[first]
+    else:
+        values, codes = columns_of(column).coded(0)
+        text = pl.Series(values, dtype=pl.String)
+    tidy = text.str.strip_chars().str.replace(r"^0*([0-9]+?)(\.0+)?$", "$1").replace("", None)
+    return tidy.cast(pl.Categorical).gather(codes).alias("key")
 
 
 def _merged(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:

@@ -1,18 +1,19 @@
 """Window aggregates over each entity's earlier rows: which ones a log gets, their values, and their names.
 
-A log is a frame sorted by `TIME`, with a `LABEL` of 1, 0 or null, and the user's columns under `key(name)`.
-Once it is sorted by entity too, every window is a range of rows that ends before the row's own time, so each
-aggregate is a difference of two prefix sums. The cost doesn't depend on the windows' lengths.
+A log is a frame sorted by `TIME`, with a `LABEL` of 1, 0 or null, and the user's columns under `key(name)`,
+as floats or categories. Once it is sorted by entity too, every window is a range of rows that ends before the row's own time. Each
+aggregate takes one pass over those ranges, so the cost doesn't depend on the windows' lengths.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from rarekin.arrays import Array, Floats, Integers
+from rarekin.engine.windows import stable_order, window_moments, window_starts
 from rarekin.estimators.history.clock import DAY, HOUR, Clock, format_number
 
 TIME, LABEL = "time", "label"
@@ -23,6 +24,7 @@ _NUMERIC_BUDGET = 28
 # A count is extrapolated from the part of its window that the log covers, unless that is less than this.
 _MIN_COVERAGE = 0.25
 _MAX_SCORE, _MAX_RATIO = 100.0, 1000.0
+_ROUNDING = 1e-12
 _LAST_LABELS = 3
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
@@ -39,14 +41,14 @@ _WORDING = {
     "weekday": _Wording("{column}: weekday", "it is a {weekday}", "{column} is missing"),
     "count": _Wording(
         "{entity}: rows in {window}",
-        "this {entity} had {rows} in the {window} before",
+        "this {entity} had {rows} in the {last}",
         "this {entity}'s history is unknown",
-        "this {entity} had no rows in the {window} before",
+        "this {entity} had no rows in the {last}",
     ),
     "gap": _Wording(
         "{entity}: {unit} since last row",
         "this {entity}'s previous row was {duration} earlier",
-        "this {entity} had no rows in the {window} before",
+        "this {entity} had no rows in the {last}",
     ),
     "score": _Wording(
         "{entity}: {column} z-score in {window}",
@@ -66,30 +68,30 @@ _WORDING = {
     "mean": _Wording(
         "{entity}: {long} mean {column}",
         "this {entity}'s {long} mean {column} is {precise}",
-        "this {entity} had no {column} in the {window} before",
+        "this {entity} had no {column} in the {last}",
     ),
     "trend": _Wording(
         "{entity}: {long} trend of {column}",
         "this {entity}'s {long} mean {column} is {size} standard deviations {side} its usual level",
-        "this {entity} has too few values of {column} in the {window} before",
+        "this {entity} has too few values of {column} in the {last}",
         "this {entity}'s {long} mean {column} is at its usual level",
     ),
     "spread": _Wording(
         "{entity}: {long} spread of {column}",
-        "this {entity}'s {column} varied {number} times as much as usual in the {window} before",
-        "this {entity} has too few values of {column} in the {window} before",
+        "this {entity}'s {column} varied {number} times as much as usual in the {last}",
+        "this {entity} has too few values of {column} in the {last}",
     ),
     "repeat": _Wording(
         "{entity}: share with same {column} in {window}",
-        "{share} of this {entity}'s rows in the {window} before had the same {column}",
+        "{share} of this {entity}'s rows in the {last} had the same {column}",
         "this {entity} has no earlier {column} to compare with",
-        "this {column} is new for this {entity}, going back {window}",
+        "this {column} is new for this {entity} in the {last}",
     ),
     "rate": _Wording(
         "{entity}: positive share in {window}",
-        "{share} of this {entity}'s last {window} of known outcomes were {positive}",
-        "this {entity} has no known outcome in its last {window}",
-        "none of this {entity}'s last {window} of known outcomes were {positive}",
+        "{share} of this {entity}'s {last} of known outcomes were {positive}",
+        "this {entity} has no known outcome in its {last}",
+        "none of this {entity}'s {last} of known outcomes were {positive}",
     ),
     "latest": _Wording(
         f"{{entity}}: positive share of last {_LAST_LABELS} labels",
@@ -100,11 +102,11 @@ _WORDING = {
     "recency": _Wording(
         "{entity}: {unit} since last positive",
         "this {entity}'s last known {positive} was {duration} earlier",
-        "this {entity} has no known {positive}, going back {window}",
+        "this {entity} has no {positive} in its {last} of known outcomes",
     ),
     "run": _Wording(
         "{entity}: {unit} of unbroken positives",
-        "every known outcome of this {entity} in the {duration} before was {positive}",
+        "this {entity}'s known outcomes have all been {positive} for {duration}",
         "this {entity}'s history is unknown",
         "this {entity} is not in a run of {positive}",
     ),
@@ -151,7 +153,8 @@ class Feature(NamedTuple):
 
     def _terms(self, clock: Clock) -> dict[str, str]:
         window, long = (clock.duration(self.window, as_adjective=form) for form in (False, True))
-        return {"entity": self.entity, "column": self.column, "window": window, "long": long}
+        last = "last " + window.removeprefix("1 ")
+        return {"entity": self.entity, "column": self.column, "window": window, "long": long, "last": last}
 
 
 def key(name: str) -> str:
@@ -179,15 +182,15 @@ def choose_features(
         for name, n_values in distinct.items()
     }
     for entity in entities:
-        named = log.filter(pl.col(key(entity)).is_not_null())
-        timeline = _Timeline(named, [key(entity)])
-        follows = np.diff(timeline.codes) == 0
-        gaps = np.diff(timeline.times)[follows]
+        groups = _codes(log[key(entity)])
+        order = stable_order(groups)[np.count_nonzero(groups == 0) :]
+        groups = groups[order]
+        gaps = np.diff(times[order])[np.diff(groups) == 0]
         windows = clock.windows(gaps[gaps > 0], span)
         short, middle, long = windows[0], windows[(len(windows) - 1) // 2], windows[-1]
         features += [*(Feature("count", entity, "", w) for w in windows), Feature("gap", entity, "", long)]
 
-        varying = [name for name in distinct if timeline.varies(named[key(name)])]
+        varying = [name for name in distinct if name != entity and _varies(log[key(name)], order, groups)]
         ranked = [("score", long), ("trend", middle), ("change", long), ("ratio", long), ("mean", middle)]
         ranked += [("trend", short), ("spread", middle)]
         ranked = [pair for pair in dict.fromkeys(ranked) if pair not in (("trend", long), ("spread", long))]
@@ -214,89 +217,36 @@ def compute_features(
             if entity is None or entity.name != feature.entity:
                 longest = max(other.window for other in features if other.entity == feature.entity)
                 entity = _Entity(log, feature.entity, longest, start, delay)
-                positions = entity.timeline.positions[rows]
+                positions = _inverse(entity.order)[rows]
                 unnamed = log[key(feature.entity)].is_null().to_numpy()[rows]
             with np.errstate(all="ignore"):
-                values = getattr(entity, feature.kind)(feature)[positions]
+                values = getattr(entity, feature.kind)(feature)
+                if feature.kind in _DURATIONS and clock.is_dated:
+                    values = values / DAY
+            values = values.clip(-1e38, 1e38).astype(np.float32)[positions]
             values[unnamed] = np.nan
-            if feature.kind in _DURATIONS and clock.is_dated:
-                values /= DAY
-        yield values.clip(-1e38, 1e38).astype(np.float32)
+        yield values.astype(np.float32, copy=False)
 
 
-class _Timeline:
-    """The rows of a log, sorted by some of its columns and then by time."""
+class _Labels(NamedTuple):
+    """An entity's labelled rows, numbered among themselves."""
 
-    def __init__(self, log: pl.DataFrame, columns: list[str]) -> None:
-        times = log[TIME].to_numpy()
-        is_new = np.diff(times, prepend=-np.inf) > 0
-        self._moments, ranks = times[is_new], is_new.cumsum() - 1
-        codes = log.select(pl.int_range(pl.len()).alias("row"), *columns)
-        codes = codes.select(pl.col("row").first().over(columns))["row"].to_numpy()
-        self.codes, self.order = np.divmod(np.sort(codes * len(log) + np.arange(len(log))), max(len(log), 1))
-        self.times, self._ranks = times[self.order], ranks[self.order]
-        self._keys = self.codes * (len(self._moments) + 1) + self._ranks
-
-    @cached_property
-    def positions(self) -> Integers:
-        """Where each row of the log stands here."""
-        positions = np.empty_like(self.order)
-        positions[self.order] = np.arange(len(self.order))
-        return positions
-
-    def since(self, lag: float, strictly: bool = False) -> Integers:
-        """For each row, its group's first row that is at most `lag` older, or `strictly` less than that."""
-        ranks = self._moments.searchsorted(self._moments - lag, "right" if strictly else "left")
-        ranks = np.minimum(ranks, np.arange(len(ranks)))  # However small the lag, never beyond its own time.
-        return self._keys.searchsorted(self._keys - self._ranks + ranks[self._ranks])
-
-    def varies(self, column: pl.Series) -> bool:
-        """Whether any group has two different values."""
-        filled = column.is_not_null().to_numpy()[self.order]
-        values = column.gather(self.order[filled])
-        return bool(((values[1:] != values[:-1]).to_numpy() & (np.diff(self.codes[filled]) == 0)).any())
-
-
-class _Moments:
-    """The mean and the standard deviation of one column, over ranges that end just before each row's time."""
-
-    def __init__(self, values: Floats, codes: Integers, end: Integers) -> None:
-        self.values, self._end = values, end
-        self._counts = _prefix_sums(~np.isnan(values))
-        # Sums restart in each group, from its first value: other groups and large offsets cost no digits.
-        frame = pl.DataFrame(
-            {"code": pl.Series(codes).set_sorted(), "x": pl.Series(values, nan_to_null=True)}
-        )
-        frame = frame.with_columns(origin=pl.col("x").first(ignore_nulls=True).over("code"))
-        frame = frame.with_columns(x=(pl.col("x") - pl.col("origin")).fill_null(0))
-        frame = frame.with_columns(xx=pl.col("x") ** 2)
-        sums = frame.select(pl.col("x", "xx").cum_sum().over("code").shift(fill_value=0))
-        is_first = np.diff(codes, prepend=-1) != 0
-        self._sums, self._squares = (np.where(is_first, 0, column.to_numpy()) for column in sums)
-        self._origin = frame["origin"].to_numpy()
-
-    def mean(self, start: Integers) -> Floats:
-        return self._origin + self._average(self._sums, start)
-
-    def deviation(self, start: Integers) -> Floats:
-        """NaN for fewer than two values, and 0 where it can't be told from rounding."""
-        counts = self._counts[self._end] - self._counts[start]
-        variance = self._average(self._squares, start) - self._average(self._sums, start) ** 2
-        variance[variance <= 1e-13 * self._squares[self._end]] = 0
-        return np.sqrt(np.where(counts > 1, variance, np.nan))
-
-    def _average(self, sums: Floats, start: Integers) -> Floats:
-        return np.asarray((sums[self._end] - sums[start]) / (self._counts[self._end] - self._counts[start]))
+    values: Array
+    rows: Integers  # Each one's index among all rows, and a spare entry, for empty ranges at the end.
+    before: Integers  # For each row: how many labels stand before it.
+    positives: Integers  # Prefix sums.
+    end: Integers  # For each row: the end of the labels that are old enough.
 
 
 class _Entity:
-    """A method for each kind of feature, which gives its values in the order of the timeline."""
+    """The log, sorted by one entity and then by time, with a method for each kind of feature."""
 
     def __init__(self, log: pl.DataFrame, name: str, longest: float, start: float, delay: float) -> None:
-        self.name, self.timeline = name, _Timeline(log, [key(name)])
-        self._log, self._longest, self._start, self._delay = log, longest, start, delay
-        self._since = cache(self.timeline.since)
-        self._times, self._now = self.timeline.times, self._since(0.0)
+        self.name, self._log, self._longest, self._start, self._delay = name, log, longest, start, delay
+        groups = _codes(log[key(name)])
+        self.order = stable_order(groups)
+        self._groups, self._times = groups[self.order], log[TIME].to_numpy()[self.order]
+        self._now = self._since(0)  # The end of every window: the first row of each row's own time.
         self._column: str | None = None
 
     def count(self, feature: Feature) -> Floats:
@@ -308,37 +258,36 @@ class _Entity:
         return self._age(self._now - 1, self._now > self._since(feature.window))
 
     def score(self, feature: Feature) -> Floats:
-        return self._standardized(self._moments(feature).values)
+        return self._standardized(self._values(feature))
 
     def ratio(self, feature: Feature) -> Floats:
-        values = self._moments(feature).values
-        return np.where(self._mean > 1e-9 * self._deviation_or_zero, values / self._mean, np.nan).clip(
-            -_MAX_RATIO, _MAX_RATIO
-        )
+        ratios = (self._values(feature) / self._mean).clip(-_MAX_RATIO, _MAX_RATIO)
+        return np.where(self._mean > _ROUNDING * np.fmax(self._deviation, 0), ratios, np.nan)
 
     def change(self, feature: Feature) -> Floats:
         """From the mean of the rows at the entity's previous time."""
-        moments = self._moments(feature)
-        start = np.where(self._now > self._since(feature.window), self._now[self._now - 1], self._now)
-        return _difference(moments.values, moments.mean(start))
+        values = self._values(feature)
+        starts = np.where(self._now > self._since(feature.window), self._now[self._now - 1], self._now)
+        return _difference(values, window_moments(values, starts, self._now)[0])
 
     def mean(self, feature: Feature) -> Floats:
-        return self._moments(feature).mean(self._since(feature.window))
+        return window_moments(self._values(feature), self._since(feature.window), self._now)[0]
 
     def trend(self, feature: Feature) -> Floats:
         return self._standardized(self.mean(feature))
 
     def spread(self, feature: Feature) -> Floats:
-        deviation = self._moments(feature).deviation(self._since(feature.window))
-        return np.where(self._deviation > 0, deviation / self._deviation, np.nan)
+        deviation = window_moments(self._values(feature), self._since(feature.window), self._now)[1]
+        return np.asarray(deviation / self._deviation)
 
     def repeat(self, feature: Feature) -> Floats:
-        column = key(feature.column)
-        pairs = _Timeline(self._log, [key(self.name), column])
-        same = (pairs.since(0.0) - pairs.since(feature.window))[pairs.positions[self.timeline.order]]
-        is_filled = self._log[column].is_not_null().to_numpy()[self.timeline.order]
-        filled = _prefix_sums(is_filled)
-        return np.where(is_filled, same / (filled[self._now] - filled[self._since(feature.window)]), np.nan)
+        codes = _codes(self._log[key(feature.column)])[self.order]
+        order = stable_order(codes)  # By value, then by entity, then by time.
+        pairs, times = codes[order] * (self._groups[-1] + 1) + self._groups[order], self._times[order]
+        same = np.empty(len(order))
+        same[order] = window_starts(pairs, times, 0) - window_starts(pairs, times, feature.window)
+        filled = _prefix_sums(codes > 0)
+        return np.where(codes > 0, same / (filled[self._now] - filled[self._since(feature.window)]), np.nan)
 
     def rate(self, feature: Feature) -> Floats:
         return self._positive_share(self._known(feature.window))
@@ -346,8 +295,9 @@ class _Entity:
     def latest(self, feature: Feature) -> Floats:
         """Of the last few known labels, and of those that are tied in time with the earliest of them."""
         labels, first = self._labels, self._known(feature.window)
-        earliest = labels.rows[np.maximum(labels.end - _LAST_LABELS, first)]
-        return self._positive_share(np.minimum(labels.before[self._now[earliest]], labels.end))
+        earliest = np.maximum(labels.end - _LAST_LABELS, first)
+        tied = labels.before[self._now[labels.rows[earliest]]]
+        return self._positive_share(np.where(first < labels.end, tied, first))
 
     def recency(self, feature: Feature) -> Floats:
         last = self._last_with(1)
@@ -356,23 +306,23 @@ class _Entity:
     def run(self, feature: Feature) -> Floats:
         """Since the first positive that is later than every known negative; 0 if there is none."""
         labels, first, negative = self._labels, self._known(feature.window), self._last_with(0)
-        # The next time after the last negative: positives that are tied with it don't start a run.
-        groups = self._now[labels.rows[:-1]]
-        after = groups.searchsorted(groups, "right")
-        first = np.where(negative >= first, np.append(after, 0)[negative], first)
-        return np.nan_to_num(self._age(labels.rows[first], first < labels.end))
+        # Positives that are tied in time with the last negative don't start a run.
+        is_new = np.diff(self._now[labels.rows[:-1]], prepend=-1, append=-1) != 0
+        next_time = np.append(np.flatnonzero(is_new), 0)[is_new.cumsum()]
+        first = np.where(negative >= first, next_time[negative], first)
+        return np.where(first < labels.end, self._times - self._times[labels.rows[first]], 0)
+
+    def _since(self, lag: float, strictly: bool = False) -> Integers:
+        return window_starts(self._groups, self._times, lag, strictly)
 
     def _age(self, rows: Integers, exists: Array) -> Floats:
         return np.where(exists, self._times - self._times[rows], np.nan)
 
-    def _moments(self, feature: Feature) -> _Moments:
-        """Those of the latest column are kept, with their values over the longest window."""
+    def _values(self, feature: Feature) -> Floats:
+        """The latest column is kept, with its mean and its deviation over the longest window."""
         if self._column != feature.column:
-            values = self._log[key(feature.column)].to_numpy()[self.timeline.order]
-            self._column, self._kept = feature.column, _Moments(values, self.timeline.codes, self._now)
-            start = self._since(self._longest)
-            self._mean, self._deviation = self._kept.mean(start), self._kept.deviation(start)
-            self._deviation_or_zero = np.nan_to_num(self._deviation)
+            self._column, self._kept = feature.column, self._log[key(feature.column)].to_numpy()[self.order]
+            self._mean, self._deviation = window_moments(self._kept, self._since(self._longest), self._now)
         return self._kept
 
     def _standardized(self, values: Floats) -> Floats:
@@ -381,10 +331,10 @@ class _Entity:
         return np.where(unchanged, 0, difference / self._deviation).clip(-_MAX_SCORE, _MAX_SCORE)
 
     @cached_property
-    def _labels(self) -> "_Labels":
-        labels = self._log[LABEL].fill_null(-1).to_numpy()[self.timeline.order]
+    def _labels(self) -> _Labels:
+        labels = self._log[LABEL].fill_null(-1).to_numpy()[self.order]
         rows, before = np.flatnonzero(labels >= 0), _prefix_sums(labels >= 0)
-        end = before[self.timeline.since(self._delay, strictly=True)]
+        end = before[self._since(self._delay, strictly=True)]
         return _Labels(labels[rows], np.append(rows, 0), before, _prefix_sums(labels[rows]), end)
 
     def _known(self, window: float) -> Integers:
@@ -402,14 +352,23 @@ class _Entity:
         return np.append(-1, last)[self._labels.end]
 
 
-class _Labels(NamedTuple):
-    """The labelled rows of a timeline, numbered among themselves."""
+def _codes(column: pl.Series) -> Integers:
+    """A small number for each value, and 0 for a missing one."""
+    codes = column.rank("dense") if column.dtype.is_float() else column.to_physical() + 1
+    return codes.fill_null(0).cast(pl.Int64).to_numpy()
 
-    values: Array
-    rows: Integers  # Each one's row in the timeline, and a spare entry, for empty ranges at the end.
-    before: Integers  # For each row of the timeline: how many labels stand before it.
-    positives: Integers  # Prefix sums.
-    end: Integers  # For each row of the timeline: the end of the labels that are old enough.
+
+def _varies(column: pl.Series, order: Integers, groups: Integers) -> bool:
+    """Whether any group has two different values. `groups` are those of the rows in `order`."""
+    values = column.to_physical().cast(pl.Float64).to_numpy()[order]
+    filled = ~np.isnan(values)
+    return bool(((np.diff(values[filled]) != 0) & (np.diff(groups[filled]) == 0)).any())
+
+
+def _inverse(order: Integers) -> Integers:
+    positions = np.empty_like(order)
+    positions[order] = np.arange(len(order))
+    return positions
 
 
 def _prefix_sums(values: Array) -> Integers:
@@ -417,7 +376,7 @@ def _prefix_sums(values: Array) -> Integers:
 
 
 def _difference(values: Floats, means: Floats) -> Floats:
-    """0 where the two differ only by the rounding of a sum."""
+    """0 where the two differ only by the rounding of a mean."""
     difference = values - means
-    difference[np.abs(difference) <= 1e-11 * np.abs(means)] = 0
+    difference[np.abs(difference) <= _ROUNDING * np.abs(means)] = 0
     return difference
