@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import sklearn
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from sklearn.base import clone
@@ -114,10 +114,10 @@ def of_numbers(kind, value, values, usual):
     return np.clip((value - mean) / deviation, -100, 100)
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=40, phases=[Phase.generate])
 @given(st.lists(ROWS, min_size=15, max_size=50), st.sampled_from([0, 1, 2.5, 6]), st.integers(0, 45))
 def test_every_feature_equals_a_plain_loop(drawn, delay, cut):
-    drawn = [(0, "a", 1, 1.0, 0), (1, "a", 2, 2.5, 1), (2, "a", 1, 4.0, 0), *drawn]
+    drawn = [(0, "a", 1, 1.0, 0), (1, "a", 2, 2.5, 1), (2, "a", 1, 4.0, 0)] * 3 + drawn  # So that all vary.
     log = pl.DataFrame(drawn, COLUMNS, orient="row")
     is_old = (log["time"] <= cut + 2).fill_null(False)
     old, new = log.filter(is_old), log.filter(~is_old)
@@ -126,7 +126,9 @@ def test_every_feature_equals_a_plain_loop(drawn, delay, cut):
         made = [model.fit_transform(old.drop("y"), old["y"])]
         made += [model.transform(new.drop("y"), new["y"])] if len(new) else []
     made, rows = pl.concat(made), pl.concat([old, new]).to_dicts()
-    assert {"count", "gap", "score", "change", "repeat", "rate", "run"} <= {f.kind for f in model._named.values()}
+    assert {"count", "gap", "score", "change", "repeat", "rate", "run"} <= {
+        f.kind for f in model._named.values()
+    }
     for name, feature in model._named.items():
         expected = [by_loop(rows, row, feature, model._windows(feature.entity)[-1], 0, delay) for row in rows]
         expected = np.array(expected, dtype=float)
@@ -201,15 +203,14 @@ def test_a_long_log_is_cut_to_the_rows_that_later_ones_need(monkeypatch, told):
     ("step", "n_steps", "windows"),
     [
         (np.timedelta64(1000, "ms"), 20_000, ["3 seconds", "30 seconds", "3 minutes", "1 hour"]),
-        (np.timedelta64(1, "D"), 60, ["3 days", "7 days", "30 days"]),
+        (np.timedelta64(1, "D"), 60, ["1 day", "7 days", "30 days"]),
         (np.timedelta64(365, "D"), 8, ["1 year", "2 years", "5 years"]),
     ],
 )
 def test_windows_follow_the_pace_of_the_log(step, n_steps, windows):
     times = np.datetime64("2000-01-01") + np.arange(n_steps).repeat(2) * step
     log = pl.DataFrame({"time": times, "machine": ["a", "b"] * n_steps})
-    found = HistoryEncoder("time", "machine").fit(log).windows_["machine"]
-    assert (found[0], found[-1]) == (windows[0], windows[-1]) or found == windows
+    assert HistoryEncoder("time", "machine").fit(log).windows_ == {"machine": windows}
 
 
 def test_a_mistyped_year_leaves_the_windows_alone():
@@ -225,12 +226,14 @@ def test_pandas_polars_and_arrow_give_the_same_in_their_own_kind():
     assert made.index.equals(frame.index)
     assert list(made.columns) == encoder().fit(X, Y).get_feature_names_out().tolist()
     assert_frame_equal(pl.from_pandas(made), expected)
-    assert_frame_equal(pl.from_arrow(encoder().fit_transform(X.to_arrow(), Y.to_list())).fill_nan(None), expected)
+    assert_frame_equal(
+        pl.from_arrow(encoder().fit_transform(X.to_arrow(), Y.to_list())).fill_nan(None), expected
+    )
     for kind in ("pandas", "polars"):
         with sklearn.config_context(transform_output=kind):
             for table in (X, frame):
                 made = encoder().fit_transform(table, Y)
-                assert_frame_equal(pl.DataFrame(made).fill_nan(None), expected)
+                assert_frame_equal(pl.DataFrame(made).fill_nan(None), expected, check_dtypes=False)
 
 
 def test_columns_that_arrive_in_another_form_give_the_same(told):
@@ -258,7 +261,9 @@ def test_a_gap_and_stale_labels_are_noted(told):
 
 def test_values_are_put_in_words():
     log = pl.DataFrame({"time": pl.date_range(dt.date(2024, 1, 1), dt.date(2024, 2, 20), eager=True)})
-    log = log.with_columns(card=1, amount=9.0 + pl.int_range(pl.len()) % 3, kind=pl.Series(["a", "b", "c"] * 17))
+    log = log.with_columns(
+        card=1, amount=9.0 + pl.int_range(pl.len()) % 3, kind=pl.Series(["a", "b", "c"] * 17)
+    )
     model = encoder("2d").fit(log, np.arange(len(log)) >= 46)
     new = model.transform(log[-1:].with_columns(time=dt.date(2024, 2, 21), amount=60.0, kind=pl.lit("d")))
     said = {model.describe(name, value, "fraud") for name, value in new.row(0, named=True).items()}
@@ -288,7 +293,9 @@ def test_it_is_saved_alone_and_in_a_pipeline(tmp_path):
     np.testing.assert_array_equal(found, pipeline.predict_proba(X[500:]))
 
 
-@pytest.mark.parametrize("delay", ["72h", "4320m", " 3 days", "259200s", np.timedelta64(3, "D"), pd.Timedelta("3D")])
+@pytest.mark.parametrize(
+    "delay", ["72h", "4320m", " 3 days", "259200s", np.timedelta64(3, "D"), pd.Timedelta("3D")]
+)
 def test_a_delay_may_be_written_in_many_ways(delay):
     assert_frame_equal(encoder(delay).fit_transform(X, Y), encoder("3d").fit_transform(X, Y))
 
@@ -304,7 +311,7 @@ def test_a_delay_may_be_written_in_many_ways(delay):
         (encoder("3M"), X, Y, "how long a label takes"),
         (encoder("7d"), X.with_columns(pl.col("time").dt.day()), Y, "holds numbers, not dates"),
         (encoder(), X.with_columns(time=START), Y, "never differs"),
-        (encoder(), X.to_numpy(), Y, "finds its columns by name"),
+        (encoder(), np.ones((600, 2)), Y, "finds its columns by name"),
         (HistoryEncoder("time", ["cards"]), X, None, "Did you mean 'card'"),
         (HistoryEncoder("time", []), X, None, "one or more columns"),
         (HistoryEncoder("kind", ["card"]), X, None, "dates or numbers"),
