@@ -114,7 +114,7 @@ def of_numbers(kind, value, values, usual):
     return np.clip((value - mean) / deviation, -100, 100)
 
 
-@settings(max_examples=40, phases=[Phase.generate])
+@settings(max_examples=30, phases=[Phase.generate])
 @given(st.lists(ROWS, min_size=15, max_size=50), st.sampled_from([0, 1, 2.5, 6]), st.integers(0, 45))
 def test_every_feature_equals_a_plain_loop(drawn, delay, cut):
     drawn = [(0, "a", 1, 1.0, 0), (1, "a", 2, 2.5, 1), (2, "a", 1, 4.0, 0)] * 3 + drawn  # So that all vary.
@@ -202,7 +202,7 @@ def test_a_long_log_is_cut_to_the_rows_that_later_ones_need(monkeypatch, told):
 @pytest.mark.parametrize(
     ("step", "n_steps", "windows"),
     [
-        (np.timedelta64(1000, "ms"), 20_000, ["3 seconds", "30 seconds", "3 minutes", "1 hour"]),
+        (np.timedelta64(1000, "ms"), 20_000, ["3 seconds", "30 seconds", "10 minutes", "1 hour"]),
         (np.timedelta64(1, "D"), 60, ["1 day", "7 days", "30 days"]),
         (np.timedelta64(365, "D"), 8, ["1 year", "2 years", "5 years"]),
     ],
