@@ -9,13 +9,6 @@ from rarekin.engine.compiler import inlined, kernel, read_only
 _Moments = tuple[float, float, float]
 
 
-def stable_order(codes: Integers) -> Integers:
-    """`np.argsort(codes, kind="stable")` for small codes from 0, by counting."""
-    counts, order = np.bincount(codes), np.empty(len(codes), np.int64)
-    _place(read_only(codes), counts.cumsum() - counts, order)
-    return order
-
-
 def window_starts(groups: Integers, times: Floats, lag: float, strictly: bool = False) -> Integers:
     """For each row, the first of its group that is at most `lag` older, or `strictly` less than that.
 
@@ -35,13 +28,6 @@ def window_moments(values: Floats, starts: Integers, ends: Integers) -> tuple[Fl
     suffixes = np.empty(((ends - starts).max(initial=0) + 1, 3))
     _slide(read_only(values), read_only(starts), read_only(ends), suffixes, means, deviations)
     return means, deviations
-
-
-@kernel
-def _place(codes: Integers, free: Integers, order: Integers) -> None:
-    for row in range(len(codes)):
-        order[free[codes[row]]] = row
-        free[codes[row]] += 1
 
 
 @kernel

@@ -15,7 +15,7 @@ import polars as pl
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from rarekin import notes, progress
+from rarekin import notes
 from rarekin.arrays import Booleans, Floats
 from rarekin.data.labeled import LabeledFile
 from rarekin.errors import RarekinError, format_all
@@ -86,8 +86,7 @@ class History:
         """A whole table with the made columns. The labels default to its own, if it has them."""
         if labels is None and self.target in frame.columns:
             labels = frame[self.target]
-        with progress.task("Looking up the history", 1):
-            made = self.encoder.transform(frame, labels)
+        made = self.encoder.transform(frame, labels)
         return frame.with_columns(made[name] for name in self.names)
 
     def read_with_schema(
@@ -190,8 +189,7 @@ def add_history(data: LabeledFile, label_delay: str | None) -> tuple[LabeledFile
     log, target = table.frame[roles.columns(data.X.columns)], roles.targets[0]
     encoder = HistoryEncoder(roles.time, list(roles.entities), label_delay, pos_label=positive)
     encoder.set_output(transform="default")
-    with progress.task("Making the history", 1):
-        made = encoder.fit_transform(log[[roles.time, *roles.entities, *data.X.columns]], log[target])
+    made = encoder.fit_transform(log[[roles.time, *roles.entities, *data.X.columns]], log[target])
     times, reach, warm_up = encoder._periods(log)
     recent = _are_recent(times, reach)
     history = History(

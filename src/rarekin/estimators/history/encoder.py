@@ -13,11 +13,19 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin import notes
-from rarekin.arrays import Array, Floats, Label
+from rarekin.arrays import Floats, Label
 from rarekin.errors import RarekinError, did_you_mean
 from rarekin.estimators.history import features as kinds
 from rarekin.estimators.history.clock import DAY, Clock, Delay
-from rarekin.estimators.history.features import LABEL, TIME, Feature, choose_features, compute_features, key
+from rarekin.estimators.history.features import (
+    LABEL,
+    ROW,
+    TIME,
+    Feature,
+    choose_features,
+    compute_features,
+    key,
+)
 from rarekin.estimators.labels import positive_class
 from rarekin.estimators.validation import take_rows
 from rarekin.notes import note, option
@@ -31,7 +39,7 @@ if TYPE_CHECKING:
 
 MIN_KEPT_ROWS = 50_000  # A log up to this long is kept whole.
 _PROBED_ROWS = 5000
-_ROW, _COPY = "row", "copy"
+_COPY = "copy"
 
 
 class HistoryEncoder(TransformerMixin, BaseEstimator):
@@ -193,7 +201,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             first, last = new[TIME].gather([0, -1])
             is_related = [pl.col(key(name)).is_in(new[key(name)].implode()) for name in self._entities]
             in_reach = pl.col(TIME).is_between(first - self._reach, last)
-            log = log.filter(pl.col(_ROW).is_not_null() | (in_reach & pl.any_horizontal(is_related)))
+            log = log.filter(pl.col(ROW).is_not_null() | (in_reach & pl.any_horizontal(is_related)))
         return self._output(frame, log)
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
@@ -368,11 +376,11 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         return numbers
 
     def _read(self, frame: nw.DataFrame[Any], y: ArrayLike | None) -> pl.DataFrame:
-        """The rows that have a time, as a log. `_ROW` holds their positions in `frame`."""
+        """The rows that have a time, as a log. `ROW` holds their positions in `frame`."""
         _require(frame, self._reader.names + self._keyed)
         numbers = self._numbers(frame)
         log = pl.DataFrame(
-            {TIME: numbers.pop(self.time), _ROW: np.arange(len(frame))}
+            {TIME: numbers.pop(self.time), ROW: np.arange(len(frame))}
             | {key(name): np.clip(values, -1e100, 1e100) + 0.0 for name, values in sorted(numbers.items())}
             | {key(name): _keys(_columns(frame, [name]).to_native()) for name in self._keyed},
             nan_to_null=True,
@@ -394,19 +402,16 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         times = log[TIME].to_numpy()
         if len(times) > MIN_KEPT_ROWS:
             log = log.filter(pl.col(TIME) >= min(moment - self._reach, times[-MIN_KEPT_ROWS]))
-        self._log = log.drop(_ROW)
+        self._log = log.drop(ROW)
 
     def _output(self, frame: nw.DataFrame[Any], log: pl.DataFrame) -> Any:
         """`frame` with the features of those rows of `log` that came from it."""
-        rows, places = log[_ROW].is_not_null().arg_true().to_numpy(), log[_ROW].drop_nulls().to_numpy()
-        made = compute_features(log, rows, list(self._named.values()), self._clock, self._start, self._delay)
-        columns: dict[str, Any] = {}
-        for name, values in zip(self._named, made if len(rows) else [[]] * len(self._named), strict=True):
-            column: Array = np.full(len(frame), np.nan, np.float32)
-            column[places] = values
-            columns[name] = (
-                pl.Series(column, nan_to_null=True) if frame.implementation.is_polars() else column
-            )
+        made = compute_features(
+            log, len(frame), list(self._named.values()), self._clock, self._start, self._delay
+        )
+        columns: dict[str, Any] = dict(zip(self._named, made, strict=True))
+        if frame.implementation.is_polars():
+            columns = {name: pl.Series(values, nan_to_null=True) for name, values in columns.items()}
         new = nw.from_dict(columns, backend=frame.implementation)
         if (index := nw.maybe_get_index(frame)) is not None:
             new = nw.from_native(new.to_native().set_axis(index), eager_only=True)

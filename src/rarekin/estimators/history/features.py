@@ -1,22 +1,24 @@
 """Window aggregates over each entity's earlier rows: which ones a log gets, their values, and their names.
 
 A log is a frame sorted by `TIME`, with a `LABEL` of 1, 0 or null, and the user's columns under `key(name)`,
-as floats or categories. Once it is sorted by entity too, every window is a range of rows that ends before the row's own time. Each
+as floats or categories. `ROW` is the position in their own table of the rows that want features.
+Once it is sorted by entity too, every window is a range of rows that ends before the row's own time. Each
 aggregate takes one pass over those ranges, so the cost doesn't depend on the windows' lengths.
 """
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from rarekin.arrays import Array, Floats, Integers
-from rarekin.engine.windows import stable_order, window_moments, window_starts
+from rarekin.engine.threads import run_blocks
+from rarekin.engine.windows import window_moments, window_starts
 from rarekin.estimators.history.clock import DAY, HOUR, Clock, format_number
 
-TIME, LABEL = "time", "label"
+TIME, LABEL, ROW = "time", "label", "row"
 
 _MAX_CATEGORIES = 12
 # An entity's features of numbers. With many numeric columns, each gets only its first few, and at least one.
@@ -24,6 +26,7 @@ _NUMERIC_BUDGET = 28
 # A count is extrapolated from the part of its window that the log covers, unless that is less than this.
 _MIN_COVERAGE = 0.25
 _MAX_SCORE, _MAX_RATIO = 100.0, 1000.0
+_BLOCK_ROWS = 32_000  # So that the intermediate arrays stay in the cache.
 _ROUNDING = 1e-12
 _LAST_LABELS = 3
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -170,12 +173,12 @@ def choose_features(
     # Without the extremes, so that a mistyped year doesn't stretch the windows.
     span = float(times[-1 - len(times) // 1000] - times[len(times) // 1000])
     features = []
-    if clock.is_dated and np.ptp(times % DAY) and span >= 3 * DAY:
+    if clock.is_dated and np.ptp(_time_of_day(times)) and span >= 3 * DAY:
         features.append(Feature("hour", column=clock.column))
     if clock.is_dated and span >= 21 * DAY and np.diff(times).max(initial=0) < 7 * DAY:
         features.append(Feature("weekday", column=clock.column))
 
-    distinct = {name: log[key(name)].drop_nulls().n_unique() for name in [*entities, *others]}
+    distinct = {name: log[key(name)].drop_nulls().to_physical().n_unique() for name in [*entities, *others]}
     numbers = [name for name in others if log[key(name)].dtype.is_float() and distinct[name] > 2]
     is_code = {  # Whole numbers may be either. Ids and prose hardly repeat.
         name: 2 * n_values <= len(log) and not (name in numbers and (log[key(name)] % 1).max())
@@ -183,7 +186,7 @@ def choose_features(
     }
     for entity in entities:
         groups = _codes(log[key(entity)])
-        order = stable_order(groups)[np.count_nonzero(groups == 0) :]
+        order = _by_group(groups)[np.count_nonzero(groups == 0) :]
         groups = groups[order]
         gaps = np.diff(times[order])[np.diff(groups) == 0]
         windows = clock.windows(gaps[gaps > 0], span)
@@ -206,26 +209,59 @@ def choose_features(
 
 
 def compute_features(
-    log: pl.DataFrame, rows: Integers, features: Sequence[Feature], clock: Clock, start: float, delay: float
-) -> Iterator[Array]:
-    """Each feature in turn for these `rows` of the log, as float32. `start` is when the whole log began."""
-    entity, times = None, log[TIME].to_numpy()[rows]
+    log: pl.DataFrame, n_rows: int, features: Sequence[Feature], clock: Clock, start: float, delay: float
+) -> list[Array]:
+    """A float32 array of `n_rows` for each feature, filled at the log's `ROW`. At `start` the log began."""
+    # The last entry takes the values of the rows that are only history.
+    results = {feature: np.full(n_rows + 1, np.nan, np.float32) for feature in features}
+    places, times = log[ROW].fill_null(n_rows).to_numpy(), log[TIME].to_numpy()
     for feature in features:
-        if feature.kind in OF_THE_CLOCK:  # 1970 began on a Thursday.
-            values = times % DAY / HOUR if feature.kind == "hour" else (times // DAY + 3) % 7
-        else:
-            if entity is None or entity.name != feature.entity:
-                longest = max(other.window for other in features if other.entity == feature.entity)
-                entity = _Entity(log, feature.entity, longest, start, delay)
-                positions = _inverse(entity.order)[rows]
-                unnamed = log[key(feature.entity)].is_null().to_numpy()[rows]
+        if feature.kind == "hour":
+            results[feature][places] = _time_of_day(times) / HOUR
+        elif feature.kind == "weekday":  # 1970 began on a Thursday.
+            results[feature][places] = (np.floor(times / DAY).astype(np.int64) + 3) % 7
+
+    def fill(own: list[Feature], arrays: _Arrays, rows: Integers) -> None:
+        block = _Block(arrays, rows, max(feature.window for feature in own), start, delay)
+        destinations = places[rows].astype(np.int64)
+        for feature in own:
             with np.errstate(all="ignore"):
-                values = getattr(entity, feature.kind)(feature)
-                if feature.kind in _DURATIONS and clock.is_dated:
-                    values = values / DAY
-            values = values.clip(-1e38, 1e38).astype(np.float32)[positions]
-            values[unnamed] = np.nan
-        yield values.astype(np.float32, copy=False)
+                values = getattr(block, feature.kind)(feature)
+            unit = DAY if feature.kind in _DURATIONS and clock.is_dated else 1
+            results[feature][destinations] = (values / unit).clip(-1e38, 1e38).astype(np.float32)
+
+    for entity in dict.fromkeys(feature.entity for feature in features if feature.entity):
+        own = [feature for feature in features if feature.entity == entity]
+        arrays = _Arrays(
+            _codes(log[key(entity)]),
+            times,
+            log[LABEL].fill_null(-1).to_numpy(),
+            {name: log[key(name)].to_numpy() for name in {f.column for f in own if f.kind in OF_NUMBERS}},
+            {f.column: _codes(log[key(f.column)]) for f in own if f.kind == "repeat"},
+        )
+        run_blocks(partial(fill, own, arrays), _blocks(arrays.groups), None, f"Following each {entity}")
+    return [results[feature][:-1] for feature in features]
+
+
+def _time_of_day(times: Floats) -> Floats:
+    return times - np.floor(times / DAY) * DAY
+
+
+def _blocks(groups: Integers) -> list[Integers]:
+    """The rows that name an entity, by entity and then by time, in blocks of whole entities."""
+    order, ends = _by_group(groups), np.bincount(groups, minlength=1).cumsum()
+    cuts = np.unique(ends[ends.searchsorted(np.arange(0, len(groups), _BLOCK_ROWS))])
+    return [rows for rows in np.split(order, cuts)[1:] if len(rows)]
+
+
+class _Arrays(NamedTuple):
+    """What one entity's features are made from, in the order of the log."""
+
+    groups: Integers
+    times: Floats
+    labels: Array  # -1 where unknown.
+    numbers: dict[str, Floats]
+    categories: dict[str, Integers]
 
 
 class _Labels(NamedTuple):
@@ -238,14 +274,19 @@ class _Labels(NamedTuple):
     end: Integers  # For each row: the end of the labels that are old enough.
 
 
-class _Entity:
-    """The log, sorted by one entity and then by time, with a method for each kind of feature."""
+class _Block:
+    """Some entities' rows, sorted by entity and then by time, with a method for each kind of feature."""
 
-    def __init__(self, log: pl.DataFrame, name: str, longest: float, start: float, delay: float) -> None:
-        self.name, self._log, self._longest, self._start, self._delay = name, log, longest, start, delay
-        groups = _codes(log[key(name)])
-        self.order = stable_order(groups)
-        self._groups, self._times = groups[self.order], log[TIME].to_numpy()[self.order]
+    def __init__(self, arrays: _Arrays, rows: Integers, longest: float, start: float, delay: float) -> None:
+        self._arrays, self._rows, self._longest, self._start, self._delay = (
+            arrays,
+            rows,
+            longest,
+            start,
+            delay,
+        )
+        self._groups, self._times = arrays.groups[rows], arrays.times[rows]
+        self._since = cache(partial(window_starts, self._groups, self._times))
         self._now = self._since(0)  # The end of every window: the first row of each row's own time.
         self._column: str | None = None
 
@@ -281,8 +322,8 @@ class _Entity:
         return np.asarray(deviation / self._deviation)
 
     def repeat(self, feature: Feature) -> Floats:
-        codes = _codes(self._log[key(feature.column)])[self.order]
-        order = stable_order(codes)  # By value, then by entity, then by time.
+        codes = self._arrays.categories[feature.column][self._rows]
+        order = _by_group(codes)  # By value, then by entity, then by time.
         pairs, times = codes[order] * (self._groups[-1] + 1) + self._groups[order], self._times[order]
         same = np.empty(len(order))
         same[order] = window_starts(pairs, times, 0) - window_starts(pairs, times, feature.window)
@@ -312,16 +353,13 @@ class _Entity:
         first = np.where(negative >= first, next_time[negative], first)
         return np.where(first < labels.end, self._times - self._times[labels.rows[first]], 0)
 
-    def _since(self, lag: float, strictly: bool = False) -> Integers:
-        return window_starts(self._groups, self._times, lag, strictly)
-
     def _age(self, rows: Integers, exists: Array) -> Floats:
         return np.where(exists, self._times - self._times[rows], np.nan)
 
     def _values(self, feature: Feature) -> Floats:
         """The latest column is kept, with its mean and its deviation over the longest window."""
         if self._column != feature.column:
-            self._column, self._kept = feature.column, self._log[key(feature.column)].to_numpy()[self.order]
+            self._column, self._kept = feature.column, self._arrays.numbers[feature.column][self._rows]
             self._mean, self._deviation = window_moments(self._kept, self._since(self._longest), self._now)
         return self._kept
 
@@ -332,7 +370,7 @@ class _Entity:
 
     @cached_property
     def _labels(self) -> _Labels:
-        labels = self._log[LABEL].fill_null(-1).to_numpy()[self.order]
+        labels = self._arrays.labels[self._rows]
         rows, before = np.flatnonzero(labels >= 0), _prefix_sums(labels >= 0)
         end = before[self._since(self._delay, strictly=True)]
         return _Labels(labels[rows], np.append(rows, 0), before, _prefix_sums(labels[rows]), end)
@@ -365,10 +403,9 @@ def _varies(column: pl.Series, order: Integers, groups: Integers) -> bool:
     return bool(((np.diff(values[filled]) != 0) & (np.diff(groups[filled]) == 0)).any())
 
 
-def _inverse(order: Integers) -> Integers:
-    positions = np.empty_like(order)
-    positions[order] = np.arange(len(order))
-    return positions
+def _by_group(codes: Integers) -> Integers:
+    """A stable argsort. NumPy sorts plain integers several times faster."""
+    return np.sort(codes << 32 | np.arange(len(codes))) & 0xFFFFFFFF
 
 
 def _prefix_sums(values: Array) -> Integers:
