@@ -14,6 +14,7 @@ def drift(
     table: options.TableFile,
     output: options.Output = None,
     report: options.Report = None,
+    history: options.History = None,
     keep_formulas: options.KeepFormulas = False,
     *,
     reading: ReadOptions,
@@ -27,8 +28,8 @@ def drift(
     from rarekin.workflow.drift import DriftMonitor, require_training_rows
     from rarekin.workflow.model import open_table_model
 
-    check_outputs([model_file, table], output, [report])
-    model, monitor = open_table_model(model_file), DriftMonitor()
+    check_outputs([model_file, history, table], output, [report])
+    model, monitor = open_table_model(model_file).with_history(history, reading), DriftMonitor()
     require_training_rows(model)
     for batch in model.batches(table, reading):
         monitor.add(batch)

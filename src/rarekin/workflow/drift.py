@@ -16,6 +16,7 @@ from rarekin import notes
 from rarekin.arrays import Array, Floats, Integers
 from rarekin.errors import RarekinError, format_first_n, format_share, shortened
 from rarekin.scoring import stability
+from rarekin.tables.parsing.strings import as_text
 from rarekin.tables.read import Batch
 from rarekin.workflow.model import TableModel, TrainingRows
 
@@ -182,7 +183,7 @@ def _compare_columns(
     for name, importance in importances.items():
         then, now = reference[name], rows[name]
         if name in _log_keys(model):
-            aspects = [_ValueCounts.of(then.cast(pl.String), now.cast(pl.String), weights).filled()]
+            aspects = [_ValueCounts.of(as_text(then), as_text(now), weights).filled()]
         elif then.dtype.is_numeric() or then.dtype.is_temporal():
             aspects = list(_number_aspects(then, now, weights, kinds.get(name) == "category", level))
         else:
