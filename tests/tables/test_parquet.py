@@ -108,6 +108,7 @@ def test_a_table_with_a_log_is_refused_by_name(tmp_path, log, name):
             read_table(folder)
 
 
+@pytest.mark.skipif(pl.__version__.startswith("1."), reason="polars 1 reads INT96 as nanoseconds only")
 def test_sparks_first_and_last_days(tmp_path):
     days = [dt.datetime(9999, 12, 31), dt.datetime(1, 1, 1)]
     path = written(tmp_path / "a", {"at": days}, use_deprecated_int96_timestamps=True, store_schema=False)
