@@ -39,7 +39,7 @@ def costs(name, n_rows, n_columns):
 def main():
     os.environ["OMP_NUM_THREADS"] = "1"
     threadpool_limits(1)
-    own = [name for name, method in METHODS.items() if not method.yardstick]
+    own = [name for name, method in METHODS.items() if not method.external_baseline]
     print_header("Fit, s / a query, µs", *(f"{n_rows:,} x {n_columns}" for n_rows, n_columns in SHAPES))
     for name in sys.argv[1:] or [*own, *DENSITIES]:
         costs(name, 500, 32)  # Loads the compiled code.
