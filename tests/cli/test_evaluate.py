@@ -93,7 +93,8 @@ def test_top_flags_the_riskiest_rows_and_counts_their_money(rarekin, answers, cl
     assert (scores["caught"], scores["false_alarms"]) == (len(caught), 25 - len(caught))
     assert scores["amount_caught"] == pytest.approx(caught["amount"].sum())
     assert scores["amount_missed"] == pytest.approx(frauds["amount"].sum() - caught["amount"].sum())
-    assert f"would catch {among('review', *budget)['amount'].sum():,.0f}." in result.stderr
+    assert scores["amount_caught_by_expected_loss"] == pytest.approx(among("review", *budget)["amount"].sum())
+    assert f"would catch {scores['amount_caught_by_expected_loss']:,.0f}." in result.stderr
 
 
 def test_outcomes_are_joined_by_id_and_the_odd_ones_counted(rarekin, claims, write):

@@ -204,6 +204,10 @@ class ClassificationReport:
             row |= {"caught": tp, "false_alarms": fp, "missed": fn}
         if self.amounts is not None:
             row["amount_caught"], row["amount_missed"] = self.money
+            if self.top is not None and self.positive is not None:
+                row["amount_caught_by_expected_loss"] = (
+                    self.gains(self.positive, [self.top])[0].amount_by_loss or 0.0
+                )
         return pl.DataFrame([row]).fill_nan(None)
 
 
