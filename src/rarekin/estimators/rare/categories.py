@@ -138,11 +138,18 @@ class LookupTables:
 
 
 def select_combinations(
-    keys: dict[int, Keys], eligible: set[int], known: list[Floats], fit: CrossFit, *, has_signal: bool
+    keys: dict[int, Keys],
+    eligible: set[int],
+    idle: set[int],
+    known: list[Floats],
+    fit: CrossFit,
+    *,
+    has_signal: bool,
 ) -> list[Columns]:
     """Forward selection of combinations, by what their log odds add to the `known` scores and each other.
 
-    Those with no `eligible` column need clear evidence, and so does the first if there is no other signal.
+    Those with no `eligible` column, or with an `idle` one, need clear evidence. So does the first, if there
+    is no other signal.
     """
     basis = np.linalg.qr(fit.standardised(np.column_stack(known)))[0]
     residual = fit.standardised_truths[:, 0] - basis @ (basis.T @ fit.standardised_truths[:, 0])
@@ -174,7 +181,11 @@ def select_combinations(
     while len(chosen) < _MAX_COMBINATIONS:
         lenient = eligible if has_signal or chosen else set()
         gains = {columns: gain(score) for columns, score in candidates.items()}
-        passing = [c for c in gains if gains[c] >= (SOME_GAIN if lenient & set(c) else CLEAR_GAIN)]
+        passing = [
+            c
+            for c in gains
+            if gains[c] >= (SOME_GAIN if lenient & set(c) and not idle & set(c) else CLEAR_GAIN)
+        ]
         if not passing:
             break
         chosen.append(max(passing, key=gains.__getitem__))

@@ -275,7 +275,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         -------
         polars.DataFrame
             `query` (a position in X), `column` and `contribution`, with every column of every query, in
-            order. A sparse matrix of over 200 columns has its 64 fullest, and "other columns".
+            order. A sparse matrix of over 200 columns has up to 64 of its fullest, and "other columns".
         """
         inputs = self._read(X)
         values = self._attribution.contributions(inputs, self.n_jobs)
@@ -413,7 +413,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         shares = encoder.by_column(model.column_gains)
         if self._sparse_columns is None or encoder.sparse_coef is None:
             return shares
-        sizes = np.abs(encoder.sparse_coef).sum(axis=1) + 1e-300
+        sizes = (encoder.sparse_coef**2).sum(axis=1) + 1e-300
         own = np.bincount(self._sparse_columns[0], shares[:-1], len(sizes))
         return np.asarray(own + shares[-1] * sizes / sizes.sum())
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rarekin.arrays import Array, Floats, Integers
+from rarekin.errors import format_first_n
 from rarekin.estimators.rare.categories import (
     CLEAR_GAIN,
     N_COMBINED,
@@ -19,6 +20,7 @@ from rarekin.estimators.rare.categories import (
 from rarekin.estimators.rare.cross_fitting import CrossFit, shrunk_log_odds
 from rarekin.estimators.rare.text import TextFit
 from rarekin.scoring.splits import LATEST_SHARE
+from rarekin.tables.encoder import TableEncoder
 from rarekin.tables.frames import ConformedTable
 
 # A text column with up to this many values is one-hot encoded.
@@ -31,7 +33,16 @@ _TEXT_VALUES, _TEXT_SHARE = 200, 0.3
 # With fewer samples, of the positive class and in all, a test would mostly find accidents or miss effects.
 _MIN_POSITIVES, _MIN_SAMPLES = 30, 100
 _FAIR_GAIN = 9.0
+# To be a code, a whole number needs this many values, and this much gain beyond that of its size.
+_MIN_CODE_VALUES, _CODE_GAIN = 6, 18.0
 _MAX_DATES_COMPARED = 4
+_IDLE = "say nothing about the classes"
+_DATE_PARTS = {
+    " (days)": "days",
+    " (weekday)": "weekday",
+    " (hour)": "hour",
+    " is missing": "whether missing",
+}
 
 
 def id_columns(table: ConformedTable, n_distinct_rows: int) -> list[int]:
@@ -72,7 +83,9 @@ class ColumnPlan:
     unordered: set[int] = field(default_factory=set)
     idle: set[int] = field(default_factory=set)
     # Those that mark a stretch of time, and tell nothing about other stretches. They are left out whole.
-    passing: set[int] = field(default_factory=set)
+    periodic: set[int] = field(default_factory=set)
+    # Parts of dates that are left out, by `TableEncoder`'s suffixes.
+    flat_parts: set[tuple[int, str]] = field(default_factory=set)
 
     def make(self, ids: list[int], times: Floats | None) -> None:
         """`times` are the samples', if they have any."""
@@ -90,13 +103,12 @@ class ColumnPlan:
             self._plan_date(column, days, times)
         if times is not None:
             order = np.argsort(times, kind="stable")
-            self.months = [c for c in self.months if not self._is_passing(month_of(table.days[c]), order)]
-            self.passing = {
-                c for c in self.keys if c not in table.days and self._is_passing(self.keys[c], order)
-            }
-            for column in self.passing:
-                self.odds.pop(column, None)
-                self.idle.add(column)
+            self.months = [c for c in self.months if not self._marks_periods(month_of(table.days[c]), order)]
+            for column in self.keys.keys() - table.days.keys():
+                if self._marks_periods(self.keys[column], order):
+                    self.periodic.add(column)
+                    self.idle.add(column)
+                    self.odds.pop(column, None)
         dates = list(table.days)[:_MAX_DATES_COMPARED]
         for pair in ((first, second) for first in dates for second in dates if first < second):
             if self.fit.binned_gain(table.days[pair[1]] - table.days[pair[0]], 8) >= _FAIR_GAIN:
@@ -109,9 +121,60 @@ class ColumnPlan:
         if self._can_test:
             self._plan_whole_row()
 
+    def uses(self, column: int, suffix: str) -> bool:
+        """Whether an output of `TableEncoder` is kept."""
+        is_size = column in self.unordered and suffix in ("", " (days)")
+        return not (is_size or column in self.periodic or (column, suffix) in self.flat_parts)
+
     def keys_of(self, columns: Columns) -> Keys:
         parts = [self.keys[c] if c in self.keys else column_keys(self.table, [c])[0] for c in columns]
         return np.asarray(np.sum(parts, axis=0))
+
+    def kind(self, column: int) -> str:
+        stored, is_code = self.table.reader.kinds[column], (column,) in self.encoded
+        if column in self.prose or (column in self.texts and not is_code):
+            return "text"
+        return "category" if stored == "text" or (is_code and stored != "date") else stored
+
+    def describe(self, column: int, plain: TableEncoder) -> str:
+        """How a column is used, for analysts. It is empty where `plain` says it all."""
+        use, names = self._own_use(column, plain), plain._names_in()
+        combinations = [own for own in self.encoded if column in own and own != self.whole_row]
+        if partners := sorted({other for own in combinations for other in own} - {column}):
+            others = format_first_n([names[partner] for partner in partners], 3)
+            return f"{use or plain._treatment(column)}; combined with {others}"
+        return use
+
+    def _own_use(self, column: int, plain: TableEncoder) -> str:
+        stored, is_code = self.table.reader.kinds[column], (column,) in self.encoded
+        if column in self.periodic:
+            return "left out: what it says about one period doesn't hold in others"
+        if column in self.prose:
+            return (
+                "free text" if column in self.texts or is_code else f"left out: free text whose words {_IDLE}"
+            )
+        if stored == "date" and column in plain.sources_:
+            suffixes = [plain._suffixes[at] for at in np.flatnonzero(plain.sources_ == column)]
+            parts = [_DATE_PARTS[suffix] for suffix in suffixes if self.uses(column, suffix)]
+            parts += ["month"] * (column in self.months) + ["each single day"] * is_code
+            pairs = (pair for pair in self.differences if column in pair)
+            parts += [f"days from {plain._names_in()[sum(pair) - column]}" for pair in pairs]
+            return f"date, as {', '.join(parts)}" if parts else "left out: a date that tells nothing lasting"
+        if is_code:
+            return f"a code with {self.sizes[column]:,} values" + ", and their words" * (column in self.texts)
+        if column in self.texts:
+            return "names, by their words and letters"
+        if column in self.unordered and column not in self.idle:
+            return "left out: it moves with time, so later rows lie beyond it"
+        if column in self.unordered:
+            return f"left out: whole numbers that hardly repeat, and {_IDLE}"
+        if stored == "text" and column in self.idle:
+            return (
+                f"left out: {self.sizes[column]:,} values that {_IDLE}"
+                if column in self.sizes
+                else "left out: an id"
+            )
+        return ""
 
     @property
     def _can_test(self) -> bool:
@@ -129,17 +192,13 @@ class ColumnPlan:
 
     def _plan_text(self, column: int) -> None:
         index, fit = self._group(column), self.fit
-        size, has_many = (
-            self.sizes[column],
-            len(set(self.table.strings(column).values) - {None}) > MAX_ONE_HOT,
-        )
+        size, (values, codes) = self.sizes[column], self.table.strings(column)
         if self._repeats(column):
             self.odds[column] = fit.log_odds(index).oof
             self.gains[column] = fit.gain(self.odds[column])
-        if not has_many:
+        if len(set(values) - {None}) <= MAX_ONE_HOT:
             return
         if size > min(_TEXT_VALUES, _TEXT_SHARE * len(index)):
-            values, codes = self.table.strings(column)
             some_row = np.empty(size, np.int64)
             some_row[index] = np.arange(len(index))
             texts = [values[code] or "" for code in codes[some_row].tolist()]
@@ -148,9 +207,8 @@ class ColumnPlan:
             text = TextFit.of(texts, index, fit)
             n_targets = len(fit.targets)
             by_words = max(fit.gain(text.oof[:, :n_targets]), fit.gain(text.oof[:, n_targets:-2]))
-            if max(by_words, fit.binned_gain(text.oof[:, -1], 8) / 2) >= (
-                _FAIR_GAIN if self._can_test else 2
-            ):
+            by_length = fit.binned_gain(text.oof[:, -1], 8)
+            if max(by_words, by_length / 2) >= (_FAIR_GAIN if self._can_test else 2):
                 self.texts[column] = text
         is_telling = column in self.texts
         if column in self.odds:
@@ -177,33 +235,38 @@ class ColumnPlan:
             self.unordered.add(column)
         known = distinct[~np.isnan(distinct)]
         # Within one year, later rows would bring only months that were never seen.
-        if len(known) and known[-1] - known[0] > 400:
+        if len(known) and known[-1] - known[0] > 400 and not self._is_flat(month_of(days), is_cyclic=True):
             self.months.append(column)
+        cycles = {" (weekday)": np.floor(days) % 7, " (hour)": np.floor(days % 1 * 24)}
+        self.flat_parts |= {
+            (column, part) for part, own in cycles.items() if self._is_flat(own, is_cyclic=True)
+        }
         if len(distinct) > 2 and self._can_test and self._is_code(column, np.floor(days), distinct):
             self.encoded.append((column,))
         self.odds.pop(column, None)
         self.idle.discard(column)
 
-    def _is_passing(self, values: Array, order: Integers) -> bool:
+    def _marks_periods(self, values: Array, order: Integers) -> bool:
         """Whether it has few values that each last a while, as a month's name does, and no out-of-fold gain.
 
-        Its effect is then seen only a few times, however many samples there are, so the trees would overfit
-        it.
+        Its effect is then seen only a few times, however many samples there are, and trees would overfit it.
         """
         _, index, sizes = np.unique(values, return_inverse=True, return_counts=True)
         lag, chance = 1 + len(index) // 80, (sizes @ sizes) / len(index) ** 2
         lasts = (index[order[lag:]] == index[order[:-lag]]).mean() > chance + 0.3 * (1 - chance)
-        return bool(
-            lasts and len(sizes) <= MAX_ONE_HOT and self.fit.gain(self.fit.log_odds(index).oof) < CLEAR_GAIN
-        )
+        if not lasts or len(sizes) > MAX_ONE_HOT:
+            return False
+        return self.fit.gain(self.fit.log_odds(index).oof) < CLEAR_GAIN
 
-    def _is_flat(self, values: Floats) -> bool:
+    def _is_flat(self, values: Floats, *, is_cyclic: bool = False) -> bool:
+        """Whether the rates don't vary with it. A cycle needs less evidence, as later rows stay within it."""
         if len(values) < _MIN_SAMPLES:
             return False
-        return max(self.fit.binned_gain(values, n_bins) for n_bins in (6, 24)) < _FAIR_GAIN
+        gain = max(self.fit.binned_gain(values, n_bins) for n_bins in (6, 24))
+        return gain < (SOME_GAIN if is_cyclic else _FAIR_GAIN)
 
     def _is_code(self, column: int, values: Floats, distinct: Floats) -> bool:
-        """Whether the exact value tells clearly more than its size does, and than its neighbours do."""
+        """Whether the exact value tells clearly more than its bin, one threshold or its neighbours do."""
         index, fit = self._group(column), self.fit
         if not self._repeats(column):
             return False
@@ -213,16 +276,19 @@ class ColumnPlan:
             # It may still be a code that tells only in a combination.
             self.odds[column], self.gains[column] = odds, 0.0
             self.idle.add(column)
-        if gain < 1.2 * by_size + 10:
+        if gain < 1.2 * by_size + _CODE_GAIN or len(distinct) < _MIN_CODE_VALUES:
             return False
         place, around = distinct.searchsorted(values), []
+        sizes = np.bincount(place, fit.weights)
         for truth, rate in zip(fit.truths.T, fit.rates.tolist(), strict=True):
-            hits, sizes = (
-                np.convolve(np.bincount(place, weights), [1, 1, 0, 1, 1])[2:-2]
-                for weights in (fit.weights * truth, fit.weights)
+            hits, below = np.bincount(place, fit.weights * truth), sizes.cumsum()[:-1]
+            steps = (hits.cumsum()[:-1] - rate * below) ** 2 / (
+                rate * (1 - rate) * below * (1 - below / sizes.sum())
             )
-            around.append(shrunk_log_odds(hits, sizes, rate, 5.0)[place])
-        if fit.gain(np.column_stack(around)) > 0.6 * gain:
+            by_size = max(by_size, steps.max())
+            near_hits, near_sizes = (np.convolve(own, [1, 1, 0, 1, 1])[2:-2] for own in (hits, sizes))
+            around.append(shrunk_log_odds(near_hits, near_sizes, rate, 5.0)[place])
+        if gain < 1.2 * by_size or fit.gain(np.column_stack(around)) > 0.6 * gain:
             return False
         self.odds[column], self.gains[column] = odds, gain
         return True
@@ -243,6 +309,7 @@ class ColumnPlan:
         chosen = select_combinations(
             {column: self.keys[column] for column in strongest},
             many,
+            self.idle,
             known,
             self.fit,
             has_signal=any(self.gains[column] >= CLEAR_GAIN for column in many),

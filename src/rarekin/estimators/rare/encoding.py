@@ -15,7 +15,6 @@ from scipy import sparse
 
 from rarekin import progress
 from rarekin.arrays import Array, Floats, Integers
-from rarekin.errors import format_first_n
 from rarekin.estimators.rare.categories import Columns, Grouping, Keys, LookupTables, column_keys
 from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, month_of
 from rarekin.estimators.rare.cross_fitting import CrossFit, Tally
@@ -114,15 +113,11 @@ class SupervisedEncoder:
             plain.feature_names_in_ = np.array(names, dtype=object)
         counts = zip(plain._text_columns, plain._n_distinct, strict=True)
         plain._omit_categories([column for column, count in counts if count > MAX_ONE_HOT])
-        is_size = np.isin(plain._suffixes, ["", " (days)"])
-        is_unused = is_size & np.isin(plain.sources_, list(plan.unordered))
-        kept = np.flatnonzero(~is_unused & ~np.isin(plain.sources_, list(plan.passing)))
+        kept = np.flatnonzero(list(map(plan.uses, plain.sources_.tolist(), plain._suffixes)))
 
-        rest = (
-            None
-            if inputs.rest is None
-            else fit.logistic(inputs.rest, np.arange(table.n_rows), _SPARSE_STRENGTH)
-        )
+        rest = None
+        if inputs.rest is not None:
+            rest = fit.logistic(inputs.rest, np.arange(table.n_rows), _SPARSE_STRENGTH)
         pairs = np.array(plan.differences, np.int64).reshape(-1, 2)
         shares = [tables.linear_shares] * n_targets * plan.has_linear
         shares += [np.isin(np.arange(n_columns), pair) / 2 for pair in pairs]
@@ -142,7 +137,8 @@ class SupervisedEncoder:
             tables.joint is not None,
             pairs,
             np.array(shares).reshape(-1, n_columns),
-            *_described(plan, plain, {c: len(keys) for c, (keys, _) in tables.values.items()}),
+            [plan.kind(column) for column in range(n_columns)],
+            [plan.describe(column, plain) for column in range(n_columns)],
         )
         features = [
             *encoder._label_free(table.take(np.arange(table.n_rows))),
@@ -330,6 +326,8 @@ class _TableFits:
                 )
                 blocks.append((columns, norm, sparse.csr_array(parts, (n_rows, len(values))), values))
             self.values[columns] = grouping.keys, values
+            if len(columns) == 1:
+                plan.sizes[columns[0]] = len(values)
 
         text_coef = {c: np.pad(text.coef, [(0, 0), (0, n_targets)]) for c, text in plan.texts.items()}
         self.joint, self.linear_shares = None, np.zeros(len(plan.table.reader.kinds))
@@ -348,48 +346,3 @@ class _TableFits:
         self.texts = {
             c: TextModel(plan.texts[c].vectorizer, own.astype(np.float32)) for c, own in text_coef.items()
         }
-
-
-def _described(
-    plan: ColumnPlan, plain: TableEncoder, sizes: dict[Columns, int]
-) -> tuple[list[str], list[str]]:
-    """Each column's kind and use. A column that is used as `TableEncoder` says gets an empty string."""
-    names, kinds, uses = plain._names_in(), [], []
-    for column, stored in enumerate(plain.kinds_):
-        kind, use = stored.replace("text", "category"), ""
-        size, is_encoded = sizes.get((column,), plan.sizes.get(column)), (column,) in plan.encoded
-        if column in plan.passing:
-            use = "left out: what it says about one period doesn't hold in others"
-        elif column in plan.prose:
-            kind, use = "text", "free text" if column in plan.texts or is_encoded else ""
-            use = use or "left out: free text whose words say nothing about the classes"
-        elif stored == "date":
-            parts = [plain._suffixes[at].strip(" ()") for at in np.flatnonzero(plain.sources_ == column)]
-            parts = [part for part in parts if part != "days" or column not in plan.unordered]
-            parts += ["month"] * (column in plan.months) + ["the single day"] * is_encoded
-            parts += [f"days from {names[sum(pair) - column]}" for pair in plan.differences if column in pair]
-            parts = ["whether it is missing" if part == "is missing" else part for part in parts]
-            if column in plain.sources_:
-                use = (
-                    f"date, as {', '.join(parts)}" if parts else "left out: a date that later rows lie beyond"
-                )
-        elif is_encoded:
-            kind, use = "category", f"a code with {size:,} values"
-            use += ", and the words and letters in them" if column in plan.texts else ""
-        elif column in plan.texts:
-            kind, use = "text", "names, by their words and letters"
-        elif column in plan.unordered:
-            use = "left out: a serial number" if column in plan.idle else "left out: later rows lie beyond it"
-        elif stored == "text" and column in plan.idle:
-            use = "left out: an id"
-            if size is not None:
-                use = f"left out: {size:,} values that say nothing about the classes"
-        combinations = (
-            columns for columns in plan.encoded if column in columns and columns != plan.whole_row
-        )
-        if partners := sorted({other for columns in combinations for other in columns} - {column}):
-            others = format_first_n([names[partner] for partner in partners], 3)
-            use = f"{use or plain._treatment(column)}; combined with {others}"
-        kinds.append(kind)
-        uses.append(use)
-    return kinds, uses

@@ -9,7 +9,7 @@ from sklearn.utils import check_array
 
 from rarekin.arrays import Array, Integers
 
-# A sparse matrix with up to this many columns is made dense. A wider one keeps the second number as columns.
+# A sparse matrix with up to this many columns is made dense. A wider one keeps up to the second number.
 MAX_DENSE, _N_FULLEST = 200, 64
 OTHERS = "other columns"
 
@@ -27,6 +27,7 @@ def fullest_columns(matrix: sparse.csr_array) -> tuple[Integers, Integers]:
     """The columns with the most entries, and those of them that are filled in most rows, as amounts are."""
     sizes = np.bincount(matrix.indices, minlength=matrix.shape[1])
     fullest = np.sort(np.argsort(-sizes, kind="stable")[:_N_FULLEST])
+    fullest = fullest[sizes[fullest] >= min(matrix.shape[0] / 20, sizes.max())]
     is_amount = 2 * sizes > matrix.shape[0]
     return fullest, fullest[is_amount[fullest]]
 
