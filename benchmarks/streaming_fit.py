@@ -25,10 +25,11 @@ from rarekin.cli import runtime
 from rarekin.cli.app import app
 
 BLOCK, MERCHANTS = 1_000_000, 20_000
+INTERCEPT = -10.2  # About one row in 260 is then a fraud.
 FLAGS = "--target", "fraud", "--id", "id"
 
 
-def payments(block, n_rows=BLOCK):
+def payments(block, n_rows, intercept=INTERCEPT):
     """Rows with an id, eight numbers, a time, a country and a merchant, and each one's true risk."""
     random = np.random.default_rng(block)
     x, merchant = (
@@ -37,7 +38,7 @@ def payments(block, n_rows=BLOCK):
     )
     country, second = random.integers(30, size=n_rows), random.integers(365 * 86400, size=n_rows)
     of_merchant = np.random.default_rng(2**32).normal(size=MERCHANTS)[merchant]
-    log_odds = 2 * x[0] + 1.5 * x[1] * x[2] + np.abs(x[3]) + of_merchant + (country < 3) - 12.5
+    log_odds = 2 * x[0] + 1.5 * x[1] * x[2] + np.abs(x[3]) + of_merchant + (country < 3) + intercept
     risk = 1 / (1 + np.exp(-log_odds))
     table = pl.DataFrame({f"x{index}": values for index, values in enumerate(x)}).with_columns(
         id="P" + pl.int_range(block * BLOCK, block * BLOCK + n_rows).cast(pl.String),
@@ -49,11 +50,12 @@ def payments(block, n_rows=BLOCK):
     return table, risk
 
 
-def written(folder, n_rows, extension):
+def written(folder, n_rows, extension, intercept=INTERCEPT):
     """One file, in row groups of a million, as pyarrow makes them by default."""
-    if not (path := Path(folder, f"{n_rows}.{extension}")).exists():
+    if not (path := Path(folder, f"{n_rows}{intercept}.{extension}")).exists():
         blocks = (
-            payments(start // BLOCK, min(BLOCK, n_rows - start))[0] for start in range(0, n_rows, BLOCK)
+            payments(start // BLOCK, min(BLOCK, n_rows - start), intercept)[0]
+            for start in range(0, n_rows, BLOCK)
         )
         with path.open("wb") as file:
             if extension == "csv":
@@ -66,12 +68,12 @@ def written(folder, n_rows, extension):
     return path
 
 
-def memory(folder, lengths, extension):
-    model, (test, risk) = Path(folder, "model.rarekin"), payments(10_000, 300_000)
+def memory(folder, lengths, extension, intercept):
+    model, (test, risk) = Path(folder, "model.rarekin"), payments(10_000, 300_000, intercept)
     print(f"The true risk has an average precision of {average_precision_score(test['fraud'], risk):.3f}.")
     print_header("Rows", "File, MB", "Seconds", "Peak memory, MB", "Model, MB", "Average precision")
     for n_rows in lengths:
-        table, start = written(folder, n_rows, extension), time.perf_counter()
+        table, start = written(folder, n_rows, extension, intercept), time.perf_counter()
         peak = peak_bytes("fit", table, *FLAGS, "-o", model)
         seconds = time.perf_counter() - start
         scores = rarekin.load(model).predict_proba(test.drop("id", "fraud"))[:, 1]
@@ -126,10 +128,11 @@ if __name__ == "__main__":
     parser.add_argument("part", nargs="?", default="memory", choices=["memory", "workers"])
     parser.add_argument("--rows", type=int, nargs="+", default=[2_000_000, 20_000_000])
     parser.add_argument("--format", default="parquet", choices=["parquet", "csv"])
+    parser.add_argument("--intercept", type=float, default=INTERCEPT, help="Lower makes frauds rarer.")
     parser.add_argument("--folder")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.part == "memory":
-            memory(options.folder or scratch, options.rows, options.format)
+            memory(options.folder or scratch, options.rows, options.format, options.intercept)
         else:
             speed_up(options.folder or scratch, options.rows[-1])

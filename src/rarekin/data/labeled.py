@@ -174,7 +174,7 @@ class LabeledFile(LabeledTable):
             numbers=self.numbers[samples],
         )
         if weights is None:
-            return replace(part, totals=_totals(part.codes, part.weights, len(self.totals.rows)))
+            return replace(part, totals=totals_of(part.codes, part.weights, len(self.totals.rows)))
         sums = np.bincount(part.codes, weights, len(self.totals.rows))
         return replace(part, weights=weights * self.totals.weights[part.codes] / sums[part.codes])
 
@@ -317,13 +317,13 @@ def samples_of(
     X = frame[features].cast({pl.String: pl.Categorical})
     weights = None if roles.weight is None else frame[roles.weight].cast(pl.Float64).to_numpy()
     if classes is None:
-        totals = _totals(np.zeros(len(rows), np.int64), weights, 1)
+        totals = totals_of(np.zeros(len(rows), np.int64), weights, 1)
     else:
-        totals = _totals(classes.codes, weights, len(classes.labels))
+        totals = totals_of(classes.codes, weights, len(classes.labels))
     return LabeledFile(table.name, X, y, classes, groups, table, rows, roles, weights, rows + 1, totals)
 
 
-def _totals(codes: Integers, weights: Floats | None, n_classes: int) -> Totals:
+def totals_of(codes: Integers, weights: Floats | None, n_classes: int) -> Totals:
     return Totals(np.bincount(codes, None, n_classes), np.bincount(codes, weights, n_classes).astype(float))
 
 

@@ -40,6 +40,7 @@ from rarekin.data.labeled import (
     read_by_roles,
     read_labeled,
     samples_of,
+    totals_of,
 )
 from rarekin.engine.threads import thread_count
 from rarekin.errors import RarekinError
@@ -138,15 +139,16 @@ class _StreamedTable:
         no_rows = replace(classes, codes=np.arange(0))
         reader = _SliceReader(table, _schema(sample), options, roles, sample.X.columns, no_rows, {})
         needed = reader.schema.select([*roles.targets, *filter(None, [roles.weight])])
-        counts = list(_results(run, reader._replace(schema=needed).count, slices, "Reading the labels"))
-        rows, weights, n_labeled = map(sum, zip(*counts, strict=True))
+        counts = list(_results(run, reader._replace(schema=needed).totals, slices, "Reading the labels"))
+        rows, weights = (np.sum([totals[field] for totals, _ in counts], axis=0) for field in range(2))
+        n_labeled = sum(count for _, count in counts)
         note_unlabeled(
             sum(part.n_rows for part in slices) - n_labeled, table.name, f" in {roles.targets[0]!r}"
         )
         note_weightless(n_labeled - rows.sum(), str(roles.weight))
         if classes.positive is not None and roles.positive is None:
             classes = replace(classes, positive=positive_by_totals(classes.labels, rows, weights))
-        sizes = [int(found.sum()) for found, _, _ in counts]
+        sizes = [int(totals.rows.sum()) for totals, _ in counts]
         firsts = dict(zip((part.start for part in slices), accumulate(sizes, initial=0), strict=False))
         sample = replace(sample, classes=classes, totals=Totals(rows, weights))
         return cls(sample, list(compress(slices, sizes)), reader._replace(firsts=firsts), run)
@@ -279,11 +281,10 @@ class _SliceReader(NamedTuple):
     classes: Classes
     firsts: dict[int, int]  # For each slice, by its start: the number of samples before it.
 
-    def count(self, part: Slice) -> tuple[Integers, Floats, int]:
+    def totals(self, part: Slice) -> tuple[Totals, int]:
         """Each class's samples and their weight, and the number of rows with a label."""
         _, codes, weights, n_labeled = self._samples(part)
-        n_classes = len(self.classes.labels)
-        return np.bincount(codes, None, n_classes), np.bincount(codes, weights, n_classes) * 1.0, n_labeled
+        return totals_of(codes, weights, len(self.classes.labels)), n_labeled
 
     def chunk(self, class_factors: Floats | None, part: Slice) -> Chunk:
         (frame, codes, weights, _), group, time = self._samples(part), self.roles.group, self.roles.time

@@ -93,7 +93,7 @@ class Slice(NamedTuple):
 
     def read(self, columns: Sequence[str] | None = None) -> RawTable:
         # polars' own batches read far ahead of a slow consumer. Slices touch only their row groups.
-        raw = self.held or RawTable.joined([part.read(*span, columns) for part, *span in self.spans])
+        raw = self.held or RawTable.joined([part.read(a, b, columns) for part, a, b in self.spans])
         return replace(raw, share=self.share)
 
     def loaded(self) -> "Slice":
