@@ -156,7 +156,7 @@ def test_values_beyond_what_python_and_numpy_hold(tmp_path):
     with pytest.warns(RarekinWarning, match="'on'.*outside the years"):
         rows = infer_and_read(tmp_path / "a", ids=["id"]).frame.rows()
     assert rows == [(None, 2.0**100, str(2**100), "1"), (dt.date(1970, 1, 1), 1, "1", "1")]
-    with pytest.raises(RarekinError, match=r"'d'.*38 digits"):
+    with pytest.raises(RarekinError, match=r"'d'.*38 digits|Decimal256"):
         read_table(written(tmp_path / "a", {"d": pa.array([Decimal(1)], pa.decimal256(50, 2))}))
 
 

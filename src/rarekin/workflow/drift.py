@@ -23,7 +23,8 @@ from rarekin.workflow.model import TableModel, TrainingRows
 RISK = "risk"
 MIN_PSI = 0.1
 FALSE_ALARM_RATE = 0.01  # For a whole table.
-MIN_RISK_CHANGE = 0.25  # Of the mean risk.
+# In the mean risk, as a share of the larger mean: with an index under `MIN_PSI`, and with a higher one.
+MIN_RISK_CHANGES = (0.25, 0.1)
 SAMPLED_ROWS = 10_000  # Enough to measure the index to within about 0.01.
 
 _SAMPLED_CELLS = 5_000_000
@@ -194,7 +195,7 @@ def _compare_columns(
 
 
 def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float) -> ColumnDrift:
-    """By its mean and spread, not its index: held-out risks come from other fits, and differ in shape."""
+    """The index alone doesn't decide: held-out risks come from other fits, and differ in shape."""
 
     def risks(frame: pl.DataFrame) -> pl.Series:
         predict = model.adapter.predict_proba if model.labels else model.adapter.predict_values
@@ -221,7 +222,8 @@ def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float
     words = f"mean {noun} {show(after)}, was {show(before)}"
     deviations = np.abs(values - before)
     spreads = means(deviations)
-    is_large = abs(after - before) >= MIN_RISK_CHANGE * (min(before, after) if model.labels else spreads[0])
+    scale = max(before, after) if model.labels else spreads[0]
+    is_large = abs(after - before) >= MIN_RISK_CHANGES[aspect.psi >= MIN_PSI] * scale
     if is_large and stability.mean_p_value(values, *sides) < level:
         return ColumnDrift(name, replace(aspect, change=f"{_direction(before, after)}: {words}"), True)
     # A model that has lost its informative columns gives every row about the base rate.

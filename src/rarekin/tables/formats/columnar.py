@@ -58,7 +58,7 @@ class Part:
                 f"{self.path} can't be read, or is not the file that it was. Leave it unchanged while it is "
                 "being read. The workers of a cluster all need the same files."
             )
-        _allow_offset_zones(str(self.stored).encode())
+        _allow_stored_types(str(self.stored).encode())
         wanted = self.schema.names()
         if columns is not None:
             chosen = {*names.match(columns, wanted, self.origin.name).values(), *names.replacements(wanted)}
@@ -180,7 +180,7 @@ def read_file(source: Source) -> Iterator[RawTable]:
 
 def read_arrow_stream(source: Source) -> Iterator[RawTable]:
     """A stream has no index of its rows, so it is read whole."""
-    _allow_offset_zones(source.head(1 << 20))
+    _allow_stored_types(source.head(1 << 20))
     with source.as_file() as path, _named_errors(source.name):
         frame = pl.read_ipc_stream(path)
     frame = pl.DataFrame({column.name: plain(column, source.name) for column in frame})
@@ -241,7 +241,7 @@ def _scan(path: str, is_arrow: bool, stored: pl.Schema | None = None) -> pl.Lazy
 def _part(path: str, name: str, is_arrow: bool = False) -> Part:
     with _named_errors(name), Path(path).open("rb") as file:
         in_arrow = None if is_arrow else pl.read_parquet_metadata(file).get("ARROW:schema", "")
-        _allow_offset_zones(file.read(1 << 20) if in_arrow is None else base64.b64decode(in_arrow))
+        _allow_stored_types(file.read(1 << 20) if in_arrow is None else base64.b64decode(in_arrow))
         table = _scan(path, is_arrow)
         stored = table.collect_schema()
         origin = _origin(name, stored)
@@ -257,10 +257,14 @@ def _part(path: str, name: str, is_arrow: bool = False) -> Part:
     return Part(path, stamp_of(path), is_arrow, n_rows, stored, origin, schema)
 
 
-def _allow_offset_zones(schema: bytes) -> None:
+def _allow_stored_types(schema: bytes) -> None:
     """polars panics at the zone +05:30 unless told not to check zones. `plain` then changes it to UTC."""
     if re.search(rb"[+-]\d\d:?(?:15|30|45)[\0']", schema):
         os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
+    # Before version 2, polars gives a period as a bare number unless its type is registered.
+    for name in re.findall(rb"pandas\.period|arrow\.(?:bool8|json|uuid)", schema):
+        with suppress(pl.exceptions.PolarsError):  # It is registered already.
+            pl.register_extension_type(name.decode(), pl.Extension)
 
 
 def _origin(name: str, schema: pl.Schema) -> Origin:
