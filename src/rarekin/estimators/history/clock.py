@@ -81,9 +81,10 @@ class Clock:
         # A window shorter than nearly every gap would be empty, as an hour is among plain dates.
         first = min(int(lengths.searchsorted(np.quantile(gaps, 0.01))), len(lengths) - 1)
         lengths = lengths[first:]
-        limit = min(_LONGEST_IN_SPANS * span, _LONGEST_IN_GAPS * gaps.mean())
+        few_gaps = _SHORTEST_IN_GAPS * np.median(gaps)
+        limit = max(min(_LONGEST_IN_SPANS * span, _LONGEST_IN_GAPS * gaps.mean()), min(few_gaps, span))
         longest = lengths[max(lengths.searchsorted(limit, "right") - 1, 0)]
-        shortest = max(min(_SHORTEST_IN_GAPS * np.median(gaps), longest / 20), lengths[0])
+        shortest = max(min(few_gaps, longest / 20), lengths[0])
         wanted = np.geomspace(shortest, longest, 3 if longest <= 100 * shortest else 4)
         nearest = np.abs(np.log(lengths / wanted[:, None])).argmin(axis=1)
         return np.unique(lengths[nearest]).tolist()
