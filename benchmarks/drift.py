@@ -5,6 +5,8 @@ The models and the results are kept in the folder STORE, so an interrupted run g
 
 import json
 import sys
+from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -21,10 +23,11 @@ from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train
 
 SIZES = (80, 2000)
-N_BATCHES, N_DAMAGED = 100, 30
+N_ROUNDS, N_BATCHES, N_DAMAGED = 5, 20, 4  # The batches of one round.
 MIN_FILLED = 0.3  # A change to a column that is mostly empty or 0 touches few rows.
 
 
+@lru_cache(1)
 def model_and_new_rows(path, folder):
     """A default model of a random 70% of the rows, and the others as it reads them."""
     past, new, saved = (folder / name for name in ("past.csv", "new.csv", "model.rarekin"))
@@ -56,9 +59,9 @@ def changes(rows):
     }
 
 
-def trial(model, pool, size):
+def trial(model, pool, size, seed):
     """How many batches get a mark, and in how many damaged ones exactly the damaged columns do."""
-    random, kinds = np.random.default_rng(size), changes(pool.select(model.features))
+    random, kinds = np.random.default_rng([size, seed]), changes(pool.select(model.features))
 
     def batch():
         return pool[random.choice(len(pool), size, replace=size > len(pool))]
@@ -78,6 +81,16 @@ def trial(model, pool, size):
     return found
 
 
+def totals(path, folder, size):
+    found = Counter()
+    for seed in range(N_ROUNDS):
+        if not (record := folder / f"{size}-{seed}.json").exists():
+            with notes.collected():
+                record.write_text(json.dumps(trial(*model_and_new_rows(path, folder), size, seed)))
+        found.update(json.loads(record.read_text()))
+    return found
+
+
 def main(store, names):
     paths = [
         path for suite in ("mixed", "field") for path in sorted(data_folder().glob(f"data/{suite}/*.csv*"))
@@ -89,16 +102,11 @@ def main(store, names):
             continue
         folder = store / path.name.partition(".")[0]
         folder.mkdir(parents=True, exist_ok=True)
-        records = [folder / f"{size}.json" for size in SIZES]
-        for size, record in zip(SIZES, records, strict=True):
-            if not record.exists():
-                with notes.collected():
-                    record.write_text(json.dumps(trial(*model_and_new_rows(path, folder), size)))
-        results = [json.loads(record.read_text()) for record in records]
+        results = [totals(path, folder, size) for size in SIZES]
         print_row(
             folder.name,
-            *(f"{1 - each['marked'] / N_BATCHES:.0%}" for each in results),
-            *(f"{each['exact'] / N_DAMAGED:.0%}" for each in results),
+            *(f"{1 - each['marked'] / N_ROUNDS / N_BATCHES:.0%}" for each in results),
+            *(f"{each['exact'] / N_ROUNDS / N_DAMAGED:.0%}" for each in results),
             f"{sum(each['missed'] for each in results)} of {sum(each['damaged'] for each in results)}",
         )
 
