@@ -16,19 +16,21 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import protocol
 from benchmarks.measuring import print_header, print_row
+from rarekin.data.checks import label_issues
 from rarekin.data.labeled import Roles, read_labeled
 from rarekin.tables.options import ReadOptions
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train
 
-SEEDS, FLIPPED = range(3), 0.02
+SEEDS, FLIPPED = range(5), 0.02
 
 
 def rarekin_issues(X, y):
     with tempfile.TemporaryDirectory() as folder:
         X.assign(label=y).to_csv(path := Path(folder, "noisy.csv"), index=False)
         result = train(read_labeled(path, ReadOptions(), Roles(["label"])), FitOptions("rare"))
-    return result.oof_proba, result.doubtful_labels().samples
+    proba = result.label_probabilities()
+    return proba, label_issues(proba, y).samples
 
 
 def cleanlab_issues(X, y, store):

@@ -238,6 +238,7 @@ def test_outcomes_may_come_in_a_file_of_ids(rarekin, months):
 
 def test_a_sample_says_what_it_cannot_do_and_is_exact_given_the_table(rarekin, answers, write, monkeypatch):
     monkeypatch.setattr(sampling, "_MIN_KEPT", 300)
+    monkeypatch.setattr(train, "MAX_WHOLE_TABLE_BYTES", 0)
     table = invented(3000, 1).select("id", "size", "speed", y=pl.col("cost") > 3)
     table.write_csv("all.csv")
     table[1:].write_csv("less.csv")
@@ -265,6 +266,25 @@ def test_a_sample_says_what_it_cannot_do_and_is_exact_given_the_table(rarekin, a
     said = rarekin("update", "all.rarekin", "all.csv", "--forget", table["id"][0], "-o", "b.rarekin").stderr
     assert "keeps only a sample" not in said
     assert answers("predict", "b.rarekin", "all.csv").equals(answers("predict", "less.rarekin", "all.csv"))
+
+
+def test_a_sample_of_codes_needs_the_other_rows(rarekin, write, monkeypatch):
+    monkeypatch.setattr(sampling, "_MIN_KEPT", 300)
+    table = invented(2000, 1).select(
+        "id", "size", y=pl.col("cost") > 3.2, shop=pl.format("S{}", pl.int_range(2000) % 400)
+    )
+    table.write_csv("all.csv")
+    table[1:].write_csv("less.csv")
+    for name in ("all", "less"):
+        assert "come from a sample" in rarekin("fit", f"{name}.csv", "--target", "y", "--id", "id").stderr
+    rarekin("update", "all.rarekin", "--forget", table["id"][0], "-o", "new.rarekin")
+    rows = table["size", "shop"][:50]
+    np.testing.assert_array_equal(*(load(f"{name}.rarekin").predict_proba(rows) for name in ("new", "less")))
+
+    parts = Parts("all.rarekin")  # As that of a table that is too large to keep.
+    parts.manifest["table"]["past"]["others"] = None
+    refusal = rarekin("update", parts.write("large.rarekin"), "--forget", table["id"][0], expect=2).stderr
+    assert "codes in 'shop' again. Nothing was changed: give `update` the original table" in refusal
 
 
 EVENTS = ("--target", "label", "--time", "time", "--entity", "machine", "--label-delay", "6h", *KNN)

@@ -7,6 +7,7 @@ has written is never made again.
 import json
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -15,7 +16,9 @@ from typer.testing import CliRunner
 
 import rarekin
 from rarekin.cli.app import app
+from rarekin.estimators.rare import sampling
 from rarekin.storage.model_file import FORMAT
+from rarekin.workflow import train
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 NEWEST = Path(__file__).with_name(f"format_{FORMAT}")
@@ -76,8 +79,8 @@ def fitted_models(log):
 
 def tables_and_options(log):
     """For `rarekin fit`."""
-    long = invented(40_000, 3).select("id", "size", "colour", label=pl.col("cost") > 3.5)
-    long = long.with_columns(label=pl.when("label").then(pl.lit("fault")).otherwise(pl.lit("ok")))
+    label = pl.when(pl.col("cost") > 3.2).then(pl.lit("fault")).otherwise(pl.lit("ok"))
+    long = invented(3000, 3).select("id", "size", "colour", label=label)
     events = ["--time", "time", "--entity", "machine", "--label-delay", "6h"]
     weighted = ["--method", "knn", "--goal", "f1", "--weight", "times", "--base-rate", "5%"]
     return {
@@ -137,7 +140,9 @@ def main(folder=NEWEST):
         if (path := folder / f"{name}.rarekin") not in old:
             rarekin.save(model, path)
             _write_answers(path, answers_of(model, queries))
-    with tempfile.TemporaryDirectory() as scratch:
+    # A short table is sampled as a long one would be, so that its file stays small.
+    as_if_long = patch.object(sampling, "_MIN_KEPT", 400), patch.object(train, "MAX_WHOLE_TABLE_BYTES", 0)
+    with tempfile.TemporaryDirectory() as scratch, as_if_long[0], as_if_long[1]:
         for name, (table, options) in tables_and_options(log).items():
             if (path := folder / f"{name}.rarekin") not in old:
                 table.write_csv(past := Path(scratch, "past.csv"))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from sklearn.isotonic import IsotonicRegression
 
 from rarekin.arrays import Array, Booleans, Floats, Integers
 from rarekin.data.labeled import Classes, LabeledFile, LabeledTable
@@ -22,6 +23,7 @@ LEAK_AUC, LEAK_AVERAGE_PRECISION, LEAK_CORRELATION = 0.98, 0.95, 0.995
 
 _SAMPLES_PER_CLASS = 5_000
 _MAX_CLASSES = 8
+_TIE_BREAK = 0.001
 _ROWS_TO_PROVE_SERIAL = 500
 _NATURAL_REPEATS = 0.2
 _MAX_LEVELS = 32  # A numeric column with no more values than this may be a code.
@@ -40,6 +42,20 @@ class LabelIssues(NamedTuple):
     samples: Integers
     likelier: Integers  # The class that each looks like.
     confidence: Floats  # The out-of-fold probability of its own label.
+
+
+def isotonic_calibration(proba: Floats, codes: Integers, weights: Floats | None = None) -> Floats:
+    """Each class's probability as the rate at which it is really the label. Rows of NaN stay so.
+
+    Where a class turns up at any score, even its lowest-scoring samples are no great surprise.
+    """
+    rows, calibrated = ~np.isnan(proba).any(axis=1), np.array(proba, dtype=np.float64)
+    for code, scores in enumerate(calibrated[rows].T):
+        rates = IsotonicRegression().fit_transform(
+            scores, codes[rows] == code, sample_weight=None if weights is None else weights[rows]
+        )
+        calibrated[rows, code] = rates + _TIE_BREAK * scores
+    return np.asarray(calibrated / calibrated.sum(axis=1, keepdims=True))
 
 
 def label_issues(oof_proba: Floats, codes: Integers, weights: Floats | None = None) -> LabelIssues:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from rarekin.data.checks import label_issues
 from rarekin.evaluation.methods import METHODS
 from rarekin.reports import summary_text
 from rarekin.reports.figures import calibration_plot, precision_recall_plot, prediction_error_plot
@@ -38,8 +39,10 @@ def fit_page(result: FitResult, strengths: dict[str, float], notes: list[str]) -
 
 
 def _doubtful_labels(result: FitResult) -> dict[str, Any] | None:
-    found, data = result.doubtful_labels(), result.data
-    if found is None or data.classes is None or not len(found.samples):
+    proba, data = result.label_probabilities(), result.data
+    if proba is None or data.classes is None:
+        return None
+    if not len((found := label_issues(proba, data.codes, data.weights)).samples):
         return None
     samples, likelier, proba = (array[:MAX_DOUBTFUL] for array in found)
     ids = data.numbers[samples] if data.roles.id is None else data.frame[data.roles.id].gather(samples)

@@ -82,10 +82,10 @@ def contents(model: TableModel) -> str:
     """Which training rows a model file holds."""
     if model.training is None or not model.training.is_sample:
         return "It holds the training rows; share it with care."
-    return (
-        f"It holds a sample of {len(model.training.frame):,} of the {model.training.n_rows:,} training rows, "
-        "and similar cases come from those. Share it with care."
-    )
+    sample = f"a sample of {len(model.training.frame):,} of the {model.training.n_rows:,}"
+    if model.training.others is not None:
+        return f"It holds the training rows; share it with care. Similar cases come from {sample}."
+    return f"It holds {sample} training rows, and similar cases come from those. Share it with care."
 
 
 def decline(result: FitResult) -> list[str]:

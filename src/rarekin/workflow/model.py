@@ -44,6 +44,8 @@ class TrainingRows:
     totals: Totals
     # Each row's position among those that the estimator was fitted on. None if it kept them all.
     positions: Integers | None = None
+    # The rows outside the sample and their numbers, if they take little room. Only `update` needs them.
+    others: tuple[pl.DataFrame, Integers] | None = None
 
     @property
     def n_rows(self) -> int:
@@ -88,6 +90,8 @@ class TrainingRows:
         if self.is_sample or self.positions is not None or (self.weights != 1).any():
             saved |= {"weights": self.weights, "positions": self.positions}
             saved |= {"total_rows": self.totals.rows, "total_weights": self.totals.weights}
+        if self.others is not None:
+            saved |= {"others": self.others[0], "other_numbers": self.others[1]}
         return saved
 
     @classmethod
@@ -106,7 +110,11 @@ class TrainingRows:
         positions = state.array("positions", ("rows",), np.int64, low=0) if state.has("positions") else None
         state.require(positions is None or (np.diff(positions) > 0).all(), "positions", "are out of order")
         weights = state.array("weights", ("rows",), low=5e-324, high=1e100)
-        return cls(frame, numbers, codes, weights, totals, positions)
+        if (others := state.optional("others", pl.DataFrame)) is None:
+            return cls(frame, numbers, codes, weights, totals, positions)
+        state.require(others.schema == frame.schema, "others", "have other columns")
+        other_numbers = state.array("other_numbers", (len(others),), np.int64, low=1)
+        return cls(frame, numbers, codes, weights, totals, positions, (others, other_numbers))
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from sklearn.pipeline import Pipeline
 
 from rarekin import limits, notes, progress
 from rarekin.arrays import Floats, Integers, as_repeats
-from rarekin.data.checks import LabelIssues, label_issues
+from rarekin.data.checks import FEW_RARE_ROWS, isotonic_calibration, label_issues
 from rarekin.data.labeled import LabeledFile
 from rarekin.errors import RarekinError
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
@@ -34,6 +34,7 @@ ALL_FOLDS_UP_TO = 20_000  # Rows. One fold of a larger table is evidence enough.
 ESTIMATE_UP_TO = 100_000  # Rows. Above this, a method is not refitted for an estimate unless one is needed.
 BACKTEST_ROWS = 6_000  # A backtest is one more fit, on about this many rows at most.
 MIN_DECLINE = 0.05
+MAX_WHOLE_TABLE_BYTES = 20_000_000
 
 _LONG_TEXT = 64
 
@@ -59,13 +60,34 @@ class FitResult:
     oof_proba: Floats | None = None  # For each sample. NaN where it was never held out.
     decline: Decline | None = None
 
-    def doubtful_labels(self) -> LabelIssues | None:
+    def label_probabilities(self) -> Floats | None:
+        """Out-of-fold probabilities by which to judge the labels.
+
+        Wrong labels blur the model that is to find them. So where it is cheap, a second model is fitted
+        without the labels that the first one doubts.
+        """
         data, options = self.data, self.model.options
         if self.oof_proba is None or data.classes is None or options is None:
             return None
-        # The labels were given at the table's own rate, not at the base rate.
-        proba = self.oof_proba / options.class_factors(data.totals, data.classes.positive)
-        return label_issues(proba / proba.sum(axis=1, keepdims=True), data.codes, data.weights)
+        proba = isotonic_calibration(self.oof_proba, data.codes, data.weights)
+        doubted = label_issues(proba, data.codes, data.weights).samples
+        others = np.setdiff1d(np.arange(data.n_rows), doubted)
+        is_cheap = (
+            self.model.adapter.validates_itself and data.n_rows <= ALL_FOLDS_UP_TO and not data.is_sample
+        )
+        smallest = np.bincount(data.codes[others], minlength=proba.shape[1]).min()
+        if not (is_cheap and len(doubted) and smallest >= FEW_RARE_ROWS):
+            return proba
+        trusted = data.take(others)
+        with notes.collected(), progress.task("Checking the labels", 1), progress.watched_by(None):
+            try:
+                second = EstimatorAdapter(_fitted(options.build(data.positive), trusted, trusted.weights))
+            except RarekinError:  # The rows that are left allow no split by time.
+                return proba
+            if (oof_proba := second.oof_proba) is None:
+                return proba
+            proba[others], proba[doubted] = oof_proba, second.predict_proba(data.X[doubted])
+        return isotonic_calibration(proba, data.codes, data.weights)
 
     @property
     def columns(self) -> list[tuple[str, str, str]]:
@@ -112,7 +134,7 @@ def train(
     estimator, weights = options.build(data.positive), options.weights(data)
     with _wrap_param_errors(options):
         if validates_itself(estimator):
-            return finish(estimator, fit(estimator, data, options), options, history)
+            return _with_other_rows(finish(estimator, fit(estimator, data, options), options, history), data)
         _fitted(estimator, data, weights)
         if options.settings:  # Some are used only when predicting, and a model that can't must not be saved.
             estimator.predict(data.X.head(1))
@@ -135,6 +157,18 @@ def finish(
         return FitResult(model, kept, why_no_estimate=_too_few(kept))
     report = ClassificationReport.of(model, model.held_out, quality)
     return _with_backtest(FitResult(model, kept, report, oof_proba=model.adapter.oof_proba), options)
+
+
+def _with_other_rows(result: FitResult, whole: LabeledFile) -> FitResult:
+    """A model of a sample keeps the rest of a small table too, so that an update can be exact."""
+    model, training = result.model, result.model.training
+    if training is None or not training.is_sample or whole.is_sample or model.history is not None:
+        return result
+    frame, is_other = whole.frame[training.frame.columns], ~np.isin(whole.numbers, training.numbers)
+    if frame.estimated_size() > MAX_WHOLE_TABLE_BYTES:
+        return result
+    training = replace(training, others=(frame.filter(is_other), whole.numbers[is_other]))
+    return replace(result, model=replace(model, training=training))
 
 
 def _with_backtest(result: FitResult, options: FitOptions) -> FitResult:

@@ -31,6 +31,7 @@ from rarekin.workflow.options import FitOptions
 from rarekin.workflow.outcomes import Outcomes
 
 _IDS_SEARCHED_FOR_A_HINT = 5_000
+_MANY_CODES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +75,10 @@ class Revision:
         schema, history, frame = model.schema, model.history, training.frame
         marks = _marks(training.numbers, path.name, _multiples(training, model.roles.weight), is_recent=False)
         is_exact = not training.is_sample if history is None else history.is_whole
+        if training.others is not None:
+            numbers = np.r_[training.numbers, training.others[1]]
+            frame, is_exact = pl.concat([frame, training.others[0]])[numbers.argsort()], True
+            marks = _marks(np.sort(numbers), path.name, 1.0, is_recent=False)
         if history is not None:
             log = _marks(np.arange(len(history.rows)) + 1, path.name, float(is_exact), is_recent=True)
             if is_exact:
@@ -204,18 +209,23 @@ class Revision:
         return replace(data, weights=weights, totals=totals), history
 
     def _note_approximation(self) -> None:
-        said, remedy = [], f"run `{fit_command(self.model, self.options)}`"
+        """Refuses where the new model would be clearly worse: a sample has too few rows of each code."""
+        model, kept, said = self.model, self.training.frame, []
+        remedy = f"run `{fit_command(model, self.options)}`"
+        if self.history is None and self.key:
+            remedy = f"give `update` the original table too, or {remedy}"
         if self.training.is_sample:
+            categorical = (name for name, kind in model.adapter.kinds.items() if kind == "category")
+            if codes := [repr(name) for name in categorical if kept[name].n_unique() > _MANY_CODES]:
+                raise RarekinError(
+                    f"The model keeps only a sample of its rows, too few to learn the codes in "
+                    f"{format_first_n(codes, 5)} again. Nothing was changed: {remedy}."
+                )
             said.append(
-                "The model keeps only a sample of its rows. Only those can be replaced, and the new model "
-                "learns codes from them alone, which can make it clearly worse."
+                "The model keeps only a sample of its rows: it learns from those, and can replace no others."
             )
         if self.history is not None:
-            said.append(
-                "The model keeps only the end of its log, so old rows keep the history that they had."
-            )
-        elif self.key:
-            remedy = f"give `update` the original table too, or {remedy}"
+            said.append("The model keeps only the end of its log, so old rows keep the history they had.")
         note(f"{' '.join(said)} For the exact result, {remedy}.")
 
     def _without(self, mask: Booleans) -> Self:
