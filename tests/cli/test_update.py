@@ -310,6 +310,18 @@ def test_an_update_of_a_log_is_a_fit_on_the_whole_log(id_, rarekin, log):
     assert updated == fitted
 
 
+def test_a_log_needs_no_column_but_its_time_and_entity(rarekin, log):
+    for name in ("one", "two"):
+        pl.read_csv(f"{name}.csv").drop("id", "size").write_csv(f"{name}.csv")
+    assert (
+        "Warning: Col"
+        not in rarekin("fit", "one.csv", *EVENTS, "--id", "machine", "--report", "p.html").stderr
+    )
+    rarekin("update", "one.rarekin", "two.csv")
+    for command in ("predict", "review", "evaluate", "drift"):
+        assert rarekin(command, "one.rarekin", "next.csv").stdout.count("\n") > 1
+
+
 @pytest.mark.parametrize("kept_rows", [50_000, 100])
 def test_a_forgotten_entity_leaves_the_history(kept_rows, rarekin, log, monkeypatch):
     for module in (history, encoder):

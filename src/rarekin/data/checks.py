@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ LEAK_AUC, LEAK_AVERAGE_PRECISION, LEAK_CORRELATION = 0.98, 0.95, 0.995
 _SAMPLES_PER_CLASS = 5_000
 _MAX_CLASSES = 8
 _TIE_BREAK = 0.001
+_CONFIDENT = 0.95
 _ROWS_TO_PROVE_SERIAL = 500
 _NATURAL_REPEATS = 0.2
 _MAX_LEVELS = 32  # A numeric column with no more values than this may be a code.
@@ -62,7 +64,7 @@ def label_issues(oof_proba: Floats, codes: Integers, weights: Floats | None = No
     """Samples that look like another class, ranked by self-confidence. Rows of NaN are passed over.
 
     As in confident learning (Northcutt, Jiang and Chuang, 2021), a sample looks like another class if that
-    gets at least the mean probability of its own samples. It must also be the likeliest class.
+    gets at least the mean probability of its own samples, or 0.95. It must also be the likeliest class.
     """
     rows = np.flatnonzero(~np.isnan(oof_proba).any(axis=1))
     proba, codes = oof_proba[rows], codes[rows]
@@ -70,7 +72,9 @@ def label_issues(oof_proba: Floats, codes: Integers, weights: Floats | None = No
     own, likeliest = proba[np.arange(len(rows)), codes], proba.argmax(axis=1)
     totals = np.bincount(codes, weights, proba.shape[1])
     means = np.bincount(codes, weights * own, proba.shape[1]) / np.maximum(totals, 1e-300)
-    found = np.flatnonzero((proba.max(axis=1) > own) & (proba.max(axis=1) >= means[likeliest]))
+    found = np.flatnonzero(
+        (proba.max(axis=1) > own) & (proba.max(axis=1) >= means.clip(max=_CONFIDENT)[likeliest])
+    )
     found = found[np.argsort(own[found], kind="stable")]
     return LabelIssues(rows[found], likeliest[found], own[found])
 
@@ -78,13 +82,17 @@ def label_issues(oof_proba: Floats, codes: Integers, weights: Floats | None = No
 def check_table(data: LabeledFile) -> Findings:
     """Every check, for a table that a model is to learn from."""
     features, target = data.features, data.roles.targets[0]
+    if not features.width:  # An event log may have only its history to learn from.
+        return Findings([*_repeated_ids(data), *(_small_classes(data.classes) if data.classes else ())], {})
     if data.classes is None:
         strengths = _correlations(features, data.frame[target])
         leaking = [strength >= LEAK_CORRELATION for strength in strengths]
         more = []
     else:
         strengths, leaking = _separations(features, data.classes, data.weights)
-        more = [*_oversampling(features, data), *_conflicting_duplicates(data, data.classes)]
+        # Events with the same values still differ in their histories.
+        duplicates = chain(_oversampling(features, data), _conflicting_duplicates(data, data.classes))
+        more = [] if data.roles.entities else list(duplicates)
         more += _small_classes(data.classes)
     warnings = [*_id_columns(features), *_repeated_ids(data), *_leaks(features.columns, leaking, data.n_rows)]
     return Findings(warnings + more, dict(zip(features.columns, strengths, strict=True)))
@@ -150,9 +158,9 @@ def _counts_up(filled: pl.Series) -> bool:
 
 
 def _repeated_ids(data: LabeledFile) -> Iterator[str]:
-    if data.roles.id is None or data.groups is not None:
+    if data.roles.id in (None, *data.roles.entities) or data.groups is not None:
         return
-    ids = data.frame[data.roles.id]
+    ids = data.frame[str(data.roles.id)]
     shared = (ids.is_duplicated() & (ids.str.strip_chars() != "")).arg_true()
     if len(shared):
         yield (

@@ -314,7 +314,7 @@ def samples_of(
         y = classes.labels[classes.codes]
     groups = None if roles.group is None else group_codes(frame[roles.group], len(rows))
     # Text is categorical, so that no estimator infers its type again.
-    X = frame[features].cast({pl.String: pl.Categorical})
+    X = frame.select(features).cast({pl.String: pl.Categorical})
     weights = None if roles.weight is None else frame[roles.weight].cast(pl.Float64).to_numpy()
     if classes is None:
         totals = totals_of(np.zeros(len(rows), np.int64), weights, 1)

@@ -69,6 +69,8 @@ class FitResult:
         data, options = self.data, self.model.options
         if self.oof_proba is None or data.classes is None or options is None:
             return None
+        if isinstance(self.report, ClassificationReport) and self.report.quality.auc.low <= 0.5:
+            return None
         proba = isotonic_calibration(self.oof_proba, data.codes, data.weights)
         doubted = label_issues(proba, data.codes, data.weights).samples
         others = np.setdiff1d(np.arange(data.n_rows), doubted)
