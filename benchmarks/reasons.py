@@ -19,7 +19,6 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.measuring import best_seconds, data_folder, print_header, print_row
-from benchmarks.protocol import load
 from benchmarks.rare_peers import catboost, with_plain_text
 from rarekin import RareClassifier
 
@@ -33,7 +32,8 @@ TABLES = {
 
 def split(name, max_rows=None):
     """Training rows, their labels and new rows: 70% and 30% of the table, or of `max_rows` of it."""
-    X, y = load(TABLES[name])
+    X = pd.read_csv(TABLES[name], keep_default_na=False, na_values=[""], low_memory=False)
+    y = (X.pop("class") == "positive").to_numpy(int)
     rows = np.random.default_rng(0).permutation(len(X))[:max_rows]
     train, test = np.split(rows, [len(rows) * 7 // 10])
     return X.iloc[train], y[train], X.iloc[test]
@@ -74,7 +74,7 @@ def faithful(tables, rows, trees):
 
     print_header("Table", "Reasons", "`near_in`", "At random", "CatBoost's SHAP", "ms a row")
     results = []
-    for name in tables or [name for name in TABLES if load(TABLES[name])[0].shape[1] > N_REASONS]:
+    for name in tables or [name for name in TABLES if split(name, 10)[0].shape[1] > N_REASONS]:
         X, y, new = split(name, rows)
         model, donors = RareClassifier().fit(X, y), X.sample(N_DONORS, random_state=0)
         queries = riskiest(model, new)

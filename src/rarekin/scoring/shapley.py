@@ -12,7 +12,6 @@ import numpy as np
 
 from rarekin import progress
 from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.engine.threads import gen_batches
 
 # For hybrid rows: the query, the background row, and which columns come from the query. Gives a score each.
 HybridScorer = Callable[[Integers, Integers, Booleans], Floats]
@@ -59,13 +58,15 @@ def shapley_values(
     def scores_of(query: Integers, row: Integers, step: Integers, is_reversed: bool) -> Floats:
         """Of the hybrids that have the query's columns up to `step`, or else those after it."""
         scores = np.empty(len(query))
-        for at in gen_batches(len(query), batch_size):
+        for start in range(0, len(query), batch_size):
+            at = slice(start, start + batch_size)
             scores[at] = score(query[at], row[at], (places[row[at]] <= step[at, None]) != is_reversed)
         return scores
 
-    values = np.zeros((n_queries, n_columns))
+    values, block_size = np.zeros((n_queries, n_columns)), max(batch_size // (n_background * n_columns), 1)
     with progress.task("Finding reasons", n_queries) as advance:
-        for block in gen_batches(n_queries, max(batch_size // (n_background * n_columns), 1)):
+        for start in range(0, n_queries, block_size):
+            block = slice(start, min(start + block_size, n_queries))
             queries = np.arange(block.start, block.stop)
             query, row, step = np.nonzero(np.take_along_axis(differs(block), orders[None], axis=2))
             walk = query * n_background + row
