@@ -1,4 +1,4 @@
-"""The search with everyone held to AVX2, on a CPU that has more: python -m benchmarks.search_avx2"""
+"""The search with everyone held to AVX2, on a CPU that has more: python -m benchmarks.search_avx2 [CASE]..."""
 
 import os
 import subprocess
@@ -12,5 +12,6 @@ HELD_TO_AVX2 = {
 }
 
 if __name__ == "__main__":
-    code = "from benchmarks.search import TABLES, main; main(TABLES, only=['faiss', 'scikit-learn'])"
+    code = "from benchmarks.search import TABLES, main; "
+    code += f"main({sys.argv[1:]} or TABLES, only=['faiss', 'scikit-learn'])"
     subprocess.run([sys.executable, "-c", code], env=os.environ | HELD_TO_AVX2, check=True)

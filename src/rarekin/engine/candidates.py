@@ -24,7 +24,7 @@ from rarekin.engine.kernels.quantization import (
 from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder
 from rarekin.engine.kernels.shortlists import OVERFLOWED, Candidates, Margins, Shortlists, recheck, trim
 from rarekin.engine.kernels.simd import SHORT
-from rarekin.engine.metrics import BitMetric, Embedded, SpatialMetric
+from rarekin.engine.metrics import BitMetric, Embedded, Metric, SpatialMetric
 from rarekin.engine.threads import block_size, gen_batches, run_blocks, thread_count
 from rarekin.engine.tree import BoxTree, PackedRows, aligned, lanes_of
 
@@ -115,7 +115,7 @@ class TreeFilter:
     def __init__(self, rows: Array, subset: Array, metric: SpatialMetric, n_jobs: int | None) -> None:
         self._rows, self._metric, self._embed = rows, metric, metric.embedding(rows)
         self._points = read_only(self._embed(rows).points)
-        self._tree, self.n_rows = BoxTree(self._points, subset, n_jobs), len(subset)
+        self._tree, self.n_rows = BoxTree(self._points, subset, n_jobs, any_order=True), len(subset)
         self._single = self._stage(self._tree.single_layout(self._points))
         self._n_values = self.n_rows * self._tree.n_columns
         is_large = self._tree.n_columns in _PREFILTER_COLUMNS and self._n_values >= _PREFILTER_VALUES
@@ -180,7 +180,9 @@ class TreeFilter:
         trim(lists, limits, self._tree.order)
         if exact_op:
             return Candidates(chosen, lists.counts, lists.slots, lists.approx)
-        found = Candidates(chosen, lists.counts, lists.slots, np.empty(lists.slots.shape))
+        found = Candidates(
+            chosen, lists.counts, lists.slots, np.empty((len(chosen), lists.counts.max(initial=0)))
+        )
         recheck(metric.exact, self._rows, search.queries, found)
         return found
 
@@ -190,7 +192,7 @@ class TreeFilter:
         padded[:, :n_columns] = points
         coordinates, thresholds = aligned(padded.shape, np.int8), np.empty(count, np.int32)
         queries = QuantizedQueries(
-            padded, coordinates, coordinates.view(np.int32), *np.empty((2, count)), thresholds
+            padded, coordinates, coordinates.view(np.int32), np.empty(count), np.empty(count), thresholds
         )
         tail, scale = 1.0 * (np.arange(SHORT) >= -n_columns % SHORT), self._single.layout.scaling.scale
         exact = UnscaledRows(self._points, self._tree.order, unscaled, scale, tail)
@@ -255,3 +257,10 @@ class BitFilter:
         # A word costs about as much as 8 columns.
         shape = self.n_rows, 8 * words.shape[1]
         _search_in_rounds(lambda *_: shortlist, np.arange(len(queries)), spec, shape, callback, n_jobs)
+
+
+def make_filter(rows: Array, subset: Array, metric: Metric, n_jobs: int | None) -> TreeFilter | BitFilter:
+    if isinstance(metric, BitMetric):
+        return BitFilter(rows, subset, metric)
+    assert isinstance(metric, SpatialMetric)
+    return TreeFilter(rows, subset, metric, n_jobs)

@@ -31,7 +31,8 @@ def has_many_duplicates(rows: Array, subset: Array) -> bool:
     """Whether a sample suggests that a typical row has enough duplicates to repay looking at every row."""
     if len(subset) <= _SAMPLE:
         return len(subset) > 64
-    sample = subset[np.unique(np.arange(_SAMPLE) ** 2 * 2654435761 % len(subset))]
+    drawn = np.sort(np.arange(_SAMPLE) ** 2 * 2654435761 % len(subset))
+    sample = subset[drawn[np.diff(drawn, prepend=-1) > 0]]
     repeated = np.count_nonzero(find_duplicates(rows, sample).next_duplicate >= 0)
     return bool(repeated > min(len(sample) ** 2 / len(subset), len(sample) / 16))
 

@@ -87,7 +87,8 @@ class CosineMetric(SpatialMetric):
         return partial(self._directions, spare_column=not rows.any(axis=1).all())
 
     def lengths(self, reduced: Array) -> Array:
-        return np.sqrt(2 * reduced)
+        chords: Array = np.sqrt(2 * reduced)
+        return chords
 
     @staticmethod
     def _directions(vectors: Array, spare_column: bool) -> Embedded:
@@ -107,7 +108,7 @@ class HaversineMetric(SpatialMetric):
     exact = ops.Haversine()
 
     def accepts(self, rows: Array) -> bool:
-        return rows.shape[1] == 2
+        return bool(rows.shape[1] == 2)
 
     def embedding(self, rows: Array) -> Callable[[Array], Embedded]:
         return partial(self._on_the_sphere, largest=float(np.abs(rows).max()))
@@ -207,7 +208,10 @@ def mahalanobis(inverse_covariance: ArrayLike) -> Metric | None:
         return None
     scales = np.sqrt(matrix.diagonal())
     scaled = matrix / np.outer(scales, scales)
-    least, most = np.linalg.eigvalsh((scaled + scaled.T) / 2)[0], max(len(matrix), np.linalg.norm(scaled))
+    least, most = (
+        np.linalg.eigvalsh((scaled + scaled.T) / 2)[0],
+        max(len(matrix), float(np.linalg.norm(scaled))),
+    )
     if not least > 1e-12 * len(matrix) * most:
         return None
     return LinearMetric(ops.Mahalanobis(matrix), np.linalg.cholesky((matrix + matrix.T) / 2), most / least)

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 
 from rarekin.arrays import Array
-from rarekin.engine.candidates import BitFilter, SearchSpec, TreeFilter
+from rarekin.engine.candidates import SearchSpec, make_filter
 from rarekin.engine.duplicates import find_duplicates, has_many_duplicates
 from rarekin.engine.kernels.ranking import RankedNeighbors as RankedNeighbors
 from rarekin.engine.kernels.ranking import rank, sort_segments, sum_votes
 from rarekin.engine.kernels.shortlists import Candidates
-from rarekin.engine.metrics import COSINE, EUCLIDEAN, BitMetric, Metric
+from rarekin.engine.metrics import COSINE, EUCLIDEAN, Metric
 from rarekin.engine.threads import run_blocks
 from rarekin.engine.tree import as_queries, as_rows
 from rarekin.errors import RarekinError
@@ -71,11 +71,7 @@ class NeighborIndex:
             self._next_duplicate[distinct] = np.where(next_duplicate >= 0, distinct[next_duplicate], -1)
             self._representative[distinct] = distinct[first]
             distinct = distinct[first == np.arange(len(first))]
-        self._filter = (
-            BitFilter(self.rows, distinct, metric)
-            if isinstance(metric, BitMetric)
-            else TreeFilter(self.rows, distinct, metric, n_jobs)
-        )
+        self._filter = make_filter(self.rows, distinct, metric, n_jobs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The layout depends on the CPU, and is quick to rebuild.

@@ -11,16 +11,19 @@ from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.distance_ops import DistanceOp
 from rarekin.engine.kernels.layout import (
     GROUP,
+    MAX_BUCKETS,
     PANEL,
     ROW_BITS,
     Boxes,
     Panels,
     Scaling,
+    SortScratch,
     SplitPlanes,
     find_homes,
     pack,
     scale_queries,
     split,
+    split_many_ways,
 )
 from rarekin.engine.kernels.quantization import PrefilteredL2
 from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder, ScanScratch, scan
@@ -34,6 +37,8 @@ _DOUBLE_CLIP = float(np.finfo(np.float64).max)
 
 # Below this many values, starting threads costs more than it saves.
 _SMALL_TABLE = 1 << 16
+# Up to this many columns, a range is split this many ways at once. With more, the boxes get too long.
+_FEW_COLUMNS, _WAYS = 3, 8
 
 
 def as_rows(rows: ArrayLike) -> Array:
@@ -70,9 +75,12 @@ def _scale_for(unit: float) -> float:
 
 
 class BoxTree:
-    """An order for the rows `subset`, in which near rows share panels."""
+    """An order for the rows `subset`, in which near rows share panels.
 
-    def __init__(self, rows: Array, subset: Array, n_jobs: int | None) -> None:
+    `any_order` allows a quicker build. It is for exact results: a kernel sum's last digits follow the order.
+    """
+
+    def __init__(self, rows: Array, subset: Array, n_jobs: int | None, any_order: bool = False) -> None:
         if not 0 < len(subset) <= len(rows) < 1 << ROW_BITS:
             raise RarekinError(f"An index takes from 1 to {(1 << ROW_BITS) - 1:,} rows, not {len(subset):,}.")
         self.n_rows, self.n_columns = len(subset), rows.shape[1]
@@ -82,6 +90,28 @@ class BoxTree:
         self._span = 1 << (self.n_panels - 1).bit_length()
         self._splits = SplitPlanes(np.zeros(self.n_panels, np.int64), np.zeros(self.n_panels))
         self.order = subset.astype(np.int64)
+        if any_order and self.n_columns <= _FEW_COLUMNS and self.n_groups > 1:
+            self._split_many_ways(rows)
+        else:
+            self._split_in_halves(rows)
+        self.order &= (1 << ROW_BITS) - 1
+
+    def _split_many_ways(self, rows: Array) -> None:
+        spans, spare = [self._span], np.empty(self.n_rows, np.int32)
+        while spans[-1] > 1:
+            spans.append(max(spans[-1] // _WAYS, 1))
+
+        def split_range(panels: slice, spans: list[int]) -> None:
+            work = SortScratch(np.empty((2, self.n_columns)), np.empty(MAX_BUCKETS, np.int32), spare)
+            split_many_ways(
+                rows, self.order, (panels.start, panels.stop), np.array(spans), self._splits, work
+            )
+
+        split_range(slice(0, self.n_panels), spans[:2])
+        batches = gen_batches(self.n_panels, spans[1])
+        run_blocks(lambda panels: split_range(panels, spans[1:]), batches, self._n_jobs, "Indexing")
+
+    def _split_in_halves(self, rows: Array) -> None:
         # The top levels go one at a time, until there are enough subtrees to keep the threads busy.
         span = self._span
         handover = min(max(self.n_panels // (2 * thread_count(self._n_jobs)), GROUP), 64 * GROUP)
@@ -89,7 +119,6 @@ class BoxTree:
             finest = span // 2 if span > handover else 1
             self._split_level(rows, span, finest)
             span = finest
-        self.order &= (1 << ROW_BITS) - 1
 
     def _split_level(self, rows: Array, span: int, finest: int) -> None:
         def split_subtree(first_panel: int) -> None:

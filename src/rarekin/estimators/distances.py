@@ -1,6 +1,6 @@
 """Reads scikit-learn's `metric`, `p` and `metric_params`, and picks the index that can search by them.
 
-Sparse rows, precomputed distances and the metrics that the engine lacks get a brute-force search.
+Sparse rows, precomputed distances and whatever else the engine does not accept get a brute-force search.
 """
 
 import math

@@ -8,9 +8,11 @@ from scipy.spatial.distance import cdist
 from sklearn import neighbors as reference
 
 from rarekin import KNeighborsRegressor, NearestNeighbors, RarekinError, load, save
+from rarekin.engine.neighbors import NeighborIndex
 
 RNG = np.random.default_rng(0)
 ROWS, QUERIES = RNG.random((200, 4)), RNG.random((15, 4))
+SINGULAR = np.diag([1.0, 1.0, 1.0, 0.0])
 
 METRICS = [
     ({}, {"metric": "euclidean"}),
@@ -24,6 +26,11 @@ METRICS = [
     (
         {"metric": "mahalanobis", "metric_params": {"V": 4 * np.eye(4)}},
         {"metric": "mahalanobis", "VI": np.eye(4) / 4},
+    ),
+    ({"metric": "mahalanobis", "metric_params": {"VI": SINGULAR}}, {"metric": "mahalanobis", "VI": SINGULAR}),
+    (
+        {"metric": "seuclidean", "metric_params": {"V": [1, 2, 3, 4]}},
+        {"metric": "seuclidean", "V": [1, 2, 3, 4]},
     ),
     ({"metric": lambda a, b: abs(a[0] - b[0])}, {"metric": lambda a, b: abs(a[0] - b[0])}),
 ]
@@ -50,6 +57,35 @@ def test_sparse_rows_give_the_dense_answers(metric, rows_as, queries_as):
     assert_allclose(
         NearestNeighbors(metric=metric).fit(rows_as(ROWS)).kneighbors(queries_as(QUERIES)), expected
     )
+
+
+@pytest.mark.parametrize("metric", ["haversine", "hamming", "jaccard"])
+def test_places_and_booleans_are_searched_by_the_engine_and_saved(metric, tmp_path):
+    rows, queries = (part[:, :2] if metric == "haversine" else part > 0.5 for part in (ROWS, QUERIES))
+    save(NearestNeighbors(metric=metric).fit(rows), tmp_path / "a.rarekin")
+    model = pickle.loads(pickle.dumps(load(tmp_path / "a.rarekin")))
+    assert isinstance(model._index, NeighborIndex)
+    expected = reference.NearestNeighbors(n_neighbors=30, metric=metric).fit(rows).kneighbors(queries)[0]
+    assert_allclose(model.kneighbors(queries, 30)[0], expected)
+
+
+def test_zero_queries_tie_with_every_row_under_the_cosine():
+    queries, weights = QUERIES * (np.arange(15) % 3 > 0)[:, None], np.arange(200) % 4
+    model = KNeighborsRegressor(3, metric="cosine").fit(ROWS, ROWS[:, 0], weights)
+    assert_array_equal(model.kneighbors(queries)[1][::3], [[1, 2, 3]] * 5)
+    assert_allclose(model.predict(queries)[::3], np.average(ROWS[:, 0], weights=weights))
+    assert_array_equal(model.predict(queries)[1::3], model.predict(queries[1::3]))
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_brute_force_blocks_come_back_in_order(n_jobs, monkeypatch):
+    monkeypatch.setattr("rarekin.estimators.distances._BLOCK_PAIRS", 400)
+    model, distances = (
+        NearestNeighbors(metric="canberra", n_jobs=n_jobs).fit(ROWS),
+        cdist(QUERIES, ROWS, "canberra"),
+    )
+    assert_array_equal(model.kneighbors(QUERIES)[1], distances.argsort()[:, :5])
+    assert_array_equal(model.radius_neighbors_graph(QUERIES, 0.8).toarray(), distances <= 0.8)
 
 
 @pytest.mark.parametrize("queries", [QUERIES, None])

@@ -9,6 +9,7 @@ high bits lie close together, and a split is named by the first panel after it. 
 so an uneven split costs speed, never a neighbour.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -141,7 +142,7 @@ class SplitPlanes(NamedTuple):
 
 @inlined
 def _widest_column(rows: Array, keys: Array, start: int, end: int, moments: Array) -> int:
-    """The column that varies most in a sample. Its mean there is left in moments[0]."""
+    """The column that varies most in a sample. Its mean and variance there are left in `moments`."""
     n_sampled = 16 if end - start <= 512 else 32 if end - start <= 4096 else 128
     n_columns, stride, origin = rows.shape[1], (end - start) // n_sampled, keys[end - 1] & _ROW_MASK
     for column in range(n_columns):
@@ -158,7 +159,18 @@ def _widest_column(rows: Array, keys: Array, start: int, end: int, moments: Arra
         if spread > most:
             widest, most = column, spread
     moments[0, widest] = rows[origin, widest] + moments[0, widest] / n_sampled
+    moments[1, widest] = most / (n_sampled * n_sampled)
     return widest
+
+
+@inlined
+def _key_by_column(rows: Array, keys: Array, start: int, end: int, column: int, mean: float) -> None:
+    """A loop of its own, so that many reads can wait for memory at once. A key is negative below the mean."""
+    n_columns = rows.shape[1]
+    for i in range(start, end):
+        row = item(keys, i) & _ROW_MASK
+        bits = float_bits(item(rows, row * n_columns + column) - mean)
+        put(keys, i, (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) & ~_ROW_MASK | row)
 
 
 @inlined
@@ -230,15 +242,80 @@ def split(
             if middle * PANEL >= end:
                 continue
             column = _widest_column(rows, keys, start, end, moments)
-            mean, n_columns = moments[0, column], rows.shape[1]
-            # Reading comes first, in a loop of its own, so that many reads can wait for memory at once.
-            for i in range(start, end):
-                row = item(keys, i) & _ROW_MASK
-                bits = float_bits(item(rows, row * n_columns + column) - mean)
-                put(keys, i, (bits ^ (bits >> 63 & 0x7FFFFFFFFFFFFFFF)) & ~_ROW_MASK | row)
+            _key_by_column(rows, keys, start, end, column, moments[0, column])
             _select(keys, start, _partition(keys, start, end, 0), end, middle * PANEL)
             splits.columns[middle] = column
             splits.thresholds[middle] = rows[keys[middle * PANEL] & _ROW_MASK, column]
+
+
+MAX_BUCKETS = 2048
+
+
+class SortScratch(NamedTuple):
+    moments: Array  # (2, columns)
+    ends: Array  # (MAX_BUCKETS,), int32
+    rows: Array  # As long as the keys, int32
+
+
+@inlined
+def _sort_into_buckets(
+    rows: Array, keys: Array, start: int, end: int, column: int, work: SortScratch
+) -> None:
+    """A counting sort into even buckets, over three standard deviations each way. Fills `work.ends`."""
+    n_columns, n_buckets, ends = rows.shape[1], min((end - start) // 2, MAX_BUCKETS), work.ends
+    mean, scale = work.moments[0, column], n_buckets / (6 * math.sqrt(work.moments[1, column]))
+    middle, last = n_buckets / 2, n_buckets - 1.0
+    for bucket in range(n_buckets):
+        put(ends, bucket, 0)
+    for i in range(start, end):
+        row = item(keys, i) & _ROW_MASK
+        place = (item(rows, row * n_columns + column) - mean) * scale + middle
+        place = place if place > 0.0 else 0.0
+        bucket = int(place if place < last else last)
+        put(keys, i, bucket << ROW_BITS | row)
+        put(ends, bucket, item(ends, bucket) + 1)
+    total = start
+    for bucket in range(n_buckets):
+        total += item(ends, bucket)
+        put(ends, bucket, total - item(ends, bucket))
+    for i in range(start, end):
+        key = item(keys, i)
+        slot = item(ends, key >> ROW_BITS)
+        put(ends, key >> ROW_BITS, slot + 1)
+        put(work.rows, slot, key & _ROW_MASK)
+    for i in range(start, end):
+        put(keys, i, item(work.rows, i))
+
+
+@kernel
+def split_many_ways(
+    rows: Array, keys: Array, panels: tuple[int, int], spans: Array, splits: SplitPlanes, work: SortScratch
+) -> None:
+    """Split each range of `spans[0]` panels along one column into ranges of `spans[1]`, and so on.
+
+    With few columns each is split many times anyway, and one counting sort does the work of several splits.
+    """
+    for level in range(len(spans) - 1):
+        span, part = spans[level], spans[level + 1]
+        for panel in range(panels[0], panels[1], span):
+            start, end = panel * PANEL, min((panel + span) * PANEL, len(keys))
+            if start + part * PANEL >= end:
+                continue
+            column, bucket = _widest_column(rows, keys, start, end, work.moments), 0
+            _sort_into_buckets(rows, keys, start, end, column, work)
+            for cut in range(start + part * PANEL, end, part * PANEL):
+                while work.ends[bucket] <= cut:
+                    bucket += 1
+                low, high = (
+                    max(work.ends[bucket - 1] if bucket else start, cut - part * PANEL),
+                    work.ends[bucket],
+                )
+                # Outliers and clusters crowd a few buckets.
+                if high - low > 12 + 4 * part:
+                    _key_by_column(rows, keys, low, high, column, rows[keys[cut] & _ROW_MASK, column])
+                    _select(keys, low, low, high, cut)
+                splits.columns[cut // PANEL] = column
+                splits.thresholds[cut // PANEL] = rows[keys[cut] & _ROW_MASK, column]
 
 
 @kernel

@@ -48,11 +48,11 @@ def _rank_by_counting(
     count: int, listed: Array, exact: Array, i: int, k: int, base: int, reduced: Array, rows: Array
 ) -> None:
     """An entry's rank is the number that precede it. That is quadratic, but has no branch to mispredict."""
-    first = i * listed.shape[1]
-    for entry in range(first, first + count):
-        distance, row, index = item(exact, entry), item(listed, entry), 0
-        for other in range(first, first + count):
-            index += _precedes(item(exact, other), item(listed, other), distance, row)
+    first_row, first = i * listed.shape[1], i * exact.shape[1]
+    for entry in range(count):
+        distance, row, index = item(exact, first + entry), item(listed, first_row + entry), 0
+        for other in range(count):
+            index += _precedes(item(exact, first + other), item(listed, first_row + other), distance, row)
         if index < k:
             reduced[base + index], rows[base + index] = distance, row
 

@@ -69,12 +69,13 @@ def _within(distances: Array, member: int, limit: float) -> int:
 
 @inlined
 def _drop_beyond(lists: Shortlists, query: int, limit: float) -> int:
-    kept = 0
-    for i in range(lists.counts[query]):
-        value = lists.approx[query, i]
-        lists.approx[query, kept], lists.slots[query, kept] = value, lists.slots[query, i]
+    kept = first = query * lists.slots.shape[1]
+    for i in range(first, first + lists.counts[query]):
+        value = item(lists.approx, i)
+        put(lists.approx, kept, value)
+        put(lists.slots, kept, item(lists.slots, i))
         kept += value <= limit
-    return kept
+    return kept - first
 
 
 @inlined

@@ -30,8 +30,9 @@ class NearestNeighbors(NeighborsBase):
     algorithm, leaf_size
         Accepted for scikit-learn's sake. They change nothing.
     metric : str or callable, default="minkowski"
-        Euclidean, Manhattan, Chebyshev, Minkowski and cosine distances between dense rows use the engine.
-        scikit-learn's other metrics, "precomputed", functions and sparse rows are searched by brute force.
+        Euclidean, Manhattan, Chebyshev, Minkowski, cosine, haversine, standardised Euclidean, Mahalanobis,
+        Hamming and Jaccard distances between dense rows use the engine. scikit-learn's other metrics,
+        "precomputed", functions and sparse rows are searched by brute force.
     p : float, default=2
         The power of the Minkowski distance.
     metric_params : dict, default=None
