@@ -1,6 +1,7 @@
 """Decides how each column is used: which are ids, codes or text, and which would mislead on later rows."""
 
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import numpy as np
 
@@ -35,7 +36,7 @@ _MIN_POSITIVES, _MIN_SAMPLES = 30, 100
 _FAIR_GAIN = 9.0
 # To be a code, a whole number needs this many values, and this much gain beyond that of its size.
 _MIN_CODE_VALUES, _CODE_GAIN = 6, 18.0
-_MAX_DATES_COMPARED = 4
+_MAX_DATES_COMPARED, _MAX_PAIRED = 4, 40
 _IDLE = "say nothing about the classes"
 _DATE_PARTS = {
     " (days)": "days",
@@ -109,12 +110,12 @@ class ColumnPlan:
                     self.periodic.add(column)
                     self.idle.add(column)
                     self.odds.pop(column, None)
-        dates = list(table.days)[:_MAX_DATES_COMPARED]
-        for pair in ((first, second) for first in dates for second in dates if first < second):
+        for pair in combinations(list(table.days)[:_MAX_DATES_COMPARED], 2):
             if self.fit.binned_gain(table.days[pair[1]] - table.days[pair[0]], 8) >= _FAIR_GAIN:
                 self.differences.append(pair)
         if self._can_test:
             self._plan_combinations()
+            self._plan_small_pairs()
         in_use = {column for columns in self.encoded if len(columns) > 1 for column in columns}
         self.encoded = [columns for columns in self.encoded if columns[0] not in self.idle - in_use]
         self._plan_linear()
@@ -139,8 +140,8 @@ class ColumnPlan:
     def describe(self, column: int, plain: TableEncoder) -> str:
         """How a column is used, for analysts. It is empty where `plain` says it all."""
         use, names = self._own_use(column, plain), plain._names_in()
-        combinations = [own for own in self.encoded if column in own and own != self.whole_row]
-        if partners := sorted({other for own in combinations for other in own} - {column}):
+        groups = [own for own in self.encoded if column in own and own != self.whole_row]
+        if partners := sorted({other for own in groups for other in own} - {column}):
             others = format_first_n([names[partner] for partner in partners], 3)
             return f"{use or plain._treatment(column)}; combined with {others}"
         return use
@@ -316,6 +317,23 @@ class ColumnPlan:
         )
         self.encoded += [c for c in chosen if np.prod([float(self.sizes[k]) for k in c]) >= 2 * MAX_ONE_HOT]
 
+    def _plan_small_pairs(self) -> None:
+        """Pairs of small columns that tell far more together than apart, which greedy splits hardly find."""
+        small = sorted(self.keys.keys() - self.table.days.keys() - self.periodic)
+        small = [column for column in small if 2 < self.sizes[column] <= MAX_ONE_HOT][:_MAX_PAIRED]
+        indices = {column: Grouping.of(self.keys[column]).index for column in small}
+        alone = {column: max(self.fit.excess_chi_square(index), 0) for column, index in indices.items()}
+        needed, excess = {}, {}
+        for a, b in combinations(small, 2):
+            if self.sizes[a] * self.sizes[b] > MAX_ONE_HOT and (a, b) not in self.encoded:
+                needed[a, b] = 1.5 * (alone[a] + alone[b]) + CLEAR_GAIN
+                excess[a, b] = (
+                    self.fit.excess_chi_square(indices[a] * MAX_ONE_HOT + indices[b]) - needed[a, b]
+                )
+        for pair in sorted((pair for pair in excess if excess[pair] > 0), key=lambda pair: -excess[pair])[:4]:
+            if self.fit.gain(self.fit.log_odds(Grouping.of(self.keys_of(pair)).index).oof) >= needed[pair]:
+                self.encoded.append(pair)
+
     def _plan_linear(self) -> None:
         """Only where it can pool many small effects: of words, or of categories with many values."""
         many = self._many_valued()
@@ -324,7 +342,7 @@ class ColumnPlan:
         self.has_linear = True
         self.linear = [(column,) for column in self.odds if column not in self.idle]
         strongest = sorted(set(self._strongest()) - self.idle)
-        for pair in ((a, b) for a in strongest for b in strongest if a < b and many & {a, b}):
+        for pair in (pair for pair in combinations(strongest, 2) if many & set(pair)):
             size = len(Grouping.of(self.keys_of(pair)).keys)
             if 1.2 * max(self.sizes[column] for column in pair) < size:
                 self.linear.append(pair)

@@ -78,6 +78,16 @@ class CrossFit:
         correlations = (self.standardised(oof) * self.standardised_truths).sum(axis=0)
         return float(self.weights.sum() * max(correlations.max(), 0) ** 2)
 
+    def excess_chi_square(self, index: Integers) -> float:
+        """An in-sample stand-in for the first target's gain. It is quick, and sound for large categories."""
+        sizes, rate = np.bincount(index, self.weights), self.rates[0]
+        gaps = np.bincount(index, self._residuals)[sizes > 0]
+        return float((gaps**2 / (rate * (1 - rate) * sizes[sizes > 0]) - 1).sum())
+
+    @cached_property
+    def _residuals(self) -> Floats:
+        return np.asarray(self.weights * (self.truths[:, 0] - self.rates[0]))
+
     def binned_gain(self, values: Floats, n_bins: int) -> float:
         """The gain of a number's size alone: of its quantile bin as a category, or of its rank."""
         _, index, sizes = np.unique(values, return_inverse=True, return_counts=True)

@@ -15,7 +15,7 @@ from scipy import sparse
 
 from rarekin import progress
 from rarekin.arrays import Array, Floats, Integers
-from rarekin.estimators.rare.categories import Columns, Grouping, Keys, LookupTables, column_keys
+from rarekin.estimators.rare.categories import CLEAR_GAIN, Columns, Grouping, Keys, LookupTables, column_keys
 from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, month_of
 from rarekin.estimators.rare.cross_fitting import CrossFit, Tally
 from rarekin.estimators.rare.text import SIGNATURE, TextFit, TextModel
@@ -150,6 +150,15 @@ class SupervisedEncoder:
             *(np.nan_to_num(table.days[second] - table.days[first]) for first, second in plan.differences),
         ]
         return encoder, np.column_stack(features), encoder.signatures(table, plan.texts)
+
+    def leans_on_labels(self, features: Floats, fit: CrossFit) -> bool:
+        """Whether the best of the single columns' cross-fitted features rivals the best of the others."""
+        n_free = len(self.kept) + len(self.months)
+        encoded = max((fit.gain(own[:, None]) for own in features.T[n_free : len(self.sources)]), default=0)
+        if encoded < CLEAR_GAIN:
+            return False
+        free = (own[:, None] / (np.abs(own).max() or 1) for own in features.T[:n_free])
+        return all(max(fit.gain(own), fit.gain(-own)) < 2 * encoded for own in free)
 
     def transform(self, inputs: Inputs) -> Floats:
         """This may overwrite the table's numbers."""

@@ -140,9 +140,8 @@ class Task:
             encoder, rows, signatures = SupervisedEncoder.fit(
                 self.inputs.take(train.rows), self.names, fit, self._ids, times, unsampled
             )
-        model, oof, held_out = RareModel.fit(
-            replace(train, rows=rows), merged.class_scales, random, self.n_jobs
-        )
+        train = replace(train, rows=rows, is_encoded=encoder.leans_on_labels(rows, fit))
+        model, oof, held_out = RareModel.fit(train, merged.class_scales, random, self.n_jobs)
         if held_out is not None and merged.copies is not None:
             held_out = replace(held_out, copies=merged.copies[model.learned[train.codes]])
         return Learned(Predictor(encoder, model), merged, held_out, oof, signatures)

@@ -107,7 +107,7 @@ class KernelMember:
     def suits(train: TrainingSet) -> bool:
         n_samples = len(train.codes)
         is_small = n_samples <= _MAX_SAMPLES or n_samples - train.class_sizes.max() <= _MAX_RARE
-        return bool(is_small and train.n_classes <= MAX_OVR_CLASSES)
+        return bool(is_small and not train.is_encoded and train.n_classes <= MAX_OVR_CLASSES)
 
     @classmethod
     def fit(

@@ -22,7 +22,7 @@ MAX_OVR_CLASSES = 30
 # Between these numbers of rows, the forest gets fewer trees and larger leaves.
 _FOREST_ROWS = (4000, 20_000)
 _ROUNDS = (30, 8)
-_MIN_SAMPLES_SPLIT = (2, 16)
+_MIN_SAMPLES_SPLIT, _MIN_ENCODED_SPLIT = (2, 16), 32
 _OBLIQUE_SHARE = 0.5
 # Added to each class's share of the votes, so that its logarithm is finite.
 _SMOOTHING = 0.01
@@ -96,6 +96,7 @@ class ExtraTreesMember:
     ) -> MemberFit:
         growth = _growth(train, _FOREST_ROWS)
         n_rounds, min_split = (round(a * (b / a) ** growth) for a, b in (_ROUNDS, _MIN_SAMPLES_SPLIT))
+        min_split = _MIN_ENCODED_SPLIT if train.is_encoded and len(train.codes) > 500 else min_split
         folds = (train.folds(N_FOLDS, random) for _ in range(n_rounds))
         bags = np.concatenate([fold != np.arange(N_FOLDS)[:, None] for fold in folds])
         n_candidates = round(np.sqrt(train.rows.shape[1])) + 2

@@ -35,6 +35,9 @@ from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, Boostin
 # The largest class keeps this many rows for each other row, and at least the second number.
 _PER_RARE_ROW, _MIN_KEPT = 10, 20_000
 MAX_KEPT = 120_000
+# The linear models see only the sample, so it is this many times larger if a text column has this many
+# values.
+_FOR_CODES, _MANY_VALUES = 2.5, 500
 # A table is sampled only if that leaves at most this share of it.
 _WORTHWHILE_SHARE = 2 / 3
 _PILOT_ROWS, _MIN_PILOT_ROWS_A_CLASS = 12_000, 100
@@ -61,10 +64,10 @@ class Sample(NamedTuple):
     n_rows: int
 
 
-def budgets(sizes: Integers) -> Integers | None:
+def budgets(sizes: Integers, *, has_codes: bool = False) -> Integers | None:
     """How many rows to keep of classes with these sizes. None where all are kept."""
-    wanted, largest = sizes.copy(), sizes.argmax()
-    wanted[largest] = min(sizes[largest], max(_MIN_KEPT, _PER_RARE_ROW * (sizes.sum() - sizes[largest])))
+    wanted, largest, least = sizes.copy(), sizes.argmax(), _MIN_KEPT * (_FOR_CODES if has_codes else 1)
+    wanted[largest] = min(sizes[largest], max(least, _PER_RARE_ROW * (sizes.sum() - sizes[largest])))
     ordered = np.sort(wanted)
     cap = ((MAX_KEPT - (ordered.cumsum() - ordered)) // np.arange(len(sizes), 0, -1)).max()
     wanted = np.minimum(wanted, cap) if wanted.sum() > MAX_KEPT else wanted
@@ -75,7 +78,11 @@ def draw(reduce: Passes, seed: int) -> Sample:
     census = reduce(partial(_Census.of, seed=seed), _Census.merged, "Counting the classes")
     labels = sorted(census.sizes)
     sizes = np.array([census.sizes[label] for label in labels])
-    if (wanted := budgets(sizes)) is None:
+    table = _conformed(census.chunk.X)
+    texts = [column for column, kind in enumerate(table.reader.kinds) if kind == "text"]
+    counts = [len(np.unique(keys)) for keys in column_keys(table, texts)]
+    has_codes = any(count > _MANY_VALUES for count in counts)
+    if (wanted := budgets(sizes, has_codes=has_codes)) is None:
         whole = Chunk.concat(reduce(_listed, list.__add__, "Reading the rows"))
         return Sample(whole.take(whole.rows.argsort()), None, len(whole.rows))
     pilot = _Pilot.fit(census.chunk, labels, sizes, wanted, seed)

@@ -1,7 +1,7 @@
 """The training samples as the members see them: in a canonical order, with duplicates merged into weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -28,11 +28,14 @@ class TrainingSet:
     codes: Integers
     weights: Floats
     units: Integers
+    # Whether cross-fitted features tell much. Their values differ by fold, so a model that resolves them
+    # finely can read a sample's label off its neighbours', and its out-of-fold scores flatter it.
+    is_encoded: bool = False
 
     def take(self, chosen: Booleans) -> Self:
         """These rows, with their classes and units numbered afresh."""
         codes, units = _renumbered(self.codes[chosen]), _renumbered(self.units[chosen])
-        return type(self)(self.rows[chosen], codes, self.weights[chosen], units)
+        return replace(self, rows=self.rows[chosen], codes=codes, weights=self.weights[chosen], units=units)
 
     @cached_property
     def class_sizes(self) -> Integers:
