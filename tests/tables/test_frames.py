@@ -157,7 +157,6 @@ def test_what_cannot_be_known_gets_a_note(first, later, said):
         (DAYS, DAYS.astype("int64"), "not a date"),
         (AMOUNTS, DAYS, "is a date"),
         (DAYS, ["03/04/2024"], "two ways. To settle it, convert"),
-        (AMOUNTS.map("${}".format), ["€5"], r"was in \$"),
         (WAITS, ["soon"], "not a duration"),
         (FLAGS, ["maybe"], "not true or false"),
     ],
@@ -165,6 +164,19 @@ def test_what_cannot_be_known_gets_a_note(first, later, said):
 def test_what_cannot_be_read_is_refused(first, later, said):
     with pytest.raises(RarekinError, match=rf"'\^x\$' holds .* in row 0.*{said}"):
         TableEncoder().fit(table(first)).transform(table(later))
+
+
+@pytest.mark.parametrize(
+    ("first", "stray"),
+    [(AMOUNTS.map("${}".format), "SKU40"), (AMOUNTS.map("${}".format), "€5"), (DAYS.astype(str), "soon")],
+)
+@pytest.mark.parametrize("n_good", [0, N])
+def test_a_column_that_was_strings_takes_any_string(first, stray, n_good, tmp_path):
+    save(TableEncoder().fit(table(first)), tmp_path / "encoder.rarekin")
+    encoder = load(tmp_path / "encoder.rarekin")
+    with pytest.warns(RarekinWarning, match=rf"'\^x\$' holds '{stray}'.*count as missing"):
+        found = encoder.transform(table([*first[:n_good], stray]))
+    assert_array_equal(found, encoder.transform(table([*first[:n_good], None])))
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, infer, strings
 from rarekin.tables.parsing.convert import Converter
 from rarekin.tables.parsing.numbers import magnitudes
-from rarekin.tables.parsing.raw import Origin, RawTable, shown
+from rarekin.tables.parsing.raw import CellError, Origin, RawTable, shown
 from rarekin.tables.schema import MAX_CATEGORIES, ColumnSchema, TableSchema, is_text
 
 # Up to this many rows, Python parses plain numerals and ISO dates sooner than polars would.
@@ -46,7 +46,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?(Z|[+-
 _MIN_ROWS = 10
 # The strings that pandas reads as missing values, and other libraries don't.
 _READ_AS_MISSING = frozenset({"", "NA", "N/A", "n/a", "None", "nan", "NaN", "null", "NULL", "<NA>"})
-_TRAITS = ("closed", "complete", "timed")
+_TRAITS = ("closed", "complete", "timed", "parsed")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +86,8 @@ class FrameReader:
     closed: frozenset[int] = frozenset()
     complete: frozenset[int] = frozenset()
     timed: frozenset[int] = frozenset()
+    # The numbers and dates that were stored as strings.
+    parsed: frozenset[int] = frozenset()
     # Format 1 models keep their answers: they recognise no other spelling, and know no units.
     is_legacy: bool = False
 
@@ -136,7 +138,7 @@ class FrameReader:
             schemas[column] = ColumnSchema("text", categories=_vocabulary(counts))
         timed = {column for column, values in days.items() if 2 * (values % 1 > 0).sum() > len(values)}
         columns = [schemas[column] for column in range(len(kinds))]
-        traits = frozenset(closed), frozenset(complete), frozenset(timed)
+        traits = frozenset(closed), frozenset(complete), frozenset(timed), frozenset(parsed)
         reader = cls(list(view.names), kinds, view.has_names, columns, *traits)
         reader._refuse_infinite(numbers)
         return ConformedTable(reader, view, range(len(kinds)), numbers, days, coded)
@@ -207,9 +209,11 @@ class FrameReader:
         for kind, column in zip(kinds, columns, strict=True):
             allowed = ("text", kind, "time", "duration") if kind == "number" else ("text", kind)
             state.require(column.kind in allowed, "schema", "disagrees with the kinds of the columns")
-        closed, complete, timed = (frozenset(state.indices(t, (t,), n_columns).tolist()) for t in _TRAITS)
+        closed, complete, timed, parsed = (
+            frozenset(state.indices(t, (t,), n_columns).tolist() if state.has(t) else ()) for t in _TRAITS
+        )
         has_names, is_legacy = state.value("has_names", bool), state.value("is_legacy", bool)
-        return cls(names, kinds, has_names, columns, closed, complete, timed, is_legacy)
+        return cls(names, kinds, has_names, columns, closed, complete, timed, parsed, is_legacy)
 
     @cached_property
     def _date_columns(self) -> list[int]:
@@ -261,11 +265,24 @@ class FrameReader:
                 raw[column] = pl.Series(view.numbers([at])[:, 0])
             elif len({stored, schema.kind} & {"time", "duration"}) == 1 and stored != schema.kind:
                 self._note_seconds(column, stored, view.numbers([at]))
-        if raw:
-            schemas = {str(column): self.columns[column] for column in raw}
-            frame = Converter(schemas, ReadOptions(), same_source=True).convert(_raw_table(raw, self.names))
-            found |= {int(series.name): as_floats(series) for series in frame}
-        return found
+        return found | self._parsed(raw) if raw else found
+
+    def _parsed(self, raw: dict[int, pl.Series]) -> dict[int, Floats]:
+        """A column that was strings in training may hold any string, so its unreadable cells are missing."""
+        schemas = {str(column): self.columns[column] for column in raw}
+        while True:
+            try:
+                frame = Converter(schemas, ReadOptions(), same_source=True).convert(
+                    _raw_table(raw, self.names)
+                )
+                return {int(series.name): as_floats(series) for series in frame}
+            except CellError as error:
+                column = int(error.column)
+                rest = raw[column].set(error.where.fill_null(False), None)
+                if column not in self.parsed or rest.count() == raw[column].count():
+                    raise
+                note(f"{error.finding} For now, such values count as missing.")
+                raw[column] = rest
 
     def _parsed_plainly(self, column: int, coded: CodedStrings) -> Floats | None:
         """Plain numerals or ISO dates, without the milliseconds that polars' parsers take to start."""

@@ -14,6 +14,7 @@ class CellError(RarekinError):
 
     column: str
     finding: str
+    where: pl.Series  # Every such cell of the column.
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class RawTable:
     def refuse(self, column: str, where: pl.Series, remark: str, advice: str = "") -> None:
         if where.any():
             error = CellError(self.message(column, where, remark, advice))
-            error.column, error.finding = column, self.message(column, where, remark)
+            error.column, error.finding, error.where = column, self.message(column, where, remark), where
             raise error
 
 
