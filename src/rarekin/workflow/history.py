@@ -36,7 +36,7 @@ _FLAGS = frozenset({"1", "true", "yes", "y", "t", "positive"})
 
 @dataclass(frozen=True, eq=False)
 class History:
-    """A fitted encoder, and how to feed it from files. One saved from Python lacks `rows` and `target`."""
+    """A fitted encoder, and how to feed it from files. One saved from Python lacks the `rows`."""
 
     encoder: HistoryEncoder
     schema: TableSchema
@@ -164,7 +164,10 @@ def split_history(estimator: BaseEstimator) -> tuple[History | None, BaseEstimat
     steps = estimator.steps if isinstance(estimator, Pipeline) else []
     if len(steps) < 2 or not isinstance(encoder := steps[0][1], HistoryEncoder):
         return None, estimator
-    history = History(copy(encoder).set_output(transform="default"), encoder._schema())
+    schema, target = encoder._schema(), encoder._target
+    if target is not None:
+        schema = replace(schema, columns=schema.columns | {target: ColumnSchema("id")})
+    history = History(copy(encoder).set_output(transform="default"), schema, target)
     return history, steps[1][1] if len(steps) == 2 else Pipeline(steps[1:])
 
 
@@ -226,8 +229,10 @@ def continued(history: History | None, source: Path, options: ReadOptions) -> Hi
     inputs, optional = history._inputs(history.schema.select([]), ())
     batches = read.read_batches(source, inputs, options, optional)
     frame = pl.concat([batch.frame for batch in batches], how="vertical_relaxed")
-    if optional and history.target not in frame.columns:
-        note(f"{source.name} has no column {history.target!r}, so its rows count without their labels.")
+    if history.label_delay is not None and history.target not in frame.columns:
+        why = f"{source.name} has no column {history.target!r}"
+        why = why if history.target else "The model was fitted in Python on labels without a column name"
+        note(f"{why}, so the history's rows count without their labels.")
     return replace(history, encoder=copy(history.encoder).partial_fit(frame, history._labels(frame)))
 
 

@@ -259,7 +259,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    # The commands call the next three.
+    # The commands read `_target`, and call the next three.
 
     def _without_rows(self) -> Self:
         emptied = copy(self)
@@ -340,12 +340,15 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
     def _learn_classes(self, y: ArrayLike | None, n_rows: int) -> None:
         self.pos_label_: Label | None = None
         self._classes: list[str] = []
+        self._target: str | None = None  # By which the commands find the labels in a file.
         if self.label_delay is None:
             return
         if y is None:
             raise RarekinError(
                 f"With {option('label_delay')}, fit needs the labels, but the target y is None."
             )
+        if isinstance(name := getattr(y, "name", None), str) and name and name not in self.feature_names_in_:
+            self._target = name
         column = _label_column(y, n_rows)
         firsts = _keys(column).to_frame("key").with_row_index().drop_nulls().group_by("key")
         firsts = firsts.agg(pl.col("index").first(), pl.len())
@@ -472,6 +475,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             "keyed": self._keyed,
             "features": [list(feature) for feature in self._named.values()],
             "classes": self._classes,
+            "target": self._target,
             "pos_label": self.pos_label_,
             "periods": np.array([self._start, self._end, self._pause, self._delay]),
             "log": self._log,
@@ -481,6 +485,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         names, saved = self.feature_names_in_.tolist(), SavedState(state.value("reader", dict))
         self._reader = reader = FrameReader.restore(saved, len(saved.values("names", str)))
         self._keyed, self._classes = state.values("keyed", str), state.values("classes", str)
+        self._target = state.optional("target", str)
         read = reader.names + self._keyed
         is_whole = reader.names[0] == self.time and set(self._entities) <= set(self._keyed)
         state.require(is_whole and set(read) <= set(names), "reader", "is of other columns")
