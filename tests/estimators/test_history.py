@@ -117,7 +117,7 @@ def of_numbers(kind, value, values, usual):
 @settings(max_examples=30, phases=[Phase.generate])
 @given(st.lists(ROWS, min_size=15, max_size=50), st.sampled_from([0, 1, 2.5, 6]), st.integers(0, 45))
 def test_every_feature_equals_a_plain_loop(drawn, delay, cut):
-    drawn = [(0, "a", 1, 1.0, 0), (1, "a", 2, 2.5, 1), (2, "a", 1, 4.0, 0)] * 3 + drawn  # So that all vary.
+    drawn = [(0, "a", 1, 1.0, 0), (1, "a", 2, 2.5, 1), (2, "a", 1, 1.5, 0)] * 3 + drawn  # So that all vary.
     log = pl.DataFrame(drawn, COLUMNS, orient="row")
     is_old = (log["time"] <= cut + 2).fill_null(False)
     old, new = log.filter(is_old), log.filter(~is_old)
@@ -126,9 +126,7 @@ def test_every_feature_equals_a_plain_loop(drawn, delay, cut):
         made = [model.fit_transform(old.drop("y"), old["y"])]
         made += [model.transform(new.drop("y"), new["y"])] if len(new) else []
     made, rows = pl.concat(made), pl.concat([old, new]).to_dicts()
-    assert {"count", "gap", "score", "change", "repeat", "rate", "run"} <= {
-        f.kind for f in model._named.values()
-    }
+    assert {"count", "gap", "repeat", "rate", "run"} <= {f.kind for f in model._named.values()}
     for name, feature in model._named.items():
         expected = [by_loop(rows, row, feature, model._windows(feature.entity)[-1], 0, delay) for row in rows]
         expected = np.array(expected, dtype=float)
@@ -211,6 +209,14 @@ def test_windows_follow_the_pace_of_the_log(step, n_steps, windows):
     times = np.datetime64("2000-01-01") + np.arange(n_steps).repeat(2) * step
     log = pl.DataFrame({"time": times, "machine": ["a", "b"] * n_steps})
     assert HistoryEncoder("time", "machine").fit(log).windows_ == {"machine": windows}
+
+
+def test_serial_numbers_prose_and_fixed_attributes_get_no_features():
+    idle = X.with_row_index("serial").with_columns(
+        remark=pl.format("case {}", "serial"), age=30 + pl.col("card")
+    )
+    made = encoder(None).fit_transform(idle)
+    assert_frame_equal(made.drop("serial", "remark", "age"), encoder(None).fit_transform(X))
 
 
 def test_a_mistyped_year_leaves_the_windows_alone():

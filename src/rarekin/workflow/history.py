@@ -245,7 +245,7 @@ def _are_recent(times: Floats, reach: float) -> Booleans:
     """The rows that later ones can look back on, or all those of a short log."""
     if len(known := np.sort(times[~np.isnan(times)])) <= MIN_KEPT_ROWS:
         return np.ones(len(times), dtype=bool)
-    return times >= min(known[-1 - len(known) // 1000] - reach, known[-MIN_KEPT_ROWS])
+    return times >= float(min(known[-1 - len(known) // 1000] - reach, known[-MIN_KEPT_ROWS]))
 
 
 def _without_warm_up(data: LabeledFile, log_times: Floats, warm_up: float) -> LabeledFile:

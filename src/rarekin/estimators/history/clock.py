@@ -87,7 +87,7 @@ class Clock:
         shortest = max(min(few_gaps, longest / 20), lengths[0])
         wanted = np.geomspace(shortest, longest, 3 if longest <= 100 * shortest else 4)
         nearest = np.abs(np.log(lengths / wanted[:, None])).argmin(axis=1)
-        return np.unique(lengths[nearest]).tolist()
+        return sorted(set(lengths[nearest].tolist()))
 
     def duration(self, length: float, *, as_adjective: bool = False) -> str:
         """Such as "30 days", or "30-day"."""

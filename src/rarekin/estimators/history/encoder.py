@@ -295,7 +295,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
 
     def _fit(self, frame: nw.DataFrame[Any], y: ArrayLike | None, probed: int = _PROBED_ROWS) -> pl.DataFrame:
         """Returns the whole log. The kinds of the columns are told from `probed` rows, since text is slow."""
-        vars(self).pop("_log", None)
+        self.__dict__.pop("_log", None)  # If this fails, the encoder is unfitted.
         entities = self._entities
         if not entities or self.time in entities:
             raise RarekinError(f"{option('entities')} needs one or more columns, other than the time.")
@@ -350,8 +350,8 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         if isinstance(name := getattr(y, "name", None), str) and name and name not in self.feature_names_in_:
             self._target = name
         column = _label_column(y, n_rows)
-        firsts = _keys(column).to_frame("key").with_row_index().drop_nulls().group_by("key")
-        firsts = firsts.agg(pl.col("index").first(), pl.len())
+        keys = _keys(column).to_frame("key").with_row_index().drop_nulls()
+        firsts = keys.group_by("key").agg(pl.col("index").first(), pl.len())
         if not 0 < len(firsts) <= max(n_rows // 2, 20):
             raise RarekinError(f"{option('label_delay')} needs classes, but y has {len(firsts):,} values.")
         labels = columns_of(take_rows(column, firsts["index"].to_numpy())).cells(0)
@@ -510,16 +510,16 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         state.require(has_windows and self._delay >= 0, "features", "lack their windows")
 
         log = state.value("log", pl.DataFrame)
-        schema = {TIME: pl.Float64} | {key(name): pl.Float64 for name in sorted(reader.names[1:])}
+        schema: dict[str, Any] = dict.fromkeys([TIME, *map(key, sorted(reader.names[1:]))], pl.Float64)
         schema |= {key(name): pl.String for name in self._keyed} | {LABEL: pl.Int64}
         state.require(list(log.schema.items()) == list(schema.items()), "log", "has other columns")
         is_valid = log[TIME].is_sorted() and np.isfinite(log[TIME].to_numpy()).all()
         state.require(is_valid and log[LABEL].is_in([0, 1]).all(), "log", "is damaged")
-        self._log = log.cast({LABEL: pl.Int8} | {key(name): pl.Categorical for name in self._keyed})
+        self._log = log.cast({pl.Int64: pl.Int8, pl.String: pl.Categorical})
 
 
 def _as_frame(X: object) -> nw.DataFrame[Any]:
-    frame = nw.from_native(X, pass_through=True)  # type: ignore[call-overload]
+    frame = nw.from_native(X, pass_through=True)
     if not isinstance(frame, nw.DataFrame):
         raise RarekinError(
             f"HistoryEncoder finds its columns by name, so X must be a pandas, polars or Arrow table, not "

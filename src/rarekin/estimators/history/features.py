@@ -27,6 +27,7 @@ _NUMERIC_BUDGET = 28
 _MIN_COVERAGE = 0.25
 _MAX_SCORE, _MAX_RATIO = 100.0, 1000.0
 _BLOCK_ROWS = 32_000  # So that the intermediate arrays stay in the cache.
+_CLOCK_CORRELATION = 0.97
 _ROUNDING = 1e-12
 _LAST_LABELS = 3
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -178,6 +179,7 @@ def choose_features(
     if clock.is_dated and span >= 21 * DAY and np.diff(times).max(initial=0) < 7 * DAY:
         features.append(Feature("weekday", column=clock.column))
 
+    others = [name for name in others if not _follows_time(log[key(name)], log[TIME])]
     distinct = {name: log[key(name)].drop_nulls().to_physical().n_unique() for name in [*entities, *others]}
     numbers = [name for name in others if log[key(name)].dtype.is_float() and distinct[name] > 2]
     is_code = {  # Whole numbers may be either. Ids and prose hardly repeat.
@@ -394,6 +396,14 @@ def _codes(column: pl.Series) -> Integers:
     """A small number for each value, and 0 for a missing one."""
     codes = column.rank("dense") if column.dtype.is_float() else column.to_physical() + 1
     return codes.fill_null(0).cast(pl.Int64).to_numpy()
+
+
+def _follows_time(column: pl.Series, times: pl.Series) -> bool:
+    """Whether it is a serial number or another clock, whose history would only tell the log's age."""
+    if not column.dtype.is_float():
+        return False
+    correlation = pl.select(pl.corr(pl.lit(column), pl.lit(times))).item()
+    return correlation is not None and abs(correlation) > _CLOCK_CORRELATION
 
 
 def _varies(column: pl.Series, order: Integers, groups: Integers) -> bool:
