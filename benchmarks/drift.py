@@ -23,7 +23,7 @@ from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train
 
 SIZES = (80, 2000)
-N_ROUNDS, N_BATCHES, N_DAMAGED = 5, 20, 4  # The batches of one round.
+N_ROUNDS, N_BATCHES, N_DAMAGED = 2, 20, 4  # The batches of one round.
 MIN_FILLED = 0.3  # A change to a column that is mostly empty or 0 touches few rows.
 
 
