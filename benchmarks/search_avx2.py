@@ -1,4 +1,4 @@
-"""The search with everyone held to AVX2, on a CPU that has more: python -m benchmarks.search_avx2 [CASE]..."""
+"""The search with everyone held to AVX2: python -m benchmarks.search_avx2 [CASE]..."""
 
 import os
 import subprocess
