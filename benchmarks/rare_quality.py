@@ -37,7 +37,7 @@ def ablation(ensemble, held_out_scores, new_scores, truth):
 def trial(X, y, new, truth, seed):
     with mock.patch.object(SoftmaxStacker, "fit", wraps=SoftmaxStacker.fit) as stacking:
         model = RareClassifier(pos_label=1, random_state=seed).fit(X, y)
-    proba, ensemble = model.predict_proba(new), model._model.ensemble
+    proba, ensemble = model.predict_proba(new), model._predictor.model.ensemble
     found = protocol.scores(truth, proba[:, 1], model.decide(proba))
     if ensemble is None:
         return found
@@ -49,7 +49,9 @@ def trial(X, y, new, truth, seed):
     found["recall"] = recall_score(truth, model.set_params(goal="recall=0.9").decide(proba))
     found["rare rows"] = int(y.sum() + truth.sum())
     if seed == 0:
-        held_out_scores, points = stacking.call_args_list[0].args[0], model._points(new)
+        encoder, fitted = model._predictor
+        held_out_scores = stacking.call_args_list[0].args[0]
+        points = fitted.features.transform(encoder.transform(model._read(new))).clip(*ensemble._range)
         found |= ablation(ensemble, held_out_scores, ensemble.scores(points, None), truth)
     return found
 
