@@ -147,7 +147,9 @@ def test_a_weighted_sample_stands_for_the_whole_table(model):
     assert list(moved(replace(model, training=kept), rows)) == ["amount"]
 
 
-def test_the_note_names_only_columns_that_matter(model):
+def test_the_note_names_only_columns_that_matter(model, monkeypatch):
+    shares = [{"amount": 0.98, "gift": 0.02}.get(name, 0.0) for name in model.features]
+    monkeypatch.setattr(type(model.adapter), "importances", shares)
     rows = orders(300, 1, first=1500).with_columns(gift=True)
     with notes.collected() as said:
         monitor_of(rows).note(model)

@@ -28,6 +28,7 @@ MIN_RISK_CHANGES = (0.25, 0.1)
 SAMPLED_ROWS = 10_000  # Enough to measure the index to within about 0.01.
 
 _SAMPLED_CELLS = 5_000_000
+_COLUMNS_WATCHED = 50  # By the note, which must not slow the prediction of a wide table.
 _REFERENCE_ROWS, _REFERENCE_TEXTS = 100_000, 5_000
 _COMMON_SHARE, _MAX_CATEGORIES = 0.02, 12  # Which categories get a bin of their own.
 _BURST_SHARE, _BURST_ROWS = 0.1, 8  # So does one that is this frequent among the new rows.
@@ -122,8 +123,9 @@ class DriftMonitor:
             return
         importances = _importances(model)
         least = sum(filter(None, importances.values())) * min(0.05, 0.5 / len(importances))
-        important = {name: share for name, share in importances.items() if share is None or share >= least}
-        columns = _compare_columns(model, self._sample, important)
+        important = [(name, share) for name, share in importances.items() if share is None or share >= least]
+        important.sort(key=lambda column: -(column[1] or 0))
+        columns = _compare_columns(model, self._sample, dict(important[:_COLUMNS_WATCHED]))
         if moved := [f"{each.column!r} ({each.detail})" for each in columns if each.moved]:
             notes.note(
                 f"These rows differ from the training rows in {format_first_n(moved, 3)}, so the risks may "
