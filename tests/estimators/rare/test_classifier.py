@@ -1,4 +1,6 @@
 import copy
+from itertools import product
+from math import comb
 
 import numpy as np
 import pandas as pd
@@ -243,3 +245,21 @@ def test_constant_columns_give_the_class_shares(groups):
 def test_one_class_is_refused():
     with pytest.raises(RarekinError, match="only one class"):
         RareClassifier().fit([[0], [1], [2]], ["ok"] * 3)
+
+
+def test_contributions_are_near_the_exact_shapley_values():
+    random = np.random.default_rng(0)
+    X = np.column_stack([random.normal(size=(300, 5)), np.ones(300)])
+    y = X[:, 0] + X[:, 1] * X[:, 2] + 0.5 * X[:, 3] + 0.3 * random.normal(size=300) > 1.5
+    model, masks = RareClassifier().fit(X, y), np.array(list(product([False, True], repeat=6)))
+    queries = np.r_[X[y][:2], X[~y][:1]] + [0.1, 0, 0, 0, 0, 5]
+    found = model.contributions(queries)["contribution"].to_numpy().reshape(3, 6)
+    np.testing.assert_allclose(found.sum(axis=1) + model.expected_value_, model.predict_proba(queries)[:, 1])
+    assert not found[:, 5].any()
+
+    shares = np.array([1 / (6 * comb(5, size)) for size in range(6)] + [0])
+    weights = np.where(masks, shares[masks.sum(axis=1, keepdims=True) - 1], -shares[masks.sum(axis=1), None])
+    for query, own in zip(queries, found, strict=True):
+        hybrids = np.where(masks[:, None], query, X).reshape(-1, 6)
+        exact = model.predict_proba(hybrids)[:, 1].reshape(64, -1).mean(axis=1) @ weights
+        assert np.abs(own - exact).mean() < 0.015
