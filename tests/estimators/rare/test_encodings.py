@@ -92,6 +92,12 @@ def test_reasons_name_the_word_and_similar_rows_share_the_code(model):
     assert np.mean(X["merchant"].to_numpy()[row] == risky["merchant"].to_numpy()[query]) > 0.7
 
 
+def test_codes_too_long_for_a_float_are_told_apart():
+    code = np.arange(600) % 40
+    X = pl.DataFrame({"card": 2**60 + code, "noise": np.sin(np.arange(600.0))})
+    assert RareClassifier().fit(X, code % 5 == 0).quality_.auc.value > 0.95
+
+
 def test_shuffled_labels_promise_nothing():
     X, y, _ = orders(1500, 0)
     model = RareClassifier().fit(X, np.random.default_rng(0).permutation(y))

@@ -220,8 +220,14 @@ class ColumnPlan:
             self.idle.add(column)
 
     def _plan_whole_number(self, column: int, values: Floats) -> None:
+        is_long = bool((np.abs(values) >= 2**53).any())
+        if is_long:
+            # Floats can't tell such numbers apart, and their keys can.
+            values = self._group(column).astype(np.float64)
+            if not self._repeats(column):
+                return
         distinct = np.unique(values)
-        if len(distinct) > max(_MIN_SAMPLES, _ID_SHARE * len(values)):
+        if not is_long and len(distinct) > max(_MIN_SAMPLES, _ID_SHARE * len(values)):
             # Evenly spread like a serial number, so that later rows may lie beyond them all.
             scaled = distinct[:-1] / np.abs(distinct[:-1]).max()
             if np.corrcoef(scaled, np.arange(len(scaled)))[0, 1] > 0.98 and self._is_flat(values):

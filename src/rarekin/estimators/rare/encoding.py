@@ -115,9 +115,10 @@ class SupervisedEncoder:
         plain._omit_categories([column for column, count in counts if count > MAX_ONE_HOT])
         kept = np.flatnonzero(list(map(plan.uses, plain.sources_.tolist(), plain._suffixes)))
 
-        rest = None
+        uses, rest = [plan.describe(column, plain) for column in range(n_columns)], None
         if inputs.rest is not None:
             rest = fit.logistic(inputs.rest, np.arange(table.n_rows), _SPARSE_STRENGTH)
+            uses[-1] = "a linear score of them all"
         pairs = np.array(plan.differences, np.int64).reshape(-1, 2)
         shares = [tables.linear_shares] * n_targets * plan.has_linear
         shares += [np.isin(np.arange(n_columns), pair) / 2 for pair in pairs]
@@ -138,7 +139,7 @@ class SupervisedEncoder:
             pairs,
             np.array(shares).reshape(-1, n_columns),
             [plan.kind(column) for column in range(n_columns)],
-            [plan.describe(column, plain) for column in range(n_columns)],
+            uses,
         )
         features = [
             *encoder._label_free(table.take(np.arange(table.n_rows))),

@@ -16,6 +16,8 @@ from rarekin.scoring.splits import MIN_CLASS_SIZE, NEVER_TESTED, make_folds, str
 
 # The largest share of a class that one group may hold and still be held out whole.
 _LARGEST_GROUP = 0.4
+# However heavy or light, a row that doesn't repeat naturally is about one observation.
+_COUNTS_OF_A_ROW = (0.01, 10.0)
 # Natural repeats are split into the most parts that leave at most this many samples.
 _PARTS_AND_SAMPLES = ((1024, 8000), (128, 8000), (32, 100_000), (10, 100_000), (5, np.inf))
 
@@ -126,6 +128,7 @@ class MergedRows(NamedTuple):
             own = classes == code
             scales[code] = np.median(given[own]) if copies is None else given[own].sum() / copies[own].sum()
         counts = given / scales[classes]
+        counts = counts.clip(*_COUNTS_OF_A_ROW) if copies is None else counts
         is_split = copies is not None and groups is None
         if copies is not None and is_split:
             n_parts = next(n for n, most in _PARTS_AND_SAMPLES if np.minimum(copies, n).sum() <= most)
