@@ -75,8 +75,9 @@ class ColumnPlan:
     linear: list[Columns] = field(default_factory=list)
     has_linear: bool = False
     whole_row: Columns = ()
-    # The columns that get n-grams, and those that hold sentences.
+    # The columns that get n-grams, and those of them with several words, and those that hold sentences.
     texts: dict[int, TextFit] = field(default_factory=dict)
+    phrases: set[int] = field(default_factory=set)
     prose: set[int] = field(default_factory=set)
     months: list[int] = field(default_factory=list)
     differences: list[Columns] = field(default_factory=list)
@@ -161,8 +162,12 @@ class ColumnPlan:
             pairs = (pair for pair in self.differences if column in pair)
             parts += [f"days from {plain._names_in()[sum(pair) - column]}" for pair in pairs]
             return f"date, as {', '.join(parts)}" if parts else "left out: a date that tells nothing lasting"
+        if is_code and column in self.phrases:
+            return f"names or short text: {self.sizes[column]:,} values, and their words"
         if is_code:
-            return f"a code with {self.sizes[column]:,} values" + ", and their words" * (column in self.texts)
+            return f"a code with {self.sizes[column]:,} values" + ", and their letters" * (
+                column in self.texts
+            )
         if column in self.texts:
             return "names, by their words and letters"
         if column in self.unordered and column not in self.idle:
@@ -203,7 +208,8 @@ class ColumnPlan:
             some_row = np.empty(size, np.int64)
             some_row[index] = np.arange(len(index))
             texts = [values[code] or "" for code in codes[some_row].tolist()]
-            if size > _TEXT_SHARE * len(index) and sum(text.count(" ") for text in texts) >= 3 * size:
+            spaces = sum(text.count(" ") for text in texts) / size
+            if size > _TEXT_SHARE * len(index) and spaces >= 3:
                 self.prose.add(column)
             text = TextFit.of(texts, index, fit)
             n_targets = len(fit.targets)
@@ -211,6 +217,7 @@ class ColumnPlan:
             by_length = fit.binned_gain(text.oof[:, -1], 8)
             if max(by_words, by_length / 2) >= (_FAIR_GAIN if self._can_test else 2):
                 self.texts[column] = text
+                self.phrases |= {column} if spaces >= 0.5 else set()
         is_telling = column in self.texts
         if column in self.odds:
             self.encoded.append((column,))
