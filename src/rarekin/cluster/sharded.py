@@ -122,6 +122,11 @@ class ShardedNearestNeighbors(ShardedSearch):
     rarekin.NearestNeighbors : The same in one process, with the references.
     predict : For many queries to a model that fits in memory.
 
+    References
+    ----------
+    .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
+       logarithmic expected time", 1977, for the pruning by boxes. Not opened.
+
     Examples
     --------
     >>> import dask.array as da
@@ -243,6 +248,10 @@ class ShardedKNeighborsClassifier(ClassifierMixin, ShardedPredictor):
     rarekin.KNeighborsClassifier : The same in one process, with the references.
     predict : For many queries to a model that fits in memory.
 
+    References
+    ----------
+    .. [1] T. Cover and P. Hart, "Nearest neighbor pattern classification", 1967. Not opened.
+
     Examples
     --------
     >>> import dask.array as da
@@ -333,6 +342,10 @@ class ShardedKNeighborsRegressor(RegressorMixin, ShardedPredictor):
     rarekin.KNeighborsRegressor : The same in one process, with the references.
     predict : For many queries to a model that fits in memory.
 
+    References
+    ----------
+    .. [1] C. J. Stone, "Consistent nonparametric regression", 1977. Not opened.
+
     Examples
     --------
     >>> import dask.array as da
@@ -409,6 +422,11 @@ class ShardedKernelDensity(ShardedEstimator):
     --------
     rarekin.KernelDensity : The same in one process, with the references.
     predict : For many queries to a model that fits in memory.
+
+    References
+    ----------
+    .. [1] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986. Not opened: the
+       adaptive widths have not been checked against it.
 
     Examples
     --------
