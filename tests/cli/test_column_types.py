@@ -109,9 +109,9 @@ def test_every_type_works_everywhere(
         if printed := rarekin(command, "m.rarekin", "new.parquet", *options, *output).stdout:
             Path("out.csv").write_text(printed, encoding="utf-8")
         with notes.collected():
-            return read_table(
-                f"out.{extension or 'csv'}", ids="prediction" if command in ("predict", "explain") else []
-            )
+            ids = {"predict": ["prediction"], "explain": ["prediction", "neighbour"]}.get(command, [])
+            ids += ["id"] * ("id" in roles and command != "evaluate")
+            return read_table(f"out.{extension or 'csv'}", ids=ids)
 
     write_table("past.parquet", list(range(40)), features, roles, with_missing)
     write_table("new.parquet", [39, 0, 35, 4], features, roles, with_missing)
@@ -127,7 +127,7 @@ def test_every_type_works_everywhere(
         assert predicted[0] != predicted[1]
         assert results("evaluate", extension, *page)["accuracy"].item() >= 0.75
         assert results("explain", extension, *page)["neighbour"].null_count() == 4
-        assert set(results("review", extension, *page)["rank"]) == {1, 2, 3, 4}
+        assert results("review", extension, *page)["rank"].to_list() == [1, 2, 3, 4]
         assert "x" in results("drift", extension, *page)["column"]
         page = []
     assert rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,") == len(features) + 2
