@@ -29,7 +29,7 @@ class Chunk(NamedTuple):
     extra: Any = None
 
     def take(self, chosen: Integers) -> Self:
-        return self._make(_taken(part, chosen) for part in self)
+        return type(self)(*(_taken(part, chosen) for part in self))
 
     @classmethod
     def concat(cls, chunks: Sequence[Self]) -> Self:

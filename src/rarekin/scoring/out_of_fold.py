@@ -46,7 +46,7 @@ class HeldOut:
     def _resampled(self, random: np.random.Generator) -> Floats:
         """The weights in one draw of a Bayesian bootstrap."""
         if self.copies is not None:
-            return self.weights * random.gamma(self.copies) / self.copies
+            return np.asarray(self.weights * random.gamma(self.copies) / self.copies)
         units = np.arange(len(self.codes)) if self.units is None else self.units
         return self.weights * random.exponential(size=units.max() + 1)[units]
 

@@ -240,7 +240,7 @@ def _subsample(sizes: Array, n_wanted: int, start: float, rows: Array, factors: 
     for _ in range(2):
         total = 0
         for row in range(len(sizes)):
-            total += min(sizes[row], np.int32(step))
+            total += int(min(sizes[row], np.int32(step)))
         step = min(total // n_wanted + 1, 1 << 30)
     n_drawn, left = 0, int(start * step)
     for row in range(len(sizes)):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -237,7 +238,7 @@ def test_texts_are_as_alike_as_under_scikit_learns_tf_idf(texts):
 
     def words(text):
         found = re.findall(r"\w+", text.lower())
-        return found + [" ".join(pair) for pair in zip(found, found[1:], strict=False)]
+        return found + [" ".join(pair) for pair in pairwise(found)]
 
     expected = np.zeros((len(texts), len(texts)))
     for analyzer in characters, words:

@@ -79,7 +79,7 @@ class Grouping(NamedTuple):
     """The distinct 32-bit keys, in order, and each row's index among them."""
 
     keys: Keys
-    index: Integers
+    inverse: Integers
 
     @classmethod
     def of(cls, keys: Keys) -> Self:
@@ -88,7 +88,7 @@ class Grouping(NamedTuple):
         is_first = np.r_[True, np.diff(packed >> 32) != 0]
         index = np.empty(len(keys), np.int64)
         index[packed.astype(np.uint32)] = is_first.cumsum() - 1
-        return cls(packed[is_first] >> 32, index)
+        return cls(np.asarray(packed[is_first] >> 32), index)
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,7 +168,7 @@ def select_combinations(
             sizes[columns] = len(grouping.keys)
             parts = combinations(columns, len(columns) - 1)
             if sizes[columns] > 1.02 * max(sizes.get(part, 0) for part in parts):
-                score = fit.standardised(fit.log_odds(grouping.index, n_targets=1).oof)[:, 0]
+                score = fit.standardised(fit.log_odds(grouping.inverse, n_targets=1).oof)[:, 0]
                 tried[columns] = (score - basis @ (basis.T @ score)).astype(np.float32)
         candidates |= tried
         gains = {columns: gain(score) for columns, score in tried.items()}

@@ -21,7 +21,7 @@ from rarekin.estimators.rare import sampling, sparse_input
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
-from rarekin.estimators.rare.fitting import Predictor, Source, Task
+from rarekin.estimators.rare.fitting import EncodedModel, SampledTable, Task
 from rarekin.estimators.validation import require_count
 from rarekin.notes import note
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
@@ -490,7 +490,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             unsampled = sampling.UnsampledRows(
                 inputs.table.reader, kept.rows, labels, np.full(len(labels), scale)
             )
-            source = Source(reduce, sample.n_rows, kept, unsampled)
+            source = SampledTable(reduce, sample.n_rows, kept, unsampled)
         # An estimator of its own takes the names, so that a fit that fails leaves this one as it was.
         named = TableEncoder()
         validate_data(named, X, skip_check_array=True)
@@ -585,7 +585,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             state.require(len(encoder.sparse_coef) == width, "encoding", "has other columns")
             fullest = state.indices("sparse.fullest", (plain.n_features_in_ - 1,), width)
             self._sparse_columns = fullest, state.indices("sparse.amounts", ("amounts",), width)
-        predictor = Predictor(encoder, RareModel.restore(state, encoder.n_features, n_classes))
+        predictor = EncodedModel(encoder, RareModel.restore(state, encoder.n_features, n_classes))
         similar = SimilarRows.restore(state, predictor)
         self._has_estimate = not state.has("no_estimate")
         self._sample = state.array("sample", ("rows",), np.int64, low=0) if state.has("sample") else None

@@ -191,7 +191,7 @@ class ColumnPlan:
         self.keys[column] = column_keys(self.table, [column])[0]
         grouping = Grouping.of(self.keys[column])
         self.sizes[column] = len(grouping.keys)
-        return grouping.index
+        return grouping.inverse
 
     def _repeats(self, column: int) -> bool:
         return 1 < self.sizes[column] < _CATEGORY_SHARE * self.fit.counts.sum()
@@ -334,7 +334,7 @@ class ColumnPlan:
         """Pairs of small columns that tell far more together than apart, which greedy splits hardly find."""
         small = sorted(self.keys.keys() - self.table.days.keys() - self.periodic)
         small = [column for column in small if 2 < self.sizes[column] <= MAX_ONE_HOT][:_MAX_PAIRED]
-        indices = {column: Grouping.of(self.keys[column]).index for column in small}
+        indices = {column: Grouping.of(self.keys[column]).inverse for column in small}
         alone = {column: max(self.fit.excess_chi_square(index), 0) for column, index in indices.items()}
         needed, excess = {}, {}
         for a, b in combinations(small, 2):
@@ -344,7 +344,7 @@ class ColumnPlan:
                     self.fit.excess_chi_square(indices[a] * MAX_ONE_HOT + indices[b]) - needed[a, b]
                 )
         for pair in sorted((pair for pair in excess if excess[pair] > 0), key=lambda pair: -excess[pair])[:4]:
-            if self.fit.gain(self.fit.log_odds(Grouping.of(self.keys_of(pair)).index).oof) >= needed[pair]:
+            if self.fit.gain(self.fit.log_odds(Grouping.of(self.keys_of(pair)).inverse).oof) >= needed[pair]:
                 self.encoded.append(pair)
 
     def _plan_linear(self) -> None:
@@ -374,8 +374,8 @@ class ColumnPlan:
         if any(len(np.unique(numbers_of(self.table, column))) > most for column in numbers):
             return
         grouping = Grouping.of(self.keys_of(columns))
-        counts = self.fit.log_counts(grouping.index).oof
-        gains = map(self.fit.gain, (self.fit.log_odds(grouping.index).oof, counts, -counts))
+        counts = self.fit.log_counts(grouping.inverse).oof
+        gains = map(self.fit.gain, (self.fit.log_odds(grouping.inverse).oof, counts, -counts))
         if len(grouping.keys) <= most and max(gains) >= CLEAR_GAIN:
             self.encoded.append(columns)
             self.whole_row = columns

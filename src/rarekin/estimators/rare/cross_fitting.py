@@ -20,10 +20,10 @@ _MAX_PRIOR = 20.0
 _EPOCHS, _AVERAGED_EPOCHS = 8, 3
 
 
-class Tally(NamedTuple):
+class CategoryTotals(NamedTuple):
     """Weights by category, fold and class. Fold `N_FOLDS` stands for an even share of every fold."""
 
-    index: Integers
+    categories: Integers
     folds: Integers
     codes: Integers
     weights: Floats
@@ -101,7 +101,7 @@ class CrossFit:
     def log_odds(
         self,
         index: Integers,
-        tally: Tally | None = None,
+        tally: CategoryTotals | None = None,
         n_targets: int | None = None,
         *,
         jitter: bool = False,
@@ -113,7 +113,7 @@ class CrossFit:
         A tree that knows a category's usual value can tell from a lower one that the sample's own fold holds
         more of the hits. `jitter` masks that with about a third of the count's own variance.
         """
-        tally = tally or Tally(index, self.folds, self.codes, self.weights)
+        tally = tally or CategoryTotals(index, self.folds, self.codes, self.weights)
         sizes, own_sizes = self._totals(index, tally, tally.weights)
         oof, coef = [], []
         for target in self.targets[:n_targets]:
@@ -128,9 +128,9 @@ class CrossFit:
             coef.append(shrunk_log_odds(TRAINED_SHARE * hits, TRAINED_SHARE * sizes, rate, prior))
         return Fitted(np.column_stack(oof), np.column_stack(coef))
 
-    def log_counts(self, index: Integers, tally: Tally | None = None) -> Fitted:
+    def log_counts(self, index: Integers, tally: CategoryTotals | None = None) -> Fitted:
         """The log of how many others each category holds."""
-        tally = tally or Tally(index, self.folds, self.codes, self.counts)
+        tally = tally or CategoryTotals(index, self.folds, self.codes, self.counts)
         sizes, own = self._totals(index, tally, tally.weights)
         if self.own_counts is None:
             others, sizes = sizes[index] - own, TRAINED_SHARE * sizes
@@ -138,11 +138,12 @@ class CrossFit:
             others = sizes[index] - self.own_counts
         return Fitted(np.log1p(np.maximum(others, 0))[:, None], np.log1p(sizes)[:, None])
 
-    def _totals(self, index: Integers, tally: Tally, weights: Floats) -> tuple[Floats, Floats]:
+    def _totals(self, index: Integers, tally: CategoryTotals, weights: Floats) -> tuple[Floats, Floats]:
         """Each category's sum of the weights, and the part of each sample's that is in the sample's fold."""
-        totals, width = np.bincount(tally.index, weights), N_FOLDS + 1
-        cells = np.bincount(tally.index * width + tally.folds, weights, len(totals) * width)
-        return totals, cells[index * width + self.folds] + cells[index * width + N_FOLDS] / N_FOLDS
+        totals, width = np.bincount(tally.categories, weights), N_FOLDS + 1
+        cells = np.bincount(tally.categories * width + tally.folds, weights, len(totals) * width)
+        own = cells[index * width + self.folds] + cells[index * width + N_FOLDS] / N_FOLDS
+        return totals.astype(np.float64, copy=False), own
 
     def logistic(self, matrix: sparse.csr_array, rows: Integers, strength: float) -> Fitted:
         """Logistic regression with C = `strength`. Sample i is row `rows[i]` of the float32 `matrix`."""

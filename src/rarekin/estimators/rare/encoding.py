@@ -17,14 +17,14 @@ from rarekin import progress
 from rarekin.arrays import Array, Floats, Integers
 from rarekin.estimators.rare.categories import CLEAR_GAIN, Columns, Grouping, Keys, LookupTables, column_keys
 from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, month_of
-from rarekin.estimators.rare.cross_fitting import CrossFit, Tally
+from rarekin.estimators.rare.cross_fitting import CategoryTotals, CrossFit
 from rarekin.estimators.rare.text import SIGNATURE, TextFit, TextModel
 from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 from rarekin.tables.frames import ConformedTable
 
 # For each combination and the samples' keys in it: a tally of the rows that were not sampled, by 32-bit key.
-Unsampled = Callable[[dict[Columns, Keys]], dict[Columns, Tally]]
+Unsampled = Callable[[dict[Columns, Keys]], dict[Columns, CategoryTotals]]
 
 KINDS = ("number", "boolean", "date", "category", "text")
 # In the linear model of all columns, the norms of a column's one-hot block, a combination's, and a text's.
@@ -319,11 +319,13 @@ class _TableFits:
         blocks = []
         for columns, own in keys.items():
             tally = tallies.get(columns)
-            grouping = Grouping.of(own if tally is None else np.r_[own, tally.index.astype(np.uint64) << 32])
-            index, values = grouping.index[:n_rows], np.zeros((len(grouping.keys), 2 * n_targets + 1))
+            grouping = Grouping.of(
+                own if tally is None else np.r_[own, tally.categories.astype(np.uint64) << 32]
+            )
+            index, values = grouping.inverse[:n_rows], np.zeros((len(grouping.keys), 2 * n_targets + 1))
             if tally is not None:
                 folds, codes = np.r_[fit.folds, tally.folds], np.r_[fit.codes, tally.codes]
-                tally = Tally(grouping.index, folds, codes, np.r_[fit.counts, tally.weights])
+                tally = CategoryTotals(grouping.inverse, folds, codes, np.r_[fit.counts, tally.weights])
             if columns in plan.encoded:
                 fitted = fit.log_odds(index, tally, jitter=True), fit.log_counts(index, tally)
                 self.oof[columns], values[:, :-n_targets] = map(np.column_stack, zip(*fitted, strict=True))

@@ -16,7 +16,7 @@ from rarekin.estimators.explanations import WeightedPairs
 from rarekin.estimators.rare.categories import Keys, mixed
 from rarekin.estimators.rare.encoding import Inputs, Terms
 from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of, values_of
-from rarekin.estimators.rare.fitting import Learned, Predictor
+from rarekin.estimators.rare.fitting import EncodedModel, Learned
 from rarekin.estimators.rare.text import SIGNATURE
 from rarekin.scoring.shapley import choose_background, shapley_values
 from rarekin.state import SavedState
@@ -34,7 +34,7 @@ class Attribution:
     `keys` and `addends` are the candidates' inputs to the encoder's second stage.
     """
 
-    predictor: Predictor
+    predictor: EncodedModel
     positive: int
     candidates: Integers
     keys: Keys
@@ -51,7 +51,7 @@ class Attribution:
         )
 
     @classmethod
-    def _plain(cls, predictor: Predictor, positive: int, candidates: Integers) -> Self:
+    def _plain(cls, predictor: EncodedModel, positive: int, candidates: Integers) -> Self:
         addends = np.zeros((len(candidates), predictor.encoder.n_columns, 0))
         return cls(predictor, positive, candidates, np.zeros((0, len(candidates)), np.uint64), addends)
 
@@ -114,7 +114,7 @@ class Attribution:
         return {f"background.{name}": getattr(self, name) for name in names}
 
     @classmethod
-    def restore(cls, state: SavedState, predictor: Predictor, positive: int) -> Self:
+    def restore(cls, state: SavedState, predictor: EncodedModel, positive: int) -> Self:
         encoder, train = predictor.encoder, predictor.model.train
         if not state.has("encoding"):
             return cls._plain(
@@ -146,7 +146,7 @@ class SimilarRows:
     `parents`.
     """
 
-    predictor: Predictor
+    predictor: EncodedModel
     signatures: NDArray[np.uint32]
     inverse: Integers
     weights: Floats
@@ -235,7 +235,7 @@ class SimilarRows:
         return saved | {"parents": self.parents, "signatures": self.signatures}
 
     @classmethod
-    def restore(cls, state: SavedState, predictor: Predictor) -> Self:
+    def restore(cls, state: SavedState, predictor: EncodedModel) -> Self:
         n_samples, width = len(predictor.model.train.codes), len(predictor.encoder.signature_sources)
         parents, signatures = np.arange(n_samples), np.zeros((n_samples, 0), np.uint32)
         if state.has("encoding"):

@@ -28,7 +28,7 @@ _MAX_TARGETS = 12
 _ROWS_IN_A_BLOCK = 4096
 
 
-class Predictor(NamedTuple):
+class EncodedModel(NamedTuple):
     encoder: SupervisedEncoder
     model: RareModel
 
@@ -54,7 +54,7 @@ class Predictor(NamedTuple):
 class Learned(NamedTuple):
     """`oof` and `signatures` are for the samples of `merged`."""
 
-    predictor: Predictor
+    predictor: EncodedModel
     merged: MergedRows
     held_out: HeldOut | None
     oof: Floats
@@ -68,7 +68,7 @@ class Learned(NamedTuple):
         return np.asarray((sums / np.bincount(parents, weights)[:, None])[self.merged.inverse])
 
 
-class Source(NamedTuple):
+class SampledTable(NamedTuple):
     """The whole table that the rows were drawn from, and the draw."""
 
     reduce: Passes
@@ -90,7 +90,7 @@ class Task:
     times: Floats | None
     n_classes: int
     positive: int
-    source: Source | None
+    source: SampledTable | None
     seed: int
     n_jobs: int | None
 
@@ -144,7 +144,7 @@ class Task:
         model, oof, held_out = RareModel.fit(train, merged.class_scales, random, self.n_jobs)
         if held_out is not None and merged.copies is not None:
             held_out = replace(held_out, copies=merged.copies[model.learned[train.codes]])
-        return Learned(Predictor(encoder, model), merged, held_out, oof, signatures)
+        return Learned(EncodedModel(encoder, model), merged, held_out, oof, signatures)
 
     def _merged(self, weights: Floats, units: Integers | None, random: np.random.Generator) -> MergedRows:
         def n_cells() -> float:

@@ -6,6 +6,7 @@ many values, counts them in the rows that were not kept. A row's draw depends on
 place.
 """
 
+import operator
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
@@ -27,7 +28,7 @@ from rarekin.estimators.rare.categories import (
     row_hashes,
     string_keys,
 )
-from rarekin.estimators.rare.cross_fitting import N_FOLDS, CrossFit, Tally
+from rarekin.estimators.rare.cross_fitting import N_FOLDS, CategoryTotals, CrossFit
 from rarekin.scoring.splits import group_codes, group_names
 from rarekin.tables.frames import ConformedTable, FrameReader
 from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
@@ -83,10 +84,11 @@ def draw(reduce: Passes, seed: int) -> Sample:
     counts = [len(np.unique(keys)) for keys in column_keys(table, texts)]
     has_codes = any(count > _MANY_VALUES for count in counts)
     if (wanted := budgets(sizes, has_codes=has_codes)) is None:
-        whole = Chunk.concat(reduce(_listed, list.__add__, "Reading the rows"))
+        listed = reduce(_listed, operator.add, "Reading the rows")
+        whole = Chunk.concat(listed)
         return Sample(whole.take(whole.rows.argsort()), None, len(whole.rows))
     pilot = _Pilot.fit(census.chunk, labels, sizes, wanted, seed)
-    chunks, inclusions = zip(*reduce(pilot.draw, list.__add__, "Drawing the rows that matter"), strict=True)
+    chunks, inclusions = zip(*reduce(pilot.draw, operator.add, "Drawing the rows that matter"), strict=True)
     kept = Chunk.concat(chunks)
     order = kept.rows.argsort()
     kept, factors = kept.take(order), 1 / np.concatenate(inclusions)[order]
@@ -161,7 +163,7 @@ class _Pilot:
         oof = []
         for column, keys in zip(columns, column_keys(table, columns), strict=True):
             grouping = Grouping.of(keys)
-            odds = fit.log_odds(grouping.index)
+            odds = fit.log_odds(grouping.inverse)
             tables[(column,)] = grouping.keys, odds.coef
             oof.append(odds.oof)
         features = _as_features([table.numbers, *table.days.values(), *oof])
@@ -221,7 +223,7 @@ class UnsampledRows:
         np.maximum.at(unit_folds, index, folds)
         return replace(self, edges=edges, units=units, folds=unit_folds)
 
-    def tally(self, reduce: Passes, n_rows: int, keys: dict[Columns, Keys]) -> dict[Columns, Tally]:
+    def tally(self, reduce: Passes, n_rows: int, keys: dict[Columns, Keys]) -> dict[Columns, CategoryTotals]:
         wanted = {}
         for columns, own in keys.items():
             known, index = Grouping.of(own)
@@ -261,10 +263,10 @@ class UnsampledRows:
         return cast(Floats, self.edges).searchsorted(times).astype(np.uint64)
 
 
-def _as_tally(cells: Keys, weights: Floats) -> Tally:
+def _as_tally(cells: Keys, weights: Floats) -> CategoryTotals:
     """A cell is 32 bits of key, then 16 each of fold and class."""
     keys, folds, codes = np.array([cells >> 32, cells >> 16 & 0xFFFF, cells & 0xFFFF], np.int64)
-    return Tally(keys, folds, codes, weights)
+    return CategoryTotals(keys, folds, codes, weights)
 
 
 def _summed(cells: Keys, weights: Floats) -> tuple[Keys, Floats]:

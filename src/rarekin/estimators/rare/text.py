@@ -47,7 +47,7 @@ class Vectorizer:
     idf: NDArray[np.float32]
 
     @classmethod
-    def fit(cls, texts: list[str], frequencies: Floats) -> tuple[Self, sparse.csr_array, Floats]:
+    def fit(cls, texts: list[str], frequencies: Array) -> tuple[Self, sparse.csr_array, Floats]:
         """From distinct texts and their numbers of rows. Also gives their matrix, and each n-gram's rows."""
         sizes = np.array(list(map(len, texts)))
         for_words, for_characters = map(_longest, (sizes, sizes), _MAX_LENGTHS, _MAX_TOTALS)
@@ -207,7 +207,8 @@ def _word_hashes(points: Keys, owners: Keys) -> tuple[Keys, Keys]:
     at = np.flatnonzero(in_words[points.view(np.int64)])
     starts = np.flatnonzero(np.diff(at, prepend=-2) > 1)
     places = np.arange(len(at)) - np.repeat(starts, np.diff(starts, append=len(at)))
-    return np.add.reduceat(mixed(points[at] | places.astype(np.uint64) << 32), starts), owners[at[starts]]
+    placed = np.asarray(points[at] | places.astype(np.uint64) << 32)
+    return np.add.reduceat(mixed(placed), starts), owners[at[starts]]
 
 
 def _count(texts: Sequence[str], lengths: tuple[int, int]) -> Counts:
