@@ -109,6 +109,14 @@ def test_outcomes_are_joined_by_id_and_the_odd_ones_counted(rarekin, claims, wri
         assert count in result.stderr
 
 
+@pytest.mark.parametrize("options", [["--drop", "claim"], ["--number", "claim"]])
+def test_without_an_id_outcomes_are_joined_by_their_other_column(options, rarekin, claims, write):
+    rarekin(*claims.fit[:4], *options, "--method", "knn")
+    claims.new["claim", "outcome"].reverse().write_csv("outcomes.csv")
+    evaluate = ("evaluate", "past.rarekin", claims.new_file)
+    assert rarekin(*evaluate, "--labels", "outcomes.csv").stdout == rarekin(*evaluate).stdout
+
+
 def test_a_bare_list_of_row_numbers_names_the_positive_rows(rarekin, claims, write):
     rarekin(*claims.fit[:4], "--drop", "claim", "--method", "knn")
     write("frauds.csv", "row", *((claims.new["outcome"] == "fraud").arg_true() + 1))

@@ -39,7 +39,7 @@ def measures(report: Report) -> list[Measure]:
         recall = "of a class's rows are given that class"
     else:
         label = repr(report.labels[report.positive])
-        one, chance = f"a {label} row", f"{report.counts[report.positive] / report.n_rows:.2g}"
+        one, chance = f"a row of {label}", f"{report.counts[report.positive] / report.n_rows:.2g}"
         precision, recall = f"of the flagged rows really are {label}", f"of the {label} rows are flagged"
     shown = [
         ("precision", "Precision", quality.precision, ".1%", precision),

@@ -284,9 +284,9 @@ def read_for_model(
     if outcomes is None:
         how = f"Name the column of outcomes with {option('target')}, or give them with {option('labels')}"
         remedies |= dict.fromkeys(targets, f"to score the model by. {how}")
-    elif model.id is not None:
-        remedies[model.id] = "by which to find each row's outcome"
     known = model.schema.columns | amounts | wanted
+    if outcomes and not outcomes.are_numbers and (key := outcomes.ids.name) not in model.features:
+        remedies[key], known[key] = "by which to find each row's outcome", ColumnSchema("id")
     schema = replace(model.schema, columns={name: known[name] for name in [*model.features, *remedies]})
 
     def labels_of(frame: pl.DataFrame) -> pl.DataFrame:

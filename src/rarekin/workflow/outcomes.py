@@ -11,6 +11,7 @@ from rarekin.errors import RarekinError
 from rarekin.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.parsing import strings
 from rarekin.tables.read import read_batches
 from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.workflow.model import TableModel
@@ -36,6 +37,12 @@ class Outcomes:
         options = ReadOptions(encoding=options.encoding, decimal=options.decimal, missing=options.missing)
         batches = read_batches(source, schema, options, optional=schema.names, others=True)
         frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
+        others = [column for column in frame.columns if column not in targets]
+        if model.id is None and key not in frame.columns and len(others) == 1 < frame.width:
+            key = names.match(others, model.features, name).get(others[0], others[0])
+            frame = frame.with_columns(strings.as_text(frame[others[0]]).replace("", None).alias(key))
+            note(f"The model has no {option('id')}, so the outcomes are joined by their column {key!r}.")
+        are_numbers = model.id is None and key == ROW
         if key not in frame.columns:
             why = "the model's id" if model.id else f"the rows' numbers, as the model has no {option('id')}"
             raise RarekinError(f"{name} needs a column {key!r} ({why}) by which to find each outcome's row.")
@@ -45,17 +52,19 @@ class Outcomes:
                 f"{name} holds only ids, so those rows are taken as {positive!r} and all others as {other!r}."
             )
             labels = pl.DataFrame({target: [positive] * len(frame) for target in targets})
-            return cls(name, frame[key], labels, model.id is None, other)
+            return cls(name, frame[key], labels, are_numbers, other)
         for target in targets:
             try:
                 names.find(target, frame.columns, name)
             except RarekinError as error:
                 raise RarekinError(f"{error} Name the column of outcomes with {option('target')}.") from None
-        return cls(name, frame[key], frame[list(targets)], model.id is None)
+        return cls(name, frame[key], frame[list(targets)], are_numbers)
 
     def of(self, rows: pl.DataFrame) -> pl.DataFrame:
         """The labels of each of `rows`, or nulls. Notes count the ids that are unmatched or repeated."""
         key = self.ids.name
+        if not self.are_numbers and key not in rows.columns:
+            raise RarekinError(f"The table has no column {key!r} by which to find each row's outcome.")
         own = (pl.int_range(1, len(rows) + 1, eager=True) if self.are_numbers else rows[key]).cast(pl.String)
         given = pl.DataFrame({"id": _spelled_as(self.ids, own), "label": self.labels.to_struct()})
         given = given.filter(self.labels.select(pl.all_horizontal(pl.all().is_not_null())).to_series())
