@@ -44,10 +44,10 @@ def _doubtful_labels(result: FitResult) -> dict[str, Any] | None:
         return None
     if not len((found := label_issues(proba, data.codes, data.weights)).samples):
         return None
-    samples, likelier, proba = (array[:MAX_DOUBTFUL] for array in found)
+    samples, likelier = found.samples[:MAX_DOUBTFUL], found.likelier[:MAX_DOUBTFUL]
     ids = data.numbers[samples] if data.roles.id is None else data.frame[data.roles.id].gather(samples)
     names = np.array(data.classes.names)
-    rows = zip(ids, names[data.codes[samples]], names[likelier], proba, strict=True)
+    rows = zip(ids, names[data.codes[samples]], names[likelier], found.confidence[:MAX_DOUBTFUL], strict=True)
     return {"count": len(found.samples), "rows": list(rows)}
 
 

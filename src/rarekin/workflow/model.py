@@ -60,7 +60,7 @@ class TrainingRows:
     def shares(self) -> Floats:
         """Each class's expected share of new rows."""
         assert self.codes is not None
-        return np.bincount(self.codes, self.weights, len(self.totals.rows)) / self.weights.sum()
+        return np.asarray(np.bincount(self.codes, self.weights, len(self.totals.rows)) / self.weights.sum())
 
     def at(self, rows: ArrayLike) -> Self:
         """The samples that the estimator's `explain` means by these values of `row`."""

@@ -150,7 +150,7 @@ class NoveltyDetector:
 
     @cached_property
     def _is_advancing(self) -> Booleans:
-        return np.isin(self.encoder.sources_, self.advancing) & ~self.encoder.indicators_
+        return np.asarray(np.isin(self.encoder.sources_, self.advancing) & ~self.encoder.indicators_)
 
     @cached_property
     def _ceilings(self) -> Floats:

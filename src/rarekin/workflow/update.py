@@ -204,7 +204,8 @@ class Revision:
         multiples = marks["multiple"].to_numpy()[data.rows]
         weights = multiples if data.weights is None else multiples * data.weights
         totals = Totals(
-            np.bincount(data.codes, multiples).round().astype(np.int64), np.bincount(data.codes, weights)
+            np.bincount(data.codes, multiples).round().astype(np.int64),
+            np.bincount(data.codes, weights).astype(float),
         )
         return replace(data, weights=weights, totals=totals), history
 
@@ -349,6 +350,6 @@ def _described_again(raw: RawTable, schema: TableSchema) -> tuple[pl.DataFrame, 
         if name in inferred:
             columns[name] = replace(inferred[name], missing=column.missing)
         elif column.kind == "number":
-            sizes = {"size": None, "largest": None} | magnitudes(raw.frame[name].to_numpy())
-            columns[name] = replace(column, **sizes)
+            sizes = magnitudes(raw.frame[name].to_numpy())
+            columns[name] = replace(column, size=sizes.get("size"), largest=sizes.get("largest"))
     return raw.frame.with_columns(frame), replace(schema, columns=columns)
