@@ -425,8 +425,7 @@ class ShardedKernelDensity(ShardedEstimator):
 
     References
     ----------
-    .. [1] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986. Not opened: the
-       adaptive widths have not been checked against it.
+    .. [1] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986. Not opened.
 
     Examples
     --------

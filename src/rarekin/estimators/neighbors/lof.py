@@ -9,6 +9,7 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from rarekin.arrays import Array, Floats, Integers
+from rarekin.errors import RarekinError
 from rarekin.estimators.distances import MetricLike
 from rarekin.estimators.neighborhoods import distinct_queries
 from rarekin.estimators.neighbors.base import NeighborsBase
@@ -121,12 +122,14 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
         if self.contamination != "auto":
             require_number('contamination, unless it is "auto",', self.contamination, most=0.5)
         self._build(self._validated(X))
+        if self.n_samples_fit_ == 1:
+            raise RarekinError("With 1 sample, there is no neighbour to compare it with. Fit on more rows.")
         if self.n_neighbors > self.n_samples_fit_:
             note(
                 f"n_neighbors ({self.n_neighbors}) is greater than the total number of samples "
                 f"({self.n_samples_fit_}). n_neighbors will be set to (n_samples - 1) for estimation."
             )
-        self.n_neighbors_ = max(1, min(int(self.n_neighbors), self.n_samples_fit_ - 1))
+        self.n_neighbors_ = min(int(self.n_neighbors), self.n_samples_fit_ - 1)
         near = _Neighborhoods(self, None)
         self._k_distances = near.k_distances
         self._densities = self._densities_of(near)
