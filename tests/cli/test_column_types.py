@@ -110,7 +110,7 @@ def test_every_type_works_everywhere(
             Path("out.csv").write_text(printed, encoding="utf-8")
         with notes.collected():
             ids = {"predict": ["prediction"], "explain": ["prediction", "neighbour"]}.get(command, [])
-            ids += ["id"] * ("id" in roles and command != "evaluate")
+            ids += ["id"] * ("id" in roles and command in ("predict", "explain", "review"))
             return read_table(f"out.{extension or 'csv'}", ids=ids)
 
     write_table("past.parquet", list(range(40)), features, roles, with_missing)
