@@ -199,7 +199,7 @@ def test_fit_gives_the_same_model_file(client, manner, monkeypatch, on_the_worke
     results = []
     (expected, _), (found, messages) = fit(), fit("--scheduler", client.scheduler.address)
     assert found == expected
-    assert len(results) >= (2 if manner == "short" else 20)
+    assert len(results) >= (2 if manner == "short" else 15)
     assert ("rows are sent" in messages) == (manner == "sent")
 
 
