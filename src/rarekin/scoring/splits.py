@@ -66,11 +66,14 @@ def make_folds(y: Array, groups: Integers | None, n_folds: int, repeats: int, se
 
 
 def _assign(codes: Integers, groups: Integers | None, n_folds: int, seed: int) -> Integers:
-    kind = StratifiedKFold if groups is None else StratifiedGroupKFold
+    splitter = StratifiedKFold(n_folds, shuffle=True, random_state=seed)
+    if groups is not None:
+        # Shuffled here, as scikit-learn 1.9 does it. In 1.6, its own shuffle undoes the stratification.
+        distinct, groups = np.unique(groups, return_inverse=True)
+        groups = np.argsort(np.random.RandomState(seed).permutation(len(distinct)))[groups]
+        splitter = StratifiedGroupKFold(n_folds)
     test_fold = np.empty(len(codes), dtype=np.int64)
-    for fold, (_, held) in enumerate(
-        kind(n_folds, shuffle=True, random_state=seed).split(codes, codes, groups)
-    ):
+    for fold, (_, held) in enumerate(splitter.split(codes, codes, groups)):
         test_fold[held] = fold
     return test_fold
 
