@@ -22,7 +22,7 @@ from rarekin.engine.kernels.quantization import (
     quantize_group,
 )
 from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder
-from rarekin.engine.kernels.shortlists import OVERFLOWED, Candidates, Margins, Shortlists, recheck, trim
+from rarekin.engine.kernels.shortlists import OVERFLOWED, CandidateRows, Margins, Shortlists, recheck, trim
 from rarekin.engine.kernels.simd import SHORT
 from rarekin.engine.metrics import BitMetric, Embedded, Metric, SpatialMetric
 from rarekin.engine.threads import block_size, gen_batches, run_blocks, thread_count
@@ -37,9 +37,9 @@ _DOUBLE_WORK = 1 << 24
 # With fewer queries than this, on at least this many values that boxes can't skip, threads split the rows.
 _FEW_QUERIES, _MANY_VALUES, _MANY_COLUMNS = 8, 1 << 22, 16
 
-Callback = Callable[[Candidates], None]
+Callback = Callable[[CandidateRows], None]
 # Takes the numbers of some queries, and the most rows to list for each.
-Shortlister = Callable[[Array, int], Candidates]
+Shortlister = Callable[[Array, int], CandidateRows]
 
 
 class SearchSpec(NamedTuple):
@@ -73,7 +73,7 @@ def _search_in_rounds(
         overflowed = found.counts == OVERFLOWED
         again: Array = chosen[overflowed]
         if len(again) < len(chosen):
-            callback(Candidates(*(part[~overflowed] for part in found)) if len(again) else found)
+            callback(CandidateRows(*(part[~overflowed] for part in found)) if len(again) else found)
         return again
 
     n_rounds, full_capacity = 0, shape[0] + PANEL
@@ -161,7 +161,7 @@ class TreeFilter:
 
     def _shortlist(
         self, search: _Search, stage: _Stage, quantized: QuantizedRows | None, chosen: Array, capacity: int
-    ) -> Candidates:
+    ) -> CandidateRows:
         (layout, bound), spec, metric = stage, search.spec, self._metric
         points, norms = layout.scale_queries(search.embedded.points, chosen)
         slacks = bound.slacks(norms, search.embedded.errors[chosen])
@@ -179,8 +179,8 @@ class TreeFilter:
         layout.scan(exact_op or op, QueryBlock(points, homes, limits), scan_order, lists)
         trim(lists, limits, self._tree.order)
         if exact_op:
-            return Candidates(chosen, lists.counts, lists.slots, lists.approx)
-        found = Candidates(
+            return CandidateRows(chosen, lists.counts, lists.slots, lists.approx)
+        found = CandidateRows(
             chosen, lists.counts, lists.slots, np.empty((len(chosen), lists.counts.max(initial=0)))
         )
         recheck(metric.exact, self._rows, search.queries, found)
@@ -244,7 +244,7 @@ class BitFilter:
     def search(self, queries: Array, spec: SearchSpec, callback: Callback, n_jobs: int | None) -> None:
         words, sizes = self._as_bits(queries)
 
-        def shortlist(chosen: Array, capacity: int) -> Candidates:
+        def shortlist(chosen: Array, capacity: int) -> CandidateRows:
             limits = np.full(len(chosen), math.inf) if spec.radii is None else spec.radii[chosen]
             lists = _empty_lists(self.n_rows, spec.k, Margins(), np.zeros(len(chosen)), capacity, np.float64)
             distances = aligned((1, PANEL), np.float64)
@@ -252,7 +252,7 @@ class BitFilter:
                 self._bits, BitRows(words[chosen], sizes[chosen]), self._n_columns, distances, limits, lists
             )
             trim(lists, limits, self._subset)
-            return Candidates(chosen, lists.counts, lists.slots, lists.approx)
+            return CandidateRows(chosen, lists.counts, lists.slots, lists.approx)
 
         # A word costs about as much as 8 columns.
         shape = self.n_rows, 8 * words.shape[1]

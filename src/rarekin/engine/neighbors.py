@@ -13,7 +13,7 @@ from rarekin.engine.candidates import SearchSpec, make_filter
 from rarekin.engine.duplicates import find_duplicates, has_many_duplicates
 from rarekin.engine.kernels.ranking import RankedNeighbors as RankedNeighbors
 from rarekin.engine.kernels.ranking import rank, sort_segments, sum_votes
-from rarekin.engine.kernels.shortlists import Candidates
+from rarekin.engine.kernels.shortlists import CandidateRows
 from rarekin.engine.metrics import COSINE, EUCLIDEAN, Metric
 from rarekin.engine.threads import run_blocks
 from rarekin.engine.tree import as_queries, as_rows
@@ -145,7 +145,7 @@ class NeighborIndex:
         queries = as_queries(queries, self.rows.shape[1])
         radii = np.broadcast_to(np.asarray(radii, np.float64), len(queries))
 
-        def filter_pairs(found: Candidates) -> None:
+        def filter_pairs(found: CandidateRows) -> None:
             listed = np.arange(found.counts.max()) < found.counts[:, None]
             query = np.repeat(np.arange(len(found.counts)), found.counts)
             row, reduced = (part[:, : listed.shape[1]][listed] for part in (found.rows, found.reduced))

@@ -81,7 +81,8 @@ def choose_positive(classes: Array, codes: Integers, weights: Floats, pos_label:
     rows = np.bincount(codes[weights > 0], minlength=len(classes))
     if pos_label is not None:
         return positive_class(classes, rows, pos_label)
-    return positive_by_totals(classes, rows, np.bincount(codes, weights, len(classes)))
+    totals = np.bincount(codes, weights, len(classes)).astype(np.float64, copy=False)
+    return positive_by_totals(classes, rows, totals)
 
 
 def positive_by_totals(classes: Array, rows: Integers, weights: Floats) -> int:

@@ -113,7 +113,7 @@ def _panel_distances(
 
 @inlined
 def panel_distances_one(
-    op: DistanceOp, panels: Panels, panel: int, queries: QueryBlock, query: int, distances: Array
+    op: Any, panels: Panels, panel: int, queries: QueryBlock, query: int, distances: Array
 ) -> int:
     width, n_columns, near = lanes(distances), queries.points.shape[1], 0
     for index in range(0, PANEL, width):

@@ -69,7 +69,8 @@ def _within(distances: Array, member: int, limit: float) -> int:
 
 @inlined
 def _drop_beyond(lists: Shortlists, query: int, limit: float) -> int:
-    kept = first = query * lists.slots.shape[1]
+    first: int = query * lists.slots.shape[1]
+    kept = first
     for i in range(first, first + lists.counts[query]):
         value = item(lists.approx, i)
         put(lists.approx, kept, value)
@@ -132,7 +133,7 @@ def trim(lists: Shortlists, limits: Array, order: Array) -> None:
             lists.slots[i, index] = order[lists.slots[i, index]]
 
 
-class Candidates(NamedTuple):
+class CandidateRows(NamedTuple):
     """For some of the queries: `counts[i]` rows in `rows[i]`, in no order, and their reduced distances."""
 
     queries: Array
@@ -142,7 +143,7 @@ class Candidates(NamedTuple):
 
 
 @kernel
-def recheck(exact: ExactDistance, rows: Array, queries: Array, found: Candidates) -> None:
+def recheck(exact: ExactDistance, rows: Array, queries: Array, found: CandidateRows) -> None:
     """Fill in the exact distances."""
     last = len(found.queries) - 1
     for i in range(last + 1):
