@@ -17,20 +17,20 @@ from sklearn.metrics import average_precision_score, recall_score
 from benchmarks import protocol, rare_peers
 from benchmarks.measuring import print_header, print_row
 from rarekin import RareClassifier, RarekinWarning
+from rarekin.estimators.rare.ensemble import MEMBERS
 from rarekin.scoring.stacking import SoftmaxStacker
 
 PROMISED = {"auc": "auc", "ap": "average_precision", "f1": "f1"}
 
 
 def ablation(ensemble, held_out_scores, new_scores, truth):
-    """The average precision of each member alone, and of the others when stacked afresh."""
+    """The average precision without each member, when the others are stacked afresh."""
     train, found = ensemble.train, {}
-    for place, name in enumerate(ensemble.members):
-        own = np.arange(len(ensemble.members)) == place
-        for label, kept in (f"only {name}", own), (f"without {name}", ~own):
-            stacker = SoftmaxStacker.fit(held_out_scores[:, :, kept], train.codes, train.weights)
-            logs = stacker.log_proba(new_scores[:, :, kept])
-            found[label] = 100 * average_precision_score(truth, logs[:, 1] - logs[:, 0])
+    for name in MEMBERS:
+        kept = np.array(list(ensemble.members)) != name
+        stacker = SoftmaxStacker.fit(held_out_scores[:, :, kept], train.codes, train.weights)
+        logs = stacker.log_proba(new_scores[:, :, kept])
+        found[f"without {name}"] = 100 * average_precision_score(truth, logs[:, 1] - logs[:, 0])
     return found
 
 
@@ -75,7 +75,7 @@ def main(folder, n_seeds=3):
         print_row(name, *protocol.summary(results, ["brier"]))
     print()
     print_header("Average precision, seed 0", *protocol.parts())
-    for column in ("ap", *ours.filter(like="without"), *ours.filter(like="only")):
+    for column in ("ap", *ours.filter(like="without")):
         print_row(column, *protocol.summary(runs[0], [column]))
     recalls = ours.loc[ours["rare rows"] >= 100, "recall"]
     print(f"\nWith recall=0.9, on the {len(recalls)} tables of 100 or more rare rows: ", end="")

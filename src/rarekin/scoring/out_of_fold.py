@@ -48,7 +48,7 @@ class HeldOut:
         if self.copies is not None:
             return np.asarray(self.weights * random.gamma(self.copies) / self.copies)
         units = np.arange(len(self.codes)) if self.units is None else self.units
-        return self.weights * random.exponential(size=units.max() + 1)[units]
+        return np.asarray(self.weights * random.exponential(size=units.max() + 1)[units])
 
     def _n_independent(self, rows: Booleans) -> float:
         if self.copies is not None:
