@@ -270,7 +270,12 @@ class RareModel:
     def export(self) -> dict[str, Any]:
         saved = {"points": self.train.rows, "codes": self.train.codes, "weights": self.train.weights}
         ensemble = {} if self.ensemble is None else self.ensemble.export()
-        return saved | {"learned": self.learned} | self.features.export() | ensemble
+        return (
+            saved
+            | {"learned": self.learned, "factors": self.train.factors}
+            | self.features.export()
+            | ensemble
+        )
 
     @classmethod
     def restore(cls, state: SavedState, n_columns: int, n_classes: int) -> Self:
@@ -280,6 +285,7 @@ class RareModel:
             codes,
             state.array("weights", ("examples",), low=5e-324, high=1e100),
             np.arange(len(codes)),
+            state.array("factors", ("examples",), low=1e-100, high=1e100) if state.has("factors") else None,
         )
         learned, present = (
             state.array("learned", (n_classes,), bool),

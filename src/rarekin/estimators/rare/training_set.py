@@ -1,7 +1,7 @@
 """The training samples as the members see them: in a canonical order, with duplicates merged into weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -30,6 +30,8 @@ class TrainingSet:
     codes: Integers
     weights: Floats
     units: Integers
+    # The part of each weight that undoes a sampling.
+    factors: Floats | None = None
     # Whether cross-fitted features tell much. Their values differ by fold, so a model that resolves them
     # finely can read a sample's label off its neighbours', and its out-of-fold scores flatter it.
     is_encoded: bool = False
@@ -37,7 +39,8 @@ class TrainingSet:
     def take(self, chosen: Booleans) -> Self:
         """These rows, with their classes and units numbered afresh."""
         codes, units = _renumbered(self.codes[chosen]), _renumbered(self.units[chosen])
-        return replace(self, rows=self.rows[chosen], codes=codes, weights=self.weights[chosen], units=units)
+        factors = None if self.factors is None else self.factors[chosen]
+        return type(self)(self.rows[chosen], codes, self.weights[chosen], units, factors, self.is_encoded)
 
     @cached_property
     def class_sizes(self) -> Integers:
@@ -53,9 +56,14 @@ class TrainingSet:
 
     @cached_property
     def balanced_weights(self) -> Floats:
-        """The weights, scaled to mean 1 in each class. More copies of a whole class teach nothing new."""
-        means = np.bincount(self.codes, self.weights) / np.maximum(self.class_sizes, 1)
-        return np.asarray(self.weights / means[self.codes])
+        """The weights, scaled to mean 1 in each class. More copies of a whole class teach nothing new.
+
+        A sampling is only half undone, since the hard samples that it favours are those that matter most. The
+        stacker has the whole weights, and corrects the probabilities.
+        """
+        weights = self.weights if self.factors is None else self.weights / np.sqrt(self.factors)
+        means = np.bincount(self.codes, weights) / np.maximum(self.class_sizes, 1)
+        return np.asarray(weights / means[self.codes])
 
     def units_by_class(self, n_classes: int) -> Integers:
         return np.bincount(np.unique(self.units * n_classes + self.codes) % n_classes, minlength=n_classes)
@@ -123,6 +131,7 @@ class MergedRows(NamedTuple):
         repeats = (given if are_counts(weights) else np.bincount(inverse[kept])).astype(np.int64)
         copies = _natural_copies(repeats, patterns[is_first], codes[rows], n_cells)
 
+        drawn = totals / given
         classes, scales = codes[rows], np.ones(n_classes)
         for code in np.unique(classes):
             own = classes == code
@@ -140,7 +149,8 @@ class MergedRows(NamedTuple):
                 counts[parents] * shares,
                 totals[parents] * shares,
             )
-        train = TrainingSet(rows[parents], classes[parents], totals, _renumbered(units))
+        undone = None if (factors == 1).all() else drawn[parents]
+        train = TrainingSet(rows[parents], classes[parents], totals, _renumbered(units), undone)
         return cls(train, inverse, parents, counts, scales, copies is not None, counts if is_split else None)
 
 
