@@ -25,7 +25,8 @@ def leaf_of(nodes, node, row):
 def test_a_forest_votes_by_the_rows_of_its_bag_in_the_leaf_of_the_query(seed):
     (rows, codes, weights), random = table(seed), np.random.default_rng(seed)
     bags, queries = random.random((4, len(rows))) < 0.8, table(seed + 10, 15)[0] + np.float32(0.3)
-    forest, _ = ExtraTrees.grow(rows, codes, weights, bags, SplitParams(3, 0.5, np.arange(1.0, 4)), random, 1)
+    params = SplitParams(3, 0.5, np.arange(1.0, 4), np.full(3, -1))
+    forest, _ = ExtraTrees.grow(rows, codes, weights, bags, params, random, 1)
     expected = np.zeros((len(queries), len(rows)))
     for root, bag in zip(forest.nodes.roots, bags, strict=True):
         leaves = np.array([leaf_of(forest.nodes, root, row) for row in rows])
@@ -65,6 +66,27 @@ def test_each_boosted_leaf_takes_a_damped_newton_step(seed):
         moved += values[leaves]
     np.testing.assert_allclose(trees.log_odds(rows), moved, atol=2e-5)
     assert gains.argmin() == 2
+
+
+@pytest.mark.parametrize(("constraint", "rises"), [(0, True), (1, True), (-1, False)])
+def test_boosted_trees_follow_an_effect_only_where_its_constraint_allows(constraint, rises):
+    rows, codes, weights = table(0, 400)
+    trees, _ = boosted(BoostingData(rows.T.copy(), codes == 2, weights, np.array([constraint, 0, 0])), 0)
+    steps = trees.log_odds(rows + np.float32([1, 0, 0])) - trees.log_odds(rows)
+    assert steps.mean() > 0.5 if rises else steps.max() < 0.02
+
+
+@pytest.mark.parametrize(("rising", "rises"), [(-1, True), (1, True), (0, False)])
+def test_a_forest_follows_an_effect_only_where_its_constraint_allows(rising, rises):
+    random = np.random.default_rng(0)
+    rows = random.normal(size=(400, 2)).astype(np.float32)
+    params, bags = (
+        SplitParams(2, 0.5, np.arange(1.0, 3), np.array([rising, -1]), 40),
+        np.ones((20, 400), bool),
+    )
+    forest, _ = ExtraTrees.grow(rows, (rows[:, 0] > 0) * 1, np.ones(400), bags, params, random, 1)
+    low, high = (forest.class_votes(rows * [0, 1] + [x, 0], 1)[:, 1].mean() / 20 for x in (-1, 1))
+    assert high - low > 0.5 if rises else high - low < 0.05
 
 
 def test_boosting_in_stages_gives_the_same_trees(monkeypatch):

@@ -32,6 +32,8 @@ class SplitParams(NamedTuple):
     n_candidates: int
     oblique_share: float
     partner_cdf: Array
+    # For each feature, a class whose share no split may lower as the feature rises, or -1.
+    rising_classes: Array
     # A node with fewer samples is a leaf.
     min_samples_split: int = 2
 
@@ -278,6 +280,10 @@ def _grow_tree(
             n_varying += 1
             partner = column - column % len(params.partner_cdf) + draw_index(state, params.partner_cdf)
             slope = draw_slope(state, params.oblique_share * (partner != column) * (n_varying > 1))
+            rising, other = params.rising_classes[column], params.rising_classes[partner]
+            # A split can't serve two constraints that oppose each other.
+            slope = np.float32(0) if rising == other >= 0 and slope < 0 else slope
+            rising, direction = (other, slope) if rising < 0 else (rising, np.float32(1))
             if slope:
                 low = high = values[0] + slope * table[partner, subsample[0]]
                 for at in range(n_sampled):
@@ -287,12 +293,17 @@ def _grow_tree(
                     continue
             threshold = np.float32(low + uniform(state) * (high - low))
             threshold = threshold if threshold < high else low
-            first = 0
+            first, all_below, all_above, own_below, own_above = 0, 0.0, 0.0, 0.0, 0.0
             for present in range(n_present):
                 weight = 0.0
                 for at in range(first, class_ends[present]):
                     weight += subsample_weights[at] * (values[at] <= threshold)
                 below[present], above[present], first = weight, totals[present] - weight, class_ends[present]
+                all_below, all_above = all_below + weight, all_above + above[present]
+                if codes[subsample[first - 1]] == rising:
+                    own_below, own_above = weight, above[present]
+            if direction * (own_above * all_below - own_below * all_above) < 0:
+                continue
             impurity = _entropy(below[:n_present]) + _entropy(above[:n_present])
             if impurity < least:
                 best, best_threshold, least = column, threshold, impurity

@@ -23,6 +23,8 @@ from rarekin.trees.rng import draw_index, draw_slope, uniform
 _MAX_STEP = 5.0
 # A leaf's index is one byte.
 _MAX_DEPTH = 8
+# Pooling along one split may undo the order along another, by less in each pass.
+_POOLING_PASSES = 4
 # The weights are scaled to this sum, so that any sum of gradients or hessians fits 32 bits.
 _FIXED_POINT = 2.0**29
 # Neighbouring samples add to different copies of a sum, so that they don't wait for each other.
@@ -65,11 +67,16 @@ class BoostingParams(NamedTuple):
 
 
 class BoostingData(NamedTuple):
-    """A float32 `table` of (features, samples), with binary labels `truth`. A weight may be 0."""
+    """A float32 `table` of (features, samples), with binary labels `truth`. A weight may be 0.
+
+    The log odds rise with a feature whose `monotone` constraint is 1, and fall if it is -1. That is only
+    approximate where one tree has several splits with constraints.
+    """
 
     table: Array
     truth: Array
     weights: Array
+    monotone: Array | None = None
 
 
 class _Run(NamedTuple):
@@ -78,6 +85,7 @@ class _Run(NamedTuple):
     table: Array
     truth: Array
     weights: Array
+    monotone: Array
     odds: Array
     gains: Array
     random: Array
@@ -119,7 +127,7 @@ class BoostedTrees:
             slopes, thresholds = np.zeros((2, *shape), np.float32)
             values = np.zeros((shape[0], 1 << shape[1]), np.float32)
             trees = ObliviousTrees(columns, partners, slopes, thresholds, values)
-            table, truth, weights = data_of(number)
+            table, truth, weights, monotone = data_of(number)
             scale, n_rows = _FIXED_POINT / (weights.sum() or 1), len(truth)
             odds = (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5)
             most = min(params.subsample + 1, n_rows)
@@ -127,6 +135,7 @@ class BoostedTrees:
                 read_only(table),
                 truth.astype(np.float32),
                 (weights * scale).astype(np.float32),
+                np.zeros(len(table), np.float32) if monotone is None else monotone.astype(np.float32),
                 np.full(n_rows, odds, np.float32),
                 np.zeros(len(table)),
                 np.full(1, seeds[number]),
@@ -275,12 +284,22 @@ def _newton_step(packed: int, l2: float) -> float:
     return (packed >> 32) / ((packed & 0xFFFFFFFF) + l2)
 
 
+@inlined
+def _pool_violators(values: Array, weights: Array, bit: int, direction: float) -> None:
+    """Where two leaves that differ in this bit go against `direction`, give both their weighted mean."""
+    for low in range(len(values) if direction else 0):
+        high = low | bit
+        if direction * (values[high] - values[low]) < 0:
+            share = weights[high] / (weights[low] + weights[high])
+            values[low] = values[high] = values[low] + share * (values[high] - values[low])
+
+
 @kernel
 def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: ObliviousTrees) -> None:
     """Fills in `trees`. A later call with the same `run` goes on where this one stopped."""
     table, gains, random, leaves, odds = run.table, run.gains, run.random, run.leaves, run.odds
     sampled, packed, whole, above = run.sampled, run.sampled_packed, run.sums[0], run.sums[1]
-    n_sampled, masks = 0, run.sizes
+    n_sampled, masks, monotone = 0, run.sizes, run.monotone
     l2, share = params.l2_regularization, params.adaptive_share
     for tree in range(len(trees.values)):
         columns, partners = trees.columns[tree], trees.partners[tree]
@@ -312,7 +331,12 @@ def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: Obli
             for _ in range(params.n_candidates):
                 column, partner = draw_index(random, run.cumulative), draw_index(random, run.cumulative)
                 slope = draw_slope(random, params.oblique_share * (column != partner))
-                partner = partner if slope else column
+                # A split can't serve two constraints that oppose each other.
+                slope = np.float32(0) if monotone[column] * slope * monotone[partner] < 0 else slope
+                partner, direction = (
+                    partner if slope else column,
+                    monotone[column] + slope * monotone[partner],
+                )
                 _gather(run, column, n_sampled)
                 _gather(run, partner, n_sampled)
                 first, second = run.gathered[column], run.gathered[partner]
@@ -333,7 +357,10 @@ def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: Obli
                 for leaf in range(1 << depth):
                     right = _total(above, leaf)
                     left = _total(whole, leaf) - right
-                    score += (left >> 32) * _newton_step(left, l2) + (right >> 32) * _newton_step(right, l2)
+                    low, high = _newton_step(left, l2), _newton_step(right, l2)
+                    if direction * (high - low) < 0:
+                        low = high = _newton_step(left + right, 2 * l2)
+                    score += (left >> 32) * low + (right >> 32) * high
                 if score > best:
                     best, columns[depth], partners[depth] = score, column, partner
                     slopes[depth], thresholds[depth] = slope, threshold
@@ -350,10 +377,19 @@ def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: Obli
             whole[index] = 0
         for row in range(len(odds)):
             whole[np.uint32(_COPIES * leaves[row] + (row & _COPIES - 1))] += run.packed[row]
-        for leaf in range(len(run.factors)):
+        values = trees.values[tree]
+        for leaf in range(len(values)):
             step = min(max(_newton_step(_total(whole, leaf), l2), -_MAX_STEP), _MAX_STEP)
-            trees.values[tree, leaf] = params.learning_rate * step
-            run.factors[leaf] = math.exp(trees.values[tree, leaf])
+            values[leaf], run.factors[leaf] = (
+                params.learning_rate * step,
+                (_total(whole, leaf) & 0xFFFFFFFF) + l2,
+            )
+        for _ in range(_POOLING_PASSES):
+            for depth in range(len(columns)):
+                direction = monotone[columns[depth]] + slopes[depth] * monotone[partners[depth]]
+                _pool_violators(values, run.factors, len(values) >> depth + 1, direction)
+        for leaf in range(len(values)):
+            run.factors[leaf] = math.exp(values[leaf])
         for row in range(len(odds)):
             odds[row] = min(max(odds[row] * run.factors[leaves[row]], np.float32(1e-15)), np.float32(1e15))
 

@@ -105,6 +105,21 @@ def test_shuffled_labels_promise_nothing():
     assert model.quality_.auc.value == pytest.approx(0.5, abs=0.06)
 
 
+def test_the_folds_of_an_encoding_give_no_label_away(monkeypatch):
+    """The codes are noise, and are encoded all the same. Each is known by its count, as in real tables."""
+    monkeypatch.setattr("rarekin.estimators.rare.columns.SOME_GAIN", 0)
+    monkeypatch.setattr(
+        "rarekin.estimators.rare.encoding.SupervisedEncoder.leans_on_labels", lambda *_: False
+    )
+    promised = []
+    for random in map(np.random.default_rng, range(3)):
+        X = pd.DataFrame({name: [f"c{code}" for code in random.zipf(1.2, 1500) % 900] for name in "ab"})
+        model = RareClassifier().fit(X.assign(amount=random.normal(size=1500)), random.random(1500) < 0.08)
+        assert model.encoder_.treatments_["a"].startswith("a code")
+        promised.append(model.quality_.auc.value)
+    assert np.mean(promised) < 0.55
+
+
 def test_a_code_of_each_group_teaches_nothing_about_new_groups():
     customer = np.repeat(np.arange(150), 6)
     X = pd.DataFrame({"customer": [f"name {c}" for c in customer], "noise": np.sin(np.arange(900.0))})

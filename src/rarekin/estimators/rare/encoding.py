@@ -101,8 +101,11 @@ class SupervisedEncoder:
         ids: list[int],
         times: Floats | None,
         unsampled: Unsampled | None,
-    ) -> tuple[Self, Floats, NDArray[np.uint32]]:
-        """Also gives the samples' features, out-of-fold where they use labels, and their signatures."""
+    ) -> tuple[Self, Floats, Integers, NDArray[np.uint32]]:
+        """Also gives the samples' features, their `TrainingSet.scored_classes`, and the signatures.
+
+        The features are out-of-fold where they use labels.
+        """
         table, n_targets, plan = inputs.table, len(fit.targets), ColumnPlan(inputs.table, fit)
         n_columns = len(table.reader.kinds)
         with progress.task("Learning from codes and text", None):
@@ -141,16 +144,24 @@ class SupervisedEncoder:
             [plan.kind(column) for column in range(n_columns)],
             uses,
         )
-        features = [
-            *encoder._label_free(table.take(np.arange(table.n_rows))),
-            *(tables.oof[columns] for columns in singles[: encoder.n_single]),
-            *(text.oof for text in plan.texts.values()),
-            *([] if rest is None else [rest.oof]),
-            *(tables.oof[columns] for columns in combined[: encoder.n_combined]),
-            *([] if tables.joint is None else [tables.joint]),
-            *(np.nan_to_num(table.days[second] - table.days[first]) for first, second in plan.differences),
+        # Each block of features, and how many scores of every target it starts with. The whole row's may
+        # rightly work in reverse: in a table without duplicates, a row's twin is of the other class.
+        blocks = [
+            *((own, 0) for own in encoder._label_free(table.take(np.arange(table.n_rows)))),
+            *((tables.oof[columns], 1) for columns in singles[: encoder.n_single]),
+            *((text.oof, 2) for text in plan.texts.values()),
+            *([] if rest is None else [(rest.oof, 1)]),
+            *((tables.oof[own], int(own != plan.whole_row)) for own in combined[: encoder.n_combined]),
+            *([] if tables.joint is None else [(tables.joint, 1)]),
+            *((np.nan_to_num(table.days[last] - table.days[first]), 0) for first, last in plan.differences),
         ]
-        return encoder, np.column_stack(features), encoder.signatures(table, plan.texts)
+        scored = [
+            code
+            for block, n_scores in blocks
+            for code in fit.targets * n_scores + [-1] * (block[0].size - n_targets * n_scores)
+        ]
+        features = np.column_stack([block for block, _ in blocks])
+        return encoder, features, np.array(scored), encoder.signatures(table, plan.texts)
 
     def leans_on_labels(self, features: Floats, fit: CrossFit) -> bool:
         """Whether the best of the single columns' cross-fitted features rivals the best of the others."""

@@ -137,10 +137,12 @@ class Task:
         with single_threaded_blas():
             fit = self._cross_fit(merged, random)
             unsampled = self._unsampled(merged, fit.folds, units, edges, until)
-            encoder, rows, signatures = SupervisedEncoder.fit(
+            encoder, rows, scored, signatures = SupervisedEncoder.fit(
                 self.inputs.take(train.rows), self.names, fit, self._ids, times, unsampled
             )
-        train = replace(train, rows=rows, is_encoded=encoder.leans_on_labels(rows, fit))
+        train = replace(
+            train, rows=rows, scored_classes=scored, is_encoded=encoder.leans_on_labels(rows, fit)
+        )
         model, oof, held_out = RareModel.fit(train, merged.class_scales, random, self.n_jobs)
         if held_out is not None and merged.copies is not None:
             held_out = replace(held_out, copies=merged.copies[model.learned[train.codes]])

@@ -115,7 +115,10 @@ class KernelMember:
     ) -> MemberFit:
         """The first member's out-of-fold scores show which samples lie near the decision boundary."""
         values, codes = values_of(train.rows), train.codes
-        start, spread = whitening(values, random)
+        # A kernel can't be held monotone, so it does without the cross-fitted scores.
+        is_free = train.scored_classes < 0
+        start, spread = whitening(values * is_free, random)
+        start[~is_free] = 0
         folds, offsets = train.folds(N_FOLDS, random), random.random(N_FOLDS)
         errors = np.sqrt(1.01 - softmax(earlier[0], axis=1)[np.arange(len(codes)), codes])
         oof = np.empty((len(codes), len(ovr_classes(train))))

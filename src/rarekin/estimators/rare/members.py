@@ -100,7 +100,8 @@ class ExtraTreesMember:
         folds = (train.folds(N_FOLDS, random) for _ in range(n_rounds))
         bags = np.concatenate([fold != np.arange(N_FOLDS)[:, None] for fold in folds])
         n_candidates = round(np.sqrt(train.rows.shape[1])) + 2
-        params = SplitParams(n_candidates, _OBLIQUE_SHARE, feature_probs(train.rows).cumsum(), min_split)
+        partner_cdf, rising = feature_probs(train.rows).cumsum(), np.tile(train.scored_classes, 2)
+        params = SplitParams(n_candidates, _OBLIQUE_SHARE, partner_cdf, rising, min_split)
         forest, gains = ExtraTrees.grow(
             train.rows, train.codes, train.balanced_weights, bags, params, random, n_jobs
         )
@@ -161,7 +162,9 @@ class BoostingMember:
             code, fold = runs[number]
             truth = train.codes == code
             balance = np.where(truth, (1 / truth.mean() - 1) ** _BALANCE, 1)
-            return BoostingData(table, truth, train.balanced_weights * balance * (folds != fold))
+            scored = train.scored_classes
+            monotone = np.select([scored == code, (scored >= 0) & (train.n_classes == 2)], [1, -1])
+            return BoostingData(table, truth, train.balanced_weights * balance * (folds != fold), monotone)
 
         grown, gains = BoostedTrees.grow(data_of, seeds, shape, params, feature_probs(train.rows), n_jobs)
         member = cls(train, dict(zip(runs, grown, strict=True)))

@@ -1,7 +1,7 @@
 """The training samples as the members see them: in a canonical order, with duplicates merged into weights."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -32,15 +32,23 @@ class TrainingSet:
     units: Integers
     # The part of each weight that undoes a sampling.
     factors: Floats | None = None
-    # Whether cross-fitted features tell much. Their values differ by fold, so a model that resolves them
-    # finely can read a sample's label off its neighbours', and its out-of-fold scores flatter it.
+    # For each feature that is a cross-fitted score of a class, that class; for the others, -1. Within a
+    # category such a score is lowest in the fold that holds most of the class. A member that may fall as the
+    # score rises reads the labels off that, and its out-of-fold scores flatter it.
+    scored_classes: Integers = field(default_factory=lambda: np.zeros(0, np.int64))
+    # Whether those features carry the signal. A member that resolves them finely then gains little but noise.
     is_encoded: bool = False
 
     def take(self, chosen: Booleans) -> Self:
         """These rows, with their classes and units numbered afresh."""
         codes, units = _renumbered(self.codes[chosen]), _renumbered(self.units[chosen])
         factors = None if self.factors is None else self.factors[chosen]
-        return type(self)(self.rows[chosen], codes, self.weights[chosen], units, factors, self.is_encoded)
+        present = np.unique(self.codes[chosen])
+        scored = np.where(
+            np.isin(self.scored_classes, present), present.searchsorted(self.scored_classes), -1
+        )
+        rows, weights = self.rows[chosen], self.weights[chosen]
+        return type(self)(rows, codes, weights, units, factors, scored, self.is_encoded)
 
     @cached_property
     def class_sizes(self) -> Integers:
