@@ -43,13 +43,18 @@ def string_keys(values: Sequence[str | None]) -> Keys:
     return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)
 
 
-def column_keys(table: ConformedTable, columns: Sequence[int]) -> Keys:
-    """(columns, rows). A date's category is its day, and a missing value is a category too."""
+def column_keys(table: ConformedTable, columns: Sequence[int], widths: Floats | None = None) -> Keys:
+    """(columns, rows). A date's category is its day, and a missing value is a category too.
+
+    The category of a number whose column has one of the `widths`, other than 0, is its bin.
+    """
     keys, reader = np.empty((len(columns), table.n_rows), np.uint64), table.reader
     for own, column in zip(keys, columns, strict=True):
         inexact: Any = slice(None)
         if reader.kinds[column] != "text":
             values = np.floor(table.days[column]) if column in table.days else numbers_of(table, column)
+            if widths is not None and (width := widths[column]):
+                values = np.floor(values.clip(-width * 2**52, width * 2**52) / width)
             own[:] = np.where(np.isnan(values), np.inf, values + 0.0).view(np.uint64)
             if not (inexact := np.abs(values) >= 2**53).any():
                 continue

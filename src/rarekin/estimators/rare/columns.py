@@ -36,6 +36,8 @@ _MIN_POSITIVES, _MIN_SAMPLES = 30, 100
 _FAIR_GAIN = 9.0
 # To be a code, a whole number needs this many values, and this much gain beyond that of its size.
 _MIN_CODE_VALUES, _CODE_GAIN = 6, 18.0
+# A number is tried in about so many even bins, with at least so many of its distinct values in each.
+_N_BINS, _VALUES_IN_A_BIN = (128, 512, 2048), 4
 _MAX_DATES_COMPARED, _MAX_PAIRED = 4, 40
 _IDLE = "say nothing about the classes"
 _DATE_PARTS = {
@@ -64,6 +66,8 @@ class ColumnPlan:
 
     table: ConformedTable
     fit: CrossFit
+    # For each column, the width of the bins that are its categories, or 0 if its values are.
+    widths: Floats
     keys: dict[int, Keys] = field(default_factory=dict)
     sizes: dict[int, int] = field(default_factory=dict)
     # Each category column's out-of-fold log odds and their gain.
@@ -99,8 +103,11 @@ class ColumnPlan:
         for column, values, is_whole in zip(table.reader.number_columns, table.numbers.T, whole, strict=True):
             if times is not None and _moves_on(values, times):
                 self.unordered.add(column)
-            elif is_whole:
+                continue
+            if is_whole:
                 self._plan_whole_number(column, np.ascontiguousarray(values))
+            if self._can_test and (column,) not in self.encoded:
+                self._plan_bins(column, np.ascontiguousarray(values))
         for column, days in table.days.items():
             self._plan_date(column, days, times)
         if times is not None:
@@ -133,7 +140,10 @@ class ColumnPlan:
         return np.asarray(np.sum(parts, axis=0))
 
     def kind(self, column: int) -> str:
-        stored, is_code = self.table.reader.kinds[column], (column,) in self.encoded
+        stored, is_code = (
+            self.table.reader.kinds[column],
+            (column,) in self.encoded and not self.widths[column],
+        )
         if column in self.prose or (column in self.texts and not is_code):
             return "text"
         return "category" if stored == "text" or (is_code and stored != "date") else stored
@@ -162,6 +172,8 @@ class ColumnPlan:
             pairs = (pair for pair in self.differences if column in pair)
             parts += [f"days from {plain._names_in()[sum(pair) - column]}" for pair in pairs]
             return f"date, as {', '.join(parts)}" if parts else "left out: a date that tells nothing lasting"
+        if self.widths[column]:
+            return f"number, in ranges of {self.widths[column]:.3g}{' and by size' * (column not in self.unordered)}"
         if is_code and column in self.phrases:
             return f"names or short text: {self.sizes[column]:,} values, and their words"
         if is_code:
@@ -188,7 +200,7 @@ class ColumnPlan:
         return bool(min(fit.rates[0], 1 - fit.rates[0]) * fit.weights.sum() >= _MIN_POSITIVES)
 
     def _group(self, column: int) -> Integers:
-        self.keys[column] = column_keys(self.table, [column])[0]
+        self.keys[column] = column_keys(self.table, [column], self.widths)[0]
         grouping = Grouping.of(self.keys[column])
         self.sizes[column] = len(grouping.keys)
         return grouping.inverse
@@ -243,6 +255,34 @@ class ColumnPlan:
         elif len(distinct) > 2 and self._can_test and self._is_code(column, values, distinct):
             self.encoded.append((column,))
 
+    def _plan_bins(self, column: int, values: Floats) -> None:
+        """Narrow ranges that differ in rate, as a bad batch of serial numbers or a street's latitudes do.
+
+        Trees would need two exact splits for each.
+        """
+        fit, known = self.fit, np.sort(values[~np.isnan(values)])
+        n_distinct = np.count_nonzero(known[1:] > known[:-1])
+        if n_distinct < _VALUES_IN_A_BIN * _N_BINS[0]:
+            return
+        low, high = known[[len(known) // 100, -1 - len(known) // 100]].tolist()
+        if not 1e-100 < high - low < 1e100:
+            return
+
+        def binned(n_bins: int) -> Integers:
+            bins = ((values.clip(low, high) - low) * (n_bins / (high - low))).round()
+            return np.where(np.isnan(bins), n_bins + 1, bins).astype(np.int64)
+
+        if fit.excess_chi_square(binned(_N_BINS[1])) < 1.5 * fit.excess_chi_square(binned(16)) + CLEAR_GAIN:
+            return
+        tried = (n for n in _N_BINS if _VALUES_IN_A_BIN * n <= n_distinct)
+        gain, n_bins = max((fit.gain(fit.log_odds(binned(n)).oof), n) for n in tried)
+        by_size = max(fit.binned_gain(values, 16), fit.threshold_gain(known.searchsorted(values)))
+        if gain >= 1.5 * by_size + CLEAR_GAIN:
+            self.widths[column] = 2.0 ** round(np.log2((high - low) / n_bins))
+            self.odds[column], self.gains[column] = fit.log_odds(self._group(column)).oof, gain
+            self.encoded.append((column,))
+            self.idle.discard(column)
+
     def _plan_date(self, column: int, days: Floats, times: Floats | None) -> None:
         distinct = np.unique(np.floor(days))
         if (times is not None and _moves_on(days, times)) or (len(distinct) > 1 and self._is_flat(days)):
@@ -295,14 +335,10 @@ class ColumnPlan:
         place, around = distinct.searchsorted(values), []
         sizes = np.bincount(place, fit.weights)
         for truth, rate in zip(fit.truths.T, fit.rates.tolist(), strict=True):
-            hits, below = np.bincount(place, fit.weights * truth), sizes.cumsum()[:-1]
-            steps = (hits.cumsum()[:-1] - rate * below) ** 2 / (
-                rate * (1 - rate) * below * (1 - below / sizes.sum())
-            )
-            by_size = max(by_size, steps.max())
+            hits = np.bincount(place, fit.weights * truth)
             near_hits, near_sizes = (np.convolve(own, [1, 1, 0, 1, 1])[2:-2] for own in (hits, sizes))
             around.append(shrunk_log_odds(near_hits, near_sizes, rate, 5.0)[place])
-        if gain < 1.2 * by_size or fit.gain(np.column_stack(around)) > 0.6 * gain:
+        if gain < 1.2 * fit.threshold_gain(place) or fit.gain(np.column_stack(around)) > 0.6 * gain:
             return False
         self.odds[column], self.gains[column] = odds, gain
         return True

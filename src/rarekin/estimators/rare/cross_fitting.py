@@ -98,6 +98,15 @@ class CrossFit:
         )
         return max(binned, float(self.weights.sum() * (slopes**2).max()))
 
+    def threshold_gain(self, place: Integers) -> float:
+        """The in-sample gain of the best single cut, for samples at these places in an order."""
+        below, gains = np.bincount(place, self.weights).cumsum(), [0.0]
+        for truth, rate in zip(self.truths.T, self.rates.tolist(), strict=True):
+            gaps = np.bincount(place, self.weights * (truth - rate)).cumsum()[:-1]
+            variances = rate * (1 - rate) * below[:-1] * (1 - below[:-1] / below[-1])
+            gains.append((gaps**2 / (variances + 1e-9)).max(initial=0))
+        return float(max(gains))
+
     def log_odds(
         self,
         index: Integers,

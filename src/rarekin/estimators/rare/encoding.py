@@ -23,8 +23,8 @@ from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 from rarekin.tables.frames import ConformedTable
 
-# For each combination and the samples' keys in it: a tally of the rows that were not sampled, by 32-bit key.
-Unsampled = Callable[[dict[Columns, Keys]], dict[Columns, CategoryTotals]]
+# From the samples' keys in each combination, and the bins' widths: a tally of the rows that were not sampled.
+Unsampled = Callable[[dict[Columns, Keys], Floats], dict[Columns, CategoryTotals]]
 
 KINDS = ("number", "boolean", "date", "category", "text")
 # In the linear model of all columns, the norms of a column's one-hot block, a combination's, and a text's.
@@ -62,6 +62,7 @@ class SupervisedEncoder:
     kept: Integers
     n_targets: int
     months: list[int]
+    widths: Floats
     singles: LookupTables
     n_single: int
     texts: dict[int, TextModel]
@@ -83,14 +84,9 @@ class SupervisedEncoder:
         """The encoder that adds nothing, as in format 1."""
         n_columns = plain.n_features_in_
         none, kinds = LookupTables.of({}, n_columns, 3), [k.replace("text", "category") for k in plain.kinds_]
-        kept, pairs, shares = (
-            np.arange(len(plain.sources_)),
-            np.zeros((0, 2), np.int64),
-            np.zeros((0, n_columns)),
-        )
-        return cls(
-            plain, kept, 1, [], none, 0, {}, None, none, 0, False, pairs, shares, kinds, [""] * n_columns
-        )
+        kept, widths, uses = np.arange(len(plain.sources_)), np.zeros(n_columns), [""] * n_columns
+        pairs, shares = np.zeros((0, 2), np.int64), np.zeros((0, n_columns))
+        return cls(plain, kept, 1, [], widths, none, 0, {}, None, none, 0, False, pairs, shares, kinds, uses)
 
     @classmethod
     def fit(
@@ -106,8 +102,8 @@ class SupervisedEncoder:
 
         The features are out-of-fold where they use labels.
         """
-        table, n_targets, plan = inputs.table, len(fit.targets), ColumnPlan(inputs.table, fit)
-        n_columns = len(table.reader.kinds)
+        table, n_targets, n_columns = inputs.table, len(fit.targets), len(inputs.table.reader.kinds)
+        plan = ColumnPlan(table, fit, np.zeros(n_columns))
         with progress.task("Learning from codes and text", None):
             plan.make(ids, times)
             tables = _TableFits(plan, unsampled)
@@ -132,6 +128,7 @@ class SupervisedEncoder:
             kept if len(kept) else np.arange(len(plain.sources_)),
             n_targets,
             plan.months,
+            plan.widths,
             LookupTables.of({c: tables.values[c] for c in singles}, n_columns, 2 * n_targets + 1),
             sum(columns in tables.oof for columns in singles),
             tables.texts,
@@ -181,10 +178,10 @@ class SupervisedEncoder:
 
     def terms(self, inputs: Inputs) -> Terms:
         table, n_targets = inputs.table, self.n_targets
-        features, keys = [], column_keys(table, self.combined.columns)
+        features, keys = [], column_keys(table, self.combined.columns, self.widths)
         addends = np.zeros((table.n_rows, self.n_columns, len(self.sum_shares)))
         if len(self.singles.members):
-            found = self.singles.find(column_keys(table, self.singles.columns))
+            found = self.singles.find(column_keys(table, self.singles.columns, self.widths))
             features += list(found[: self.n_single, :, :-n_targets])
             if self.is_linear:
                 addends[:, self._single_columns, :n_targets] = found[:, :, -n_targets:].swapaxes(0, 1)
@@ -213,7 +210,7 @@ class SupervisedEncoder:
 
     def signatures(self, table: ConformedTable, fits: dict[int, TextFit] | None = None) -> NDArray[np.uint32]:
         """Hashes of each row's codes and main n-grams, for `signature_sources`. 0 stands for none."""
-        parts: list[Array] = [column_keys(table, self._single_columns[: self.n_single]).T >> 32]
+        parts: list[Array] = [column_keys(table, self._single_columns[: self.n_single], self.widths).T >> 32]
         for column, model in self.texts.items():
             values, rows = table.strings(column)
             if fits is None:
@@ -274,7 +271,9 @@ class SupervisedEncoder:
 
     def export(self) -> dict[str, Any]:
         names = ("kept", "n_targets", "n_single", "sparse_coef", "n_combined", "is_linear", "differences")
-        saved = {name: getattr(self, name) for name in (*names, "sum_shares", "kinds", "uses", "months")}
+        saved = {
+            name: getattr(self, name) for name in (*names, "sum_shares", "kinds", "uses", "months", "widths")
+        }
         texts = [model.export() | {"column": column} for column, model in self.texts.items()]
         return saved | self.singles.export("singles") | self.combined.export("combined") | {"texts": texts}
 
@@ -304,6 +303,7 @@ class SupervisedEncoder:
             state.indices("kept", ("kept",), len(plain.sources_)),
             n_targets,
             months,
+            state.array("widths", (n_columns,), low=0, high=1e100),
             singles,
             state.integer("n_single", high=len(singles.members)),
             texts,
@@ -324,7 +324,9 @@ class _TableFits:
     def __init__(self, plan: ColumnPlan, unsampled: Unsampled | None) -> None:
         fit, n_rows, n_targets = plan.fit, plan.table.n_rows, len(plan.fit.targets)
         keys = {c: plan.keys_of(c) for c in dict.fromkeys(plan.encoded + plan.linear)}
-        tallies = unsampled({c: keys[c] for c in plan.encoded}) if unsampled and plan.encoded else {}
+        tallies = (
+            unsampled({c: keys[c] for c in plan.encoded}, plan.widths) if unsampled and plan.encoded else {}
+        )
         self.values: dict[Columns, tuple[Keys, Floats]] = {}
         self.oof: dict[Columns, Floats] = {}
         blocks = []

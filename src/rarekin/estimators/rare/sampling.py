@@ -223,18 +223,20 @@ class UnsampledRows:
         np.maximum.at(unit_folds, index, folds)
         return replace(self, edges=edges, units=units, folds=unit_folds)
 
-    def tally(self, reduce: Passes, n_rows: int, keys: dict[Columns, Keys]) -> dict[Columns, CategoryTotals]:
+    def tally(
+        self, reduce: Passes, n_rows: int, keys: dict[Columns, Keys], widths: Floats
+    ) -> dict[Columns, CategoryTotals]:
         wanted = {}
         for columns, own in keys.items():
             known, index = Grouping.of(own)
             # By Good and Turing, the share of the rows with a key that is not known.
             n_unknown = n_rows * (np.bincount(index) == 1).sum() / len(index)
             wanted[columns] = known, 2**32 * _MAX_UNSAMPLED_CATEGORIES / (n_unknown + 1)
-        cells = reduce(partial(self._cells, wanted), _merged_cells, "Counting the categories")
+        cells = reduce(partial(self._cells, wanted, widths), _merged_cells, "Counting the categories")
         return {columns: _as_tally(*own) for columns, own in cells.items()}
 
     def _cells(
-        self, wanted: dict[Columns, tuple[Keys, float]], chunk: Chunk
+        self, wanted: dict[Columns, tuple[Keys, float]], widths: Floats, chunk: Chunk
     ) -> dict[Columns, tuple[Keys, Floats]]:
         table = chunk.X if isinstance(chunk.X, ConformedTable) else self.reader.read(chunk.X)
         codes, folds = codes_of(chunk.y, self.labels), np.full(table.n_rows, N_FOLDS)
@@ -247,7 +249,7 @@ class UnsampledRows:
         if chunk.time is not None:
             is_counted &= ~(chunk.time > self.until)
         used = sorted({column for columns in wanted for column in columns})
-        keys, cells = dict(zip(used, column_keys(table, used), strict=True)), {}
+        keys, cells = dict(zip(used, column_keys(table, used, widths), strict=True)), {}
         tails = (folds.clip(0) << 16 | codes).astype(np.uint64)
         for columns, (known, limit) in wanted.items():
             own = np.sum([keys[column] for column in columns], axis=0) >> 32
