@@ -68,7 +68,9 @@ def fitted_models(log):
     events, labels = log["time", "machine", "size"], log["label"]
     history = {"time": "time", "entities": ["machine"], "label_delay": "6h"}
     knn = rarekin.TableEncoder(), rarekin.KNeighborsClassifier()
+    sizes = invented(1000, 4)[["size"]]
     return {
+        "RareClassifier-bins": rarekin.RareClassifier().fit(sizes, sizes["size"] * 16 // 1 % 7 == 0),
         "RareClassifier-text": rarekin.RareClassifier().fit(log[*MIXED, "part", "remark"], labels),
         "HistoryEncoder": rarekin.HistoryEncoder(**history).fit(events, labels),
         "Pipeline-history": make_pipeline(rarekin.HistoryEncoder(**history), *knn).fit(events, labels),
