@@ -1,6 +1,7 @@
-"""Writes files and folders atomically: a failure, a full disk or a kill leaves what was there whole."""
+"""Names files, and writes them atomically: a failure, a full disk or a kill leaves what was there whole."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,6 +9,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rarekin.errors import RarekinError
+
+
+def name_of(path: str | os.PathLike[str]) -> str:
+    """What messages call a table's file."""
+    return "standard input" if os.fspath(path) == "-" else Path(path).name
+
+
+def stem_of(path: str | os.PathLike[str]) -> str:
+    """A file's name without its extension, nor that of its compression."""
+    return Path(re.sub(r"(?i)\.(gz|bz2|xz|zip)$", "", Path(path).name)).stem
 
 
 def check_writable(path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, point_to, publish
 from rarekin.cli.runtime import notes_so_far
+from rarekin.files import name_of
 from rarekin.tables.options import ReadOptions
 
 _COLUMNS_LISTED = 12
@@ -33,7 +34,7 @@ def drift(
     require_training_rows(model)
     for batch in model.batches(table, reading):
         monitor.add(batch)
-    found, name = monitor.report(model), table.name if table.name != "-" else "standard input"
+    found, name = monitor.report(model), name_of(table)
 
     publish([found.table()], output, keep_formulas, report, lambda: drift_page(found, name, notes_so_far()))
     terminal.heading(f"{terminal.count(found.n_rows, 'row')} of {name}, beside the training rows")

@@ -13,6 +13,7 @@ from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, page_writer, poi
 from rarekin.cli.runtime import needing_dask, notes_so_far
 from rarekin.errors import RarekinError, format_first_n
 from rarekin.evaluation.methods import METHODS, parse_settings
+from rarekin.files import stem_of
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ def _refuse_repeats(tables: list[Path]) -> None:
 
 
 def _default_path(table: Path) -> Path:
-    stem = Path(table.name.removesuffix(".gz")).stem
+    stem = stem_of(table)
     return Path(f"{'model' if table == STANDARD_STREAM or not stem else stem}.rarekin")
 
 

@@ -15,7 +15,7 @@ GOALS = (
     "f1, accuracy, balanced, recall=0.9, precision=0.8, top=2% (flag that share of the rows), or cost=10 "
     "(a miss costs ten false alarms)"
 )
-TABLE = "A CSV, TSV, Excel, Parquet, ARFF or KEEL file; - for standard input."
+TABLE = "A CSV, TSV, Excel, Parquet, Arrow, JSON Lines, ARFF or KEEL file; - for standard input."
 
 _TABLE_EXTENSIONS = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arff"}
 

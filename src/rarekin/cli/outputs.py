@@ -79,10 +79,6 @@ def page_writer(path: Path | None) -> Iterator[Callable[[Callable[[], str]], obj
         yield write
 
 
-def name_of(table: Path) -> str:
-    return "standard input" if table == STANDARD_STREAM else table.name
-
-
 def point_to(report: Path | None) -> None:
     if report is not None:
         terminal.say(f"Open {report} in a browser for the report.")

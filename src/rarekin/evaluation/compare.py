@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from numbers import Integral
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -18,6 +17,7 @@ from rarekin.evaluation.checkpoint import Checkpoint
 from rarekin.evaluation.methods import resolve_methods
 from rarekin.evaluation.results import Comparison, summarize
 from rarekin.evaluation.runner import Trial, TrialResult, process_count, run_trials
+from rarekin.files import stem_of
 from rarekin.forks import require_polars_threads
 from rarekin.notes import note, option
 from rarekin.scoring.splits import Folds, make_folds
@@ -191,7 +191,7 @@ def _each_file_once(tables: Iterable[Any]) -> list[Any]:
 
 def _names(tables: list[Any]) -> list[str]:
     """Each file's name without its extension or, where that repeats, its path. Other tables are numbered."""
-    stems = [Path(os.fspath(t).removesuffix(".gz")).stem if _is_path(t) else "table" for t in tables]
+    stems = [stem_of(table) if _is_path(table) else "table" for table in tables]
     return [
         stem if stems.count(stem) == 1 else os.fspath(table) if _is_path(table) else f"table {number}"
         for number, (table, stem) in enumerate(zip(tables, stems, strict=True), 1)

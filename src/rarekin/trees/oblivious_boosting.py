@@ -333,10 +333,8 @@ def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: Obli
                 slope = draw_slope(random, params.oblique_share * (column != partner))
                 # A split can't serve two constraints that oppose each other.
                 slope = np.float32(0) if monotone[column] * slope * monotone[partner] < 0 else slope
-                partner, direction = (
-                    partner if slope else column,
-                    monotone[column] + slope * monotone[partner],
-                )
+                partner = partner if slope else column
+                direction = monotone[column] + slope * monotone[partner]
                 _gather(run, column, n_sampled)
                 _gather(run, partner, n_sampled)
                 first, second = run.gathered[column], run.gathered[partner]
@@ -377,17 +375,15 @@ def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: Obli
             whole[index] = 0
         for row in range(len(odds)):
             whole[np.uint32(_COPIES * leaves[row] + (row & _COPIES - 1))] += run.packed[row]
-        values = trees.values[tree]
+        values, hessians = trees.values[tree], run.factors
         for leaf in range(len(values)):
             step = min(max(_newton_step(_total(whole, leaf), l2), -_MAX_STEP), _MAX_STEP)
-            values[leaf], run.factors[leaf] = (
-                params.learning_rate * step,
-                (_total(whole, leaf) & 0xFFFFFFFF) + l2,
-            )
+            values[leaf] = params.learning_rate * step
+            hessians[leaf] = (_total(whole, leaf) & 0xFFFFFFFF) + l2
         for _ in range(_POOLING_PASSES):
             for depth in range(len(columns)):
                 direction = monotone[columns[depth]] + slopes[depth] * monotone[partners[depth]]
-                _pool_violators(values, run.factors, len(values) >> depth + 1, direction)
+                _pool_violators(values, hessians, len(values) >> depth + 1, direction)
         for leaf in range(len(values)):
             run.factors[leaf] = math.exp(values[leaf])
         for row in range(len(odds)):

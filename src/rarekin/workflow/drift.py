@@ -156,12 +156,7 @@ def require_training_rows(model: TableModel) -> TrainingRows:
 def _importances(model: TableModel) -> dict[str, float | None]:
     """Each input column's share in the model, or None where the method doesn't say."""
     shares = dict(zip(model.features, model.adapter.importances or (), strict=False))
-    return {name: shares.get(name) for name in [*model.inputs, *_log_keys(model)]}
-
-
-def _log_keys(model: TableModel) -> list[str]:
-    """An event log's time and entities. New values of these are normal, so only their absence counts."""
-    return [] if model.history is None else [model.history.time, *model.history.entities]
+    return {name: shares.get(name) for name in [*model.inputs, *model.log_keys]}
 
 
 def _level(model: TableModel) -> float:
@@ -185,7 +180,7 @@ def _compare_columns(
     columns, level = [], _level(model)
     for name, importance in importances.items():
         then, now = reference[name], rows[name]
-        if name in _log_keys(model):
+        if name in model.log_keys:  # New values of these are normal, so only their absence counts.
             aspects = [_ValueCounts.of(as_text(then), as_text(now), weights).filled()]
         elif then.dtype.is_numeric() or then.dtype.is_temporal():
             aspects = list(_number_aspects(then, now, weights, kinds.get(name) == "category", level))

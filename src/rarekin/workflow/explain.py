@@ -14,7 +14,7 @@ import polars as pl
 
 from rarekin import progress
 from rarekin.arrays import Floats, Integers
-from rarekin.errors import RarekinError, did_you_mean
+from rarekin.errors import NAMES_IN_A_HINT, RarekinError, did_you_mean
 from rarekin.notes import option
 from rarekin.tables.read import Batch
 from rarekin.workflow.model import TableModel
@@ -25,7 +25,6 @@ from rarekin.workflow.similar import SimilarCases, similar_cases
 COLUMNS_NAMED = 3
 # What is explained at once: at most so many queries, and so many cells of results.
 MAX_QUERIES, MAX_CELLS = 1_000, 2_000_000
-_IDS_SEARCHED_FOR_A_HINT = 5_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +173,7 @@ def _rows_with_ids(
         matching = _folded(ids).is_in(keys)
         found_ids.append(ids.filter(matching))
         found_rows.append(rows.filter(matching))
-        first_ids += ids.drop_nulls().head(_IDS_SEARCHED_FOR_A_HINT - len(first_ids)).to_list()
+        first_ids += ids.drop_nulls().head(NAMES_IN_A_HINT - len(first_ids)).to_list()
         n_rows += len(ids)
 
     ids = pl.concat(found_ids)

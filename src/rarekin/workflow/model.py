@@ -160,6 +160,11 @@ class TableModel:
         return [name for name in self.features if name not in made]
 
     @property
+    def log_keys(self) -> list[str]:
+        """An event log's time and entities."""
+        return [] if self.history is None else [self.history.time, *self.history.entities]
+
+    @property
     def labels(self) -> list[Any]:
         """The classes; none for a regressor."""
         return self.adapter.labels

@@ -8,6 +8,7 @@ from typing import Self
 import polars as pl
 
 from rarekin.errors import RarekinError
+from rarekin.files import name_of
 from rarekin.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
@@ -31,7 +32,7 @@ class Outcomes:
         cls, model: TableModel, source: Path, options: ReadOptions, targets: Mapping[str, ColumnSchema]
     ) -> Self:
         """For a model without an id, the file gives row numbers, as `predict` and `review` write them."""
-        key, name = model.id or ROW, source.name if str(source) != "-" else "standard input"
+        key, name = model.id or ROW, name_of(source)
         schema = TableSchema({key: ColumnSchema("id"), **targets})
         # The flags that find the other table in its file don't describe this one.
         options = ReadOptions(encoding=options.encoding, decimal=options.decimal, missing=options.missing)

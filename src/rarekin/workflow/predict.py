@@ -36,8 +36,8 @@ def predict_frame(model: TableModel, ids: pl.Series, features: pl.DataFrame) -> 
 
 def noting_drift(model: TableModel, batches: Iterable[Batch]) -> Iterator[Batch]:
     """The same batches, and after them one note if an important column has moved."""
-    monitor, keys = DriftMonitor(), [model.history.time, *model.history.entities] if model.history else []
-    columns = list(dict.fromkeys([*model.features, *keys]))  # The table's others may differ between batches.
+    # The table's other columns may differ between batches.
+    monitor, columns = DriftMonitor(), list(dict.fromkeys([*model.features, *model.log_keys]))
     for batch in batches:
         monitor.add(batch._replace(frame=batch.frame[columns]))
         yield batch

@@ -104,10 +104,8 @@ class Reasoner:
         kind, shown = self._kinds.get(name), _shown(value)
         if words and (kind == "text" or self._records(name).get(value, (0, 0))[0] < _FEW_CASES):
             return f"{name} has {', '.join(f'“{word}”' for word in words)}"
-        if value is not None and kind in (
-            "text",
-            "date",
-        ):  # New dates are later than the usual one, as a rule.
+        # New dates are later than the usual one, as a rule.
+        if value is not None and kind in ("text", "date"):
             return f"{name} is {shown if kind == 'date' else f'“{shown}”'}"
         usual = self.usual(name)
         if usual is not None and _shown(usual[0]) != shown:

@@ -30,7 +30,6 @@ from rarekin.workflow.model import TableModel, TrainingRows
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.outcomes import Outcomes
 
-_IDS_SEARCHED_FOR_A_HINT = 5_000
 _MANY_CODES = 200
 
 
@@ -265,7 +264,7 @@ class Revision:
             return value, found.popitem()[1]
         where = " or ".join(map(repr, columns))
         if not is_sample:
-            known = as_text(self.frame[columns[0]]).drop_nulls().head(_IDS_SEARCHED_FOR_A_HINT)
+            known = as_text(self.frame[columns[0]]).drop_nulls()
             hint = did_you_mean(value, known) if len(known) else ""
             raise RarekinError(f"No row of the model has {value!r} in {where}, so nothing was changed.{hint}")
         note(

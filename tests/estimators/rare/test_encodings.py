@@ -120,6 +120,36 @@ def test_the_folds_of_an_encoding_give_no_label_away(monkeypatch):
     assert np.mean(promised) < 0.55
 
 
+def batches_of_parts(n, seed):
+    """Serial numbers, of which every twelfth run of 500 is faulty."""
+    random = np.random.default_rng(seed)
+    serial = random.integers(10**6, 10**6 + 120_000, n)
+    risk = np.where(serial // 500 % 12 == 0, 0.7, 0.01)
+    return pl.DataFrame({"serial": serial, "weight": random.normal(size=n)}), random.random(n) < risk, risk
+
+
+@pytest.mark.parametrize("is_sampled", [False, True])
+def test_bad_batches_of_serial_numbers_are_found(is_sampled, monkeypatch, tmp_path):
+    monkeypatch.setattr("rarekin.estimators.rare.sampling._MIN_KEPT", 2000)
+    monkeypatch.setattr("rarekin.estimators.rare.sampling._PER_RARE_ROW", 4 if is_sampled else 100)
+    model = RareClassifier().fit(*batches_of_parts(8000, 0)[:2])
+    new, truth, risk = batches_of_parts(4000, 1)
+    assert (model._sample is not None) == is_sampled
+    assert model.encoder_.treatments_["serial"].startswith("number, in ranges of")
+    assert model.encoder_.treatments_["weight"] == "number"
+    found = model.predict_proba(new)[:, 1]
+    assert average_precision_score(truth, found) > 0.8 * average_precision_score(truth, risk)
+    parts = model.contributions(new[:5])["contribution"].to_numpy().reshape(5, 2)
+    np.testing.assert_allclose(model.expected_value_ + parts.sum(axis=1), found[:5], atol=1e-6)
+    save(model, tmp_path / "parts.rarekin")
+    np.testing.assert_array_equal(load(tmp_path / "parts.rarekin").predict_proba(new)[:, 1], found)
+
+
+def test_a_number_with_one_sharp_threshold_stays_a_number():
+    amount = np.random.default_rng(0).lognormal(size=(8000, 1))
+    assert RareClassifier().fit(amount, amount[:, 0] > 9).encoder_.treatments_ == {"x0": "number"}
+
+
 def test_a_code_of_each_group_teaches_nothing_about_new_groups():
     customer = np.repeat(np.arange(150), 6)
     X = pd.DataFrame({"customer": [f"name {c}" for c in customer], "noise": np.sin(np.arange(900.0))})

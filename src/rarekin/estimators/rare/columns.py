@@ -173,7 +173,8 @@ class ColumnPlan:
             parts += [f"days from {plain._names_in()[sum(pair) - column]}" for pair in pairs]
             return f"date, as {', '.join(parts)}" if parts else "left out: a date that tells nothing lasting"
         if self.widths[column]:
-            return f"number, in ranges of {self.widths[column]:.3g}{' and by size' * (column not in self.unordered)}"
+            also = "" if column in self.unordered else ", and by its size"
+            return f"number, in ranges of {self.widths[column]:.6g}{also}"
         if is_code and column in self.phrases:
             return f"names or short text: {self.sizes[column]:,} values, and their words"
         if is_code:

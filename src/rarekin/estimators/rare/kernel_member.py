@@ -28,8 +28,7 @@ _N_SUPPORT = (400, 800)
 _MOST_DIRECTIONS = 100
 _ROWS_TO_WHITEN = 5000
 _QUERIES_IN_A_BLOCK = 256
-# Above both of these numbers, of samples and of rare ones, the support is too small a part to add to the
-# trees.
+# Above both of these numbers, of samples and of rare ones, the support is too small to add to the trees.
 _MAX_SAMPLES, _MAX_RARE = 6000, 400
 # Shrinkage of the whitening: this share of the mean variance is added in every direction.
 _SHRINKAGE = 0.02

@@ -36,8 +36,7 @@ from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, Boostin
 # The largest class keeps this many rows for each other row, and at least the second number.
 _PER_RARE_ROW, _MIN_KEPT = 10, 20_000
 MAX_KEPT = 120_000
-# The linear models see only the sample, so it is this many times larger if a text column has this many
-# values.
+# The linear models see only the sample, so it is this much larger if a text column has this many values.
 _FOR_CODES, _MANY_VALUES = 2.5, 500
 # A table is sampled only if that leaves at most this share of it.
 _WORTHWHILE_SHARE = 2 / 3

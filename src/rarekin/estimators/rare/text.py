@@ -16,8 +16,7 @@ from rarekin.estimators.rare.categories import Keys, mixed
 from rarekin.estimators.rare.cross_fitting import N_FOLDS, TRAINED_SHARE, CrossFit, shrunk_log_odds
 from rarekin.state import SavedState
 
-# How much of a text is read for words and for character n-grams: of one text, and of a training column in
-# all.
+# How much is read for words and for character n-grams: of one text, and of a whole training column.
 _MAX_LENGTHS = (4000, 300)
 _MAX_TOTALS = (20_000_000, 3_000_000)
 # Longer texts get character n-grams only if many words occur once, as in a script without spaces.

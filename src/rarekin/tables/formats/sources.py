@@ -20,6 +20,7 @@ from typing import IO, Any
 
 from rarekin import limits
 from rarekin.errors import RarekinError
+from rarekin.files import name_of
 from rarekin.notes import note, option
 from rarekin.tables.options import Hints, ReadOptions
 
@@ -134,8 +135,7 @@ class Source:
 @contextmanager
 def opened(location: Location, options: ReadOptions, hints: Hints, start_characters: int) -> Iterator[Source]:
     """Open `location`, or standard input for "-", and name the file in whatever goes wrong with it."""
-    from_stdin = os.fspath(location) == "-"
-    name = "standard input" if from_stdin else Path(location).name
+    from_stdin, name = os.fspath(location) == "-", name_of(location)
     path: str | None = os.fspath(Path(location).absolute())
     source = None
     try:
