@@ -1,6 +1,7 @@
 """How long the command takes to start, beside bare imports: python -m benchmarks.start_up"""
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -13,9 +14,9 @@ from rarekin import datasets
 RAREKIN = ["-m", "rarekin"]
 
 
-def seconds(arguments: list[str]) -> float:
+def seconds(arguments: list[str], **variables: str) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=os.environ | variables)
     return time.perf_counter() - start
 
 
@@ -39,7 +40,11 @@ def main() -> None:
             runs[f"rarekin predict, {method}, 100 rows"] = [*RAREKIN, "predict", model, str(small)]
         # The first round compiles, and fills the disk's cache.
         _, *rounds = ([seconds(run) for run in runs.values()] for _ in range(1 + options.repeats))
-    for name, times in zip(runs, zip(*rounds, strict=True), strict=True):
+        fit = [*RAREKIN, "fit", str(credit), "--target", "class", "-o", str(Path(folder, "model"))]
+        caches = [str(Path(folder, f"cache-{number}")) for number in range(options.repeats)]
+        fits = [[seconds(fit, NUMBA_CACHE_DIR=cache) for _ in range(2)] for cache in caches]
+    names = [*runs, "rarekin fit, the first time", "rarekin fit, later"]
+    for name, times in zip(names, [*zip(*rounds, strict=True), *zip(*fits, strict=True)], strict=True):
         print(f"{name:36} {statistics.median(times):5.2f} s")
 
 

@@ -6,7 +6,12 @@ import sys
 import pytest
 
 from rarekin import RarekinError
-from rarekin.files import check_writable, new_folder, replacing
+from rarekin.files import check_writable, new_folder, replacing, stem_of
+
+
+@pytest.mark.parametrize("name", ["a.b.csv", "a.b.csv.gz", "a.b.CSV.BZ2", "a.b.tsv.xz", "in/a.b.csv.zip"])
+def test_a_stem_lacks_the_extensions_of_format_and_compression(name):
+    assert stem_of(name) == "a.b"
 
 
 @pytest.fixture

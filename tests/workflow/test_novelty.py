@@ -17,6 +17,17 @@ def test_no_training_row_is_unusual_and_few_new_ones_are(credit):
     assert detector.is_unusual(credit[3000:]).mean() < 0.01
 
 
+def test_a_large_table_is_judged_as_a_small_one_is(credit, monkeypatch):
+    new = credit[3000:].with_columns(pl.col("Age", "Seniority", "Amount", "Time").shuffle(0) * 1.3)
+    small = NoveltyDetector.fit(credit[:3000])
+    marks = small.is_unusual(new)
+    monkeypatch.setattr("rarekin.workflow.novelty._FEW_PAIRS", 0)
+    large = NoveltyDetector.fit(credit[:3000])
+    assert marks.any()
+    np.testing.assert_array_equal(large.landmarks, small.landmarks)
+    np.testing.assert_array_equal(large.is_unusual(new), marks)
+
+
 def test_the_order_of_the_training_rows_makes_no_difference(credit):
     np.testing.assert_array_equal(
         NoveltyDetector.fit(credit).landmarks, NoveltyDetector.fit(credit.reverse()).landmarks

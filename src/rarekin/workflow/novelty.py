@@ -14,6 +14,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+from scipy.spatial.distance import cdist
 
 from rarekin.arrays import Booleans, Floats, Integers
 from rarekin.data.checks import is_serial_number
@@ -33,6 +34,8 @@ MAX_CHANCE = 0.02  # A new category or a missing value is unusual only if it had
 _USUAL, _FAR = -2, -1
 _FARTHEST = 1e6  # Standard deviations. Clipping to it keeps squares finite.
 _BLOCK_CELLS = 1 << 21
+# Up to so many pairs of rows, and pairs of cells, are measured one by one.
+_FEW_PAIRS, _FEW_CELLS = 6_000_000, 200_000_000
 _PERIOD_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!per[ _.-])"
     r"(year|yr|quarter|month|week|period|season|jahr|monat|ann[eé]e|mois|año)(?![a-z])"
@@ -40,6 +43,25 @@ _PERIOD_NAME = re.compile(
 _MAX_PERIOD = 53
 # Years, alone or followed by a quarter, a month, or a month and a day.
 _YEARS = [(1900 * scale, 2101 * scale) for scale in (1, 10, 100, 10_000)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Landmarks:
+    """A search that leaves the engine alone for a small table: compiling it is a third of a first `fit`."""
+
+    rows: Floats
+
+    def nearest(self, queries: Floats, k: int) -> tuple[Floats, Integers]:
+        """The squared distances to the `k` nearest rows, and those rows."""
+        if len(queries) * len(self.rows) > _FEW_PAIRS or len(queries) * self.rows.size > _FEW_CELLS:
+            return self._engine.nearest(queries, k)
+        squares = cdist(queries, self.rows, "sqeuclidean")
+        nearest = squares.argmin(axis=1)[:, None] if k == 1 else squares.argsort(axis=1)[:, :k]
+        return np.take_along_axis(squares, nearest, axis=1), nearest
+
+    @cached_property
+    def _engine(self) -> NeighborIndex:
+        return NeighborIndex(self.rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +91,7 @@ class NoveltyDetector:
         projection = (rows * np.random.default_rng(0).normal(size=rows.shape[1])).sum(axis=1)
         distinct = np.unique(projection, return_index=True)[1]
         sample = rows[np.random.default_rng(0).permutation(distinct)[:SAMPLED_ROWS]]
-        index = NeighborIndex(sample)
+        index = _Landmarks(sample)
         distances = np.sqrt(index.nearest(sample, min(2, len(sample)))[0][:, -1])
         radius = max(MIN_RADIUS, RADIUS_FACTOR * float(np.quantile(distances, USUAL_SHARE)))
         outlying = rows[index.nearest(rows, 1)[0][:, 0] > (0.99 * radius) ** 2]
@@ -159,8 +181,8 @@ class NoveltyDetector:
         return np.where(is_day | self._is_advancing, self.high, _FARTHEST)
 
     @cached_property
-    def _index(self) -> NeighborIndex:
-        return NeighborIndex(self.landmarks.astype(np.float64))
+    def _index(self) -> _Landmarks:
+        return _Landmarks(self.landmarks.astype(np.float64))
 
     def export(self) -> dict[str, Any]:
         saved = {"encoder": self.encoder, "landmarks": self.landmarks, "reach": self.radius}
