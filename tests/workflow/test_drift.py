@@ -171,3 +171,10 @@ def test_the_sample_is_bounded_uniform_and_independent_of_the_batches(model, mon
     report = merged.report(model)
     assert (report.n_rows, report.n_compared, report.moved) == (2000, 300, [])
     assert report.table().equals(monitor_of(rows).report(model).table())
+
+
+def test_a_change_is_told_by_a_named_value_and_not_by_all_the_others(model):
+    small = pl.format("S{}", pl.col("serial") + 99)
+    rows = orders(2000, 1).with_columns(shop=pl.when(pl.col("shop") == "S1").then(small).otherwise("shop"))
+    (shop,) = (each for each in monitor_of(rows).report(model).moved if each.column == "shop")
+    assert shop.detail.startswith("'S1' in 0% of rows")

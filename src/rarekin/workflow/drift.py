@@ -37,7 +37,7 @@ _PROSE_LENGTH = 15  # Characters, on average.
 _HOUR = 3600e6  # Microseconds.
 _SLACK = 1e-7  # Rounding to single precision doesn't put a number out of range.
 _WORD = r"\p{Han}|[\p{L}\p{M}--\p{Han}]+"  # Chinese is written without spaces.
-_EMPTY = "empty"
+_EMPTY, _OTHERS = "empty", "other values"
 
 
 class Bin(NamedTuple):
@@ -264,7 +264,8 @@ class _ValueCounts(NamedTuple):
 def _aspect(labels: list[str], then: Floats, now: Floats) -> Aspect:
     terms, bins = stability.psi_terms(then, now), list(map(Bin, labels, then / then.sum(), now / now.sum()))
     # A value that has taken over says more than those that it displaced.
-    largest = bins[np.argmax(terms * [10 if each.now > each.then else 1 for each in bins])]
+    has_grown = [each.now > each.then and each.label != _OTHERS for each in bins]
+    largest = bins[np.argmax(terms * np.where(has_grown, 10, 1))]
     change = f"{largest.label} in {format_share(largest.now)} of rows, was {format_share(largest.then)}"
     p_value = stability.homogeneity_p_value(then, now)
     return Aspect([each for each in bins if each.then or each.now], float(terms.sum()), (p_value,), change)
@@ -300,9 +301,7 @@ def _text_aspects(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[
     own = list(dict.fromkeys([*common.tolist(), *bursts.tolist()]))
     bins = np.full(len(counts.values), len(own))
     bins[own] = range(len(own))
-    yield counts.binned(
-        [*(_quoted(counts.values[i]) for i in own), "other values" if own else "filled"], bins
-    )
+    yield counts.binned([*(_quoted(counts.values[i]) for i in own), _OTHERS if own else "filled"], bins)
     yield from _unseen(counts, "values")
 
     if np.count_nonzero(counts.holders) > _FEW_VALUES:

@@ -79,6 +79,11 @@ def test_order_frame_threads_and_saving_change_nothing(model, tmp_path):
     assert other.encoder_.treatments_ == model.encoder_.treatments_
 
 
+def test_a_word_with_a_mark_inside_is_named_whole(model):
+    row = orders(1, 0)[0].assign(remark="bap, non-urgent/w dep")
+    assert model.explain_words(row, n=1)["word"][0] == "non-urgent/w"
+
+
 def test_reasons_name_the_word_and_similar_rows_share_the_code(model):
     X, _, risk = orders(1500, 0)
     urgent = X[X["remark"].str.contains("Urgent")][:5].assign(merchant=X["merchant"][risk < 0.1].iloc[0])

@@ -1,10 +1,10 @@
 """Free text and names, as tf-idf weights of word and character n-grams, and linear scores of those."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -107,7 +107,9 @@ class TextModel:
 
     def word_weights(self, text: str) -> dict[str, float]:
         """How much the first target's logistic score falls when each word is taken out of the text."""
-        parts = ["".join(own) for _, own in groupby(text[: self.vectorizer.lengths[0]], _is_in_words)]
+        # Those such as T/O and don't stay whole, though they are two words to the model.
+        shape = "".join("w" if _is_in_words(c) else c for c in text[: self.vectorizer.lengths[0]])
+        parts = [text[slice(*found.span())] for found in re.finditer(r"w+(?:[-/'\u2019&]w+)*|[^w]+", shape)]
         folded = [part.casefold() for part in parts]
         words = {
             key: part for key, part in zip(folded[::-1], parts[::-1], strict=True) if _is_in_words(part[0])
