@@ -186,7 +186,7 @@ def test_each_of_several_classes_is_learned_from_text_without_spaces():
 
 
 def test_a_wide_sparse_matrix_is_learned_saved_and_explained(tmp_path):
-    X = sparse.random_array((1500, 600), density=0.02, format="csr", rng=0).ceil()
+    X = sparse.random_array((1500, 600), density=0.02, format="csr", random_state=0).ceil()
     y = X[:, 100:110].sum(axis=1) > 0
     save(RareClassifier().fit(X[:1000], y[:1000]), tmp_path / "model.rarekin")
     model = load(tmp_path / "model.rarekin")
@@ -269,7 +269,7 @@ def test_a_samples_log_odds_ignore_its_own_folds_labels(seed, n_values):
 
 
 def test_the_logistic_folds_agree_with_scikit_learn():
-    matrix = sparse.random_array((400, 50), density=0.1, format="csr", rng=0, dtype=np.float32)
+    matrix = sparse.random_array((400, 50), density=0.1, format="csr", random_state=0, dtype=np.float32)
     y = matrix @ np.linspace(-3, 3, 50) + np.random.default_rng(0).logistic(size=400) > 1
     fit, expected = cross_fit(y), np.empty(400)
     for fold in range(N_FOLDS):

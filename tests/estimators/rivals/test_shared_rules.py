@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sklearn
 from sklearn.base import clone
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
@@ -40,6 +41,15 @@ every_classifier = pytest.mark.parametrize("model", CLASSIFIERS, ids=repr)
 
 @parametrize_with_checks([*CLASSIFIERS, WekaSMOTE()])
 def test_scikit_learns_checks(estimator, check):
+    version, name = tuple(map(int, sklearn.__version__.split(".")[:2])), check.func.__name__
+    if (
+        version < (1, 7)
+        and "weight_equivalence" in name
+        and isinstance(estimator, KRNNClassifier | PNNClassifier)
+    ):
+        pytest.skip("For a binary classifier, this version's check gives the two fits different labels.")
+    if version < (1, 9) and name == "check_dtype_object" and getattr(estimator, "sampling", None) == "hybrid":
+        pytest.skip("This version's check puts its bad cell in a row that the editing removes.")
     check(estimator)
 
 

@@ -21,7 +21,7 @@ from rarekin.estimators.rare import sampling, sparse_input
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
-from rarekin.estimators.rare.fitting import EncodedModel, SampledTable, Task
+from rarekin.estimators.rare.fitting import EncodedModel, SampledTable, FitProblem
 from rarekin.estimators.validation import require_count
 from rarekin.notes import note
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
@@ -499,7 +499,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             if inputs.rest is not None
             else getattr(named, "feature_names_in_", None)
         )
-        task = Task(
+        problem = FitProblem(
             inputs,
             None if names is None else list(names),
             sampling.codes_of(kept.y, labels),
@@ -513,7 +513,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             seed,
             self.n_jobs,
         )
-        learned, self._has_estimate = task.solve()
+        learned, self._has_estimate = problem.solve()
         validate_data(self, X, skip_check_array=True)
         merged, self._sample = learned.merged, None if source is None else kept.rows
         self._oof = learned.oof_by_row.astype(np.float32)

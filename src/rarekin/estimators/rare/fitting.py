@@ -78,7 +78,7 @@ class SampledTable(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class FitProblem:
     """The rows to learn from. `weights` are their own, and `factors` undo a draw from the `source`."""
 
     inputs: Inputs

@@ -85,7 +85,7 @@ def _load(
     return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
 
 
-class _Sheet(NamedTuple):
+class _SheetSurvey(NamedTuple):
     """What the choice among sheets goes by."""
 
     name: str
@@ -94,7 +94,7 @@ class _Sheet(NamedTuple):
     rows: list[layout.Row]  # At its top.
     header: int  # Among `rows`.
 
-    def describes(self, other: "_Sheet") -> bool:
+    def describes(self, other: "_SheetSurvey") -> bool:
         """Whether this is a data dictionary, with the other sheet's column names down one of its columns."""
         header = {
             names.normalize_name(cell)
@@ -125,13 +125,15 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: Source) -> tuple[str, pl.
         if len(text) and len(grid := layout.without_empty_rows(_as_grid(text))):
             rows = layout.top_rows(grid)
             header = layout.likeliest_header(rows, [text.width] * len(rows))
-            sheets.append(_Sheet(name, loaded.visible == "visible", (len(grid), text.width), rows, header))
+            sheets.append(
+                _SheetSurvey(name, loaded.visible == "visible", (len(grid), text.width), rows, header)
+            )
             largest = max(largest, (name, text), key=lambda pair: pair[1].estimated_size())
     if not sheets:
         raise RarekinError(f"{file} is empty.")
     learned = _sheet_called(book, source.hints.layout.sheet)
 
-    def merit(sheet: _Sheet) -> tuple[int, ...]:
+    def merit(sheet: _SheetSurvey) -> tuple[int, ...]:
         hits, (height, width) = layout.count_names(sheet.rows, source.hints.names), sheet.shape
         others = [other for other in sheets[:20] if other is not sheet and other.is_visible]
         is_dictionary = any(sheet.describes(other) and other.shape[1] > width for other in others)
