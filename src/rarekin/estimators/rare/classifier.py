@@ -21,7 +21,7 @@ from rarekin.estimators.rare import sampling, sparse_input
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
-from rarekin.estimators.rare.fitting import EncodedModel, SampledTable, FitProblem
+from rarekin.estimators.rare.fitting import EncodedModel, FitProblem, SampledTable
 from rarekin.estimators.validation import require_count
 from rarekin.notes import note
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
