@@ -34,6 +34,7 @@ ESTIMATORS = [
 
 
 def expected_failures(estimator):
+    """The check passes where no probability happens to lie between the threshold and a half."""
     reason = "predict follows the goal's threshold, so it need not be the argmax of predict_proba"
     return {"check_classifiers_train": reason} if isinstance(estimator, RareClassifier) else {}
 

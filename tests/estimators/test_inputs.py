@@ -2,6 +2,7 @@
 
 import multiprocessing
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -197,7 +198,6 @@ def test_scikit_learns_global_settings_change_nothing(estimator, settings):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Needs fork")
-@pytest.mark.filterwarnings("ignore:.*fork")
 def test_explain_answers_in_a_forked_process():
     labels = np.where(Y, "fault", "ok")
     models = [clone(model).fit(X, labels) for model in (*TAKE_TABLES, *KNN_RIVALS, KNeighborsClassifier())]
@@ -205,6 +205,7 @@ def test_explain_answers_in_a_forked_process():
     child = multiprocessing.get_context("fork").Process(
         target=lambda: sys.exit([model.explain(X).rows() for model in models] != expected), daemon=True
     )
-    child.start()
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Of forking with threads.
+        child.start()
     child.join(120)
     assert child.exitcode == 0
