@@ -1,7 +1,7 @@
 """Event logs: average precision through the command line, and the cost of building the history.
 
-python benchmarks/events.py quality [SEED...]    needs RAREKIN_TESTDATA, with data/events
-python benchmarks/events.py speed
+python -m benchmarks.events quality [SEED...]    needs RAREKIN_TESTDATA, with data/events
+python -m benchmarks.events speed
 """
 
 import datetime as dt
@@ -13,9 +13,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from measuring import data_folder, peak_megabytes, print_header, print_row, seconds
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks.measuring import data_folder, peak_megabytes, print_header, print_row, seconds
 from rarekin import HistoryEncoder
 
 # The split of Le Borgne et al., "Reproducible Machine Learning for Credit Card Fraud Detection", chapter 3.
@@ -108,7 +108,7 @@ def time_one(n_rows, who):
 def speed():
     print_header("", "rows", "features", "seconds", "seconds a feature", "peak MB")
     for n_rows, who in (("500000", "rarekin"), ("5000000", "rarekin"), ("5000000", "polars")):
-        subprocess.run([sys.executable, __file__, "one", n_rows, who], check=True)
+        subprocess.run([sys.executable, "-m", "benchmarks.events", "one", n_rows, who], check=True)
 
 
 if __name__ == "__main__":

@@ -48,7 +48,7 @@ def test_interactions_of_two_columns_are_exact(seed, n_values):
 def test_deeper_interactions_are_near_the_values_over_all_rows():
     rows = np.random.default_rng(0).normal(size=(1000, 4))
     queries = rows[np.argsort(-risk(rows))[:200:20]]
-    found = sampled(risk, queries, rows[choose_background(risk(rows), 4)])
+    found = sampled(risk, queries, rows[choose_background(risk(rows), rows, 4)])
     assert np.abs(found - [enumerated(risk, query, rows) for query in queries]).mean() < 0.015
 
 
@@ -62,9 +62,16 @@ def test_values_add_up_spare_unused_columns_and_ignore_the_batch():
     assert sampled(risk, queries[:0], background).shape == (0, 40)
 
 
+def test_the_background_has_each_rare_value_as_often_as_the_table():
+    random = np.random.default_rng(3)
+    flags, scores = (random.random((4000, 6)) < 0.1) * 1.0, random.random(4000)
+    chosen = choose_background(scores, flags, 6)
+    np.testing.assert_allclose(flags[chosen].mean(axis=0), flags.mean(axis=0), atol=0.02)
+
+
 @pytest.mark.parametrize("n_columns", [3, 100])
 def test_the_background_has_the_weighted_mean_of_skewed_scores(n_columns):
     scores = np.random.default_rng(2).beta(0.1, 5, 5000)
     for weights in (None, np.where(scores > 0.05, 1.0, 10.0)):
-        chosen = choose_background(scores, n_columns, weights)
+        chosen = choose_background(scores, np.sin(np.arange(5000.0))[:, None], n_columns, weights)
         assert scores[chosen].mean() == pytest.approx(np.average(scores, weights=weights), rel=0.03)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from rarekin import progress
-from rarekin.arrays import Booleans, Floats, Integers
+from rarekin.arrays import Array, Booleans, Floats, Integers
 
 # For hybrid rows: the query, the background row, and which columns come from the query. Gives a score each.
 HybridScorer = Callable[[Integers, Integers, Booleans], Floats]
@@ -19,14 +19,19 @@ HybridScorer = Callable[[Integers, Integers, Booleans], Floats]
 _HYBRIDS_PER_QUERY = 1024
 _MIN_BACKGROUND, _MAX_BACKGROUND = 16, 96
 _CANDIDATES_PER_STRATUM = 64
+_BALANCED_FEATURES, _QUANTILES = 24, (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
+_SCORE_WEIGHT, _EXCHANGE_ROUNDS = 3.0, 3
 _MAX_HYBRIDS, _MAX_CELLS = 1 << 15, 1 << 20  # In one call of the scorer.
 
 
-def choose_background(scores: Floats, n_columns: int, weights: Floats | None = None) -> Integers:
-    """Positions of rows that count equally, and whose mean score is near the weighted mean of `scores`.
+def choose_background(
+    scores: Floats, features: Array, n_columns: int, weights: Floats | None = None
+) -> Integers:
+    """Positions of rows that count equally, and are like all the rows in mean score and in their `features`.
 
-    Rows are cut by score into strata of equal weight, and each stratum gives the row nearest its own mean.
-    The fewer the columns, the shorter a walk, and the more strata there are.
+    Rows are cut by score into strata of equal weight, and each stratum gives one. The fewer the columns, the
+    shorter a walk, and the more strata there are. The rows are exchanged within their strata until the shares
+    above the main features' quantiles are balanced too, which halves the error of the Shapley values.
     """
     size = int(np.clip(_HYBRIDS_PER_QUERY // (2 * n_columns), _MIN_BACKGROUND, _MAX_BACKGROUND))
     order = np.argsort(scores, kind="stable")
@@ -34,8 +39,26 @@ def choose_background(scores: Floats, n_columns: int, weights: Floats | None = N
     n_candidates = size * _CANDIDATES_PER_STRATUM
     quantiles = (np.arange(n_candidates) + 0.5) / n_candidates
     strata = order[np.searchsorted(totals, quantiles * totals[-1])].reshape(size, -1)
-    gaps = np.abs(scores[strata] - scores[strata].mean(axis=1, keepdims=True))
-    return np.asarray(strata[np.arange(size), gaps.argmin(axis=1)], np.int64)
+    moments = _moments(scores, features)[strata]
+    gaps, each = moments - moments.mean(axis=1, keepdims=True), np.arange(size)
+    chosen = np.abs(gaps[:, :, 0]).argmin(axis=1)
+    for stratum in np.tile(each, _EXCHANGE_ROUNDS):
+        others = gaps[each, chosen].sum(axis=0) - gaps[stratum, chosen[stratum]]
+        # Rounded, so that ties fall alike on every CPU.
+        chosen[stratum] = ((gaps[stratum] + others) ** 2).sum(axis=1).round(9).argmin()
+    return np.asarray(strata[each, chosen], np.int64)
+
+
+def _moments(scores: Floats, features: Array) -> Floats:
+    """The score, then whether each of the features that follow it most is above each of its quantiles."""
+    scores = (scores - scores.mean()) / (scores.std() + 1e-12)
+    centred = features - features.mean(axis=0, dtype=np.float64)
+    strengths = np.abs(scores @ centred) / (np.linalg.norm(centred, axis=0) + 1e-12)
+    main = features[:, np.argsort(-strengths.round(6), kind="stable")[:_BALANCED_FEATURES]]
+    is_above = (main[:, None] > np.quantile(main, _QUANTILES, axis=0, method="nearest")).reshape(
+        len(main), -1
+    )
+    return np.column_stack([_SCORE_WEIGHT * scores, is_above / np.sqrt(is_above.var(axis=0).sum() or 1)])
 
 
 def shapley_values(

@@ -68,7 +68,7 @@ class Reasoner:
             return values
         background, scores = self._background
         pool, first = pl.concat([background, features], how="vertical_relaxed"), len(background)
-        codes = np.column_stack([column.rank("dense").fill_null(0) for column in pool])
+        codes = _ranks(pool)
 
         def score(query: Integers, row: Integers, is_taken: Booleans) -> Floats:
             sources = np.where(is_taken.T, first + query, row)
@@ -162,7 +162,7 @@ class Reasoner:
         rows = np.sort(np.random.default_rng(0).permutation(len(self._reference))[:_BACKGROUND_CANDIDATES])
         candidates = self._reference[self._model.features][rows]
         risks = self._risks(candidates)
-        chosen = choose_background(risks, candidates.width, self._weights[rows])
+        chosen = choose_background(risks, _ranks(candidates), candidates.width, self._weights[rows])
         return candidates[chosen], risks[chosen]
 
     def _risks(self, features: pl.DataFrame) -> Floats:
@@ -190,6 +190,10 @@ def format_value(value: Any, width: int) -> str:
     if isinstance(value, dt.datetime) and value.time() == dt.time():
         return str(value.date())
     return shortened(str(value), width)
+
+
+def _ranks(frame: pl.DataFrame) -> Integers:
+    return np.column_stack([column.rank("dense").fill_null(0) for column in frame]).astype(np.int64)
 
 
 def _shown(value: Any) -> str:

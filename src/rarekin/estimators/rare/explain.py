@@ -106,7 +106,7 @@ class Attribution:
         points, width = model.train.rows[self.candidates], len(encoder.sources)
         own = np.hstack([values_of(points)[:, :width], ranks_of(points)[:, :width]])
         scores = self._scores(Terms(own, self.keys, self.addends), 1)
-        chosen = choose_background(scores, encoder.n_columns)
+        chosen = choose_background(scores, values_of(own), encoder.n_columns)
         return Terms(own[chosen], self.keys[:, chosen], self.addends[chosen]), scores[chosen]
 
     def export(self) -> dict[str, Any]:
