@@ -100,10 +100,13 @@ class ExtraTreesMember:
         folds = (train.folds(N_FOLDS, random) for _ in range(n_rounds))
         bags = np.concatenate([fold != np.arange(N_FOLDS)[:, None] for fold in folds])
         n_candidates = round(np.sqrt(train.rows.shape[1])) + 2
-        partner_cdf, rising = feature_probs(train.rows).cumsum(), np.tile(train.scored_classes, 2)
+        # Small leaves tell the folds apart in spite of the constraints, so they do without the scores.
+        is_used = (train.scored_classes < 0) | train.is_encoded
+        rows = train.rows if is_used.all() else train.rows * np.tile(is_used, 2)
+        partner_cdf, rising = (feature_probs(rows) * is_used).cumsum(), np.tile(train.scored_classes, 2)
         params = SplitParams(n_candidates, _OBLIQUE_SHARE, partner_cdf, rising, min_split)
         forest, gains = ExtraTrees.grow(
-            train.rows, train.codes, train.balanced_weights, bags, params, random, n_jobs
+            rows, train.codes, train.balanced_weights, bags, params, random, n_jobs
         )
         oof = _logs(forest.class_votes(train.rows, n_jobs, ~bags))
         return MemberFit(cls(forest), oof, gains.reshape(2, -1).sum(axis=0))
