@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
-from itertools import islice
 
-NAMES_IN_A_HINT = 5_000  # Comparing more would hold up the message.
+IDS_IN_A_HINT = 5_000  # Giving `did_you_mean` all of a long table's would hold up the message.
 
 
 class RarekinError(ValueError):
@@ -41,7 +40,7 @@ class RarekinWarning(UserWarning):
 
 def did_you_mean(given: str, known: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the nearest known name or lists a few."""
-    by_folded = {name.casefold(): name for name in islice(known, NAMES_IN_A_HINT)}
+    by_folded = {name.casefold(): name for name in known}
     nearest = get_close_matches(given.casefold(), by_folded, n=1, cutoff=0.5)
     if nearest:
         return f" Did you mean {by_folded[nearest[0]]!r}?"

@@ -14,7 +14,7 @@ import polars as pl
 
 from rarekin import progress
 from rarekin.arrays import Floats, Integers
-from rarekin.errors import NAMES_IN_A_HINT, RarekinError, did_you_mean
+from rarekin.errors import IDS_IN_A_HINT, RarekinError, did_you_mean
 from rarekin.notes import option
 from rarekin.tables.read import Batch
 from rarekin.workflow.model import TableModel
@@ -173,7 +173,7 @@ def _rows_with_ids(
         matching = _folded(ids).is_in(keys)
         found_ids.append(ids.filter(matching))
         found_rows.append(rows.filter(matching))
-        first_ids += ids.drop_nulls().head(NAMES_IN_A_HINT - len(first_ids)).to_list()
+        first_ids += ids.drop_nulls().head(IDS_IN_A_HINT - len(first_ids)).to_list()
         n_rows += len(ids)
 
     ids = pl.concat(found_ids)

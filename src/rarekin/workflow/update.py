@@ -15,7 +15,7 @@ import polars as pl
 
 from rarekin.arrays import Booleans, Floats, Integers
 from rarekin.data.labeled import Classes, LabeledFile, Totals, labeled, labeled_like
-from rarekin.errors import RarekinError, did_you_mean, format_all, format_first_n
+from rarekin.errors import IDS_IN_A_HINT, RarekinError, did_you_mean, format_all, format_first_n
 from rarekin.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
@@ -264,7 +264,7 @@ class Revision:
             return value, found.popitem()[1]
         where = " or ".join(map(repr, columns))
         if not is_sample:
-            known = as_text(self.frame[columns[0]]).drop_nulls()
+            known = as_text(self.frame[columns[0]]).drop_nulls().head(IDS_IN_A_HINT)
             hint = did_you_mean(value, known) if len(known) else ""
             raise RarekinError(f"No row of the model has {value!r} in {where}, so nothing was changed.{hint}")
         note(

@@ -100,14 +100,15 @@ class ColumnPlan:
         for column, kind in enumerate(table.reader.kinds):
             if kind == "text" and column not in ids:
                 self._plan_text(column)
-        for column, values, is_whole in zip(table.reader.number_columns, table.numbers.T, whole, strict=True):
+        numbers = map(np.ascontiguousarray, table.numbers.T)
+        for column, values, is_whole in zip(table.reader.number_columns, numbers, whole, strict=True):
             if times is not None and _moves_on(values, times):
                 self.unordered.add(column)
                 continue
             if is_whole:
-                self._plan_whole_number(column, np.ascontiguousarray(values))
+                self._plan_whole_number(column, values)
             if self._can_test and (column,) not in self.encoded:
-                self._plan_bins(column, np.ascontiguousarray(values))
+                self._plan_bins(column, values)
         for column, days in table.days.items():
             self._plan_date(column, days, times)
         if times is not None:

@@ -107,7 +107,7 @@ class TextModel:
 
     def word_weights(self, text: str) -> dict[str, float]:
         """How much the first target's logistic score falls when each word is taken out of the text."""
-        # Those such as T/O and don't stay whole, though they are two words to the model.
+        # A joined word, such as "T/O" or "can't", is named whole, though it is two words to the model.
         shape = "".join("w" if _is_in_words(c) else c for c in text[: self.vectorizer.lengths[0]])
         parts = [text[slice(*found.span())] for found in re.finditer(r"w+(?:[-/'\u2019&]w+)*|[^w]+", shape)]
         folded = [part.casefold() for part in parts]

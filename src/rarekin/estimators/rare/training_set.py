@@ -41,14 +41,13 @@ class TrainingSet:
 
     def take(self, chosen: Booleans) -> Self:
         """These rows, with their classes and units numbered afresh."""
-        codes, units = _renumbered(self.codes[chosen]), _renumbered(self.units[chosen])
+        present, codes = np.unique(self.codes[chosen], return_inverse=True)
         factors = None if self.factors is None else self.factors[chosen]
-        present = np.unique(self.codes[chosen])
         scored = np.where(
             np.isin(self.scored_classes, present), present.searchsorted(self.scored_classes), -1
         )
-        rows, weights = self.rows[chosen], self.weights[chosen]
-        return type(self)(rows, codes, weights, units, factors, scored, self.is_encoded)
+        rows, weights, units = self.rows[chosen], self.weights[chosen], _renumbered(self.units[chosen])
+        return type(self)(rows, codes.astype(np.int64), weights, units, factors, scored, self.is_encoded)
 
     @cached_property
     def class_sizes(self) -> Integers:
