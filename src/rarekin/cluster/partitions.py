@@ -120,11 +120,9 @@ class TrainingPartitions:
             self.all = dask.persist(
                 *map(dask.delayed(partial(_with_relative_weights, self._heaviest)), self.all)
             )
-            self.weight, self.unit, self._heaviest = (
-                self.n_counted,
-                self._total_weight() / self.n_counted,
-                1.0,
-            )
+            self.weight = self.n_counted
+            self.unit = self._total_weight() / self.n_counted
+            self._heaviest = 1.0
         self.counted = [part for part, count in zip(self.all, n_counted, strict=True) if count]
 
     def _total_weight(self) -> float:

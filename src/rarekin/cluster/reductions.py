@@ -159,8 +159,8 @@ def _shard_votes(accumulator: VoteAccumulator, batch: QueryBatch, near: KNearest
     )
     if len(near.tie_overflow):
         # More rows tie with the last than were fetched, so their sum replaces those that were.
-        tie_overflow = near.reduced[near.tie_overflow]
-        values[near.tie_overflow] *= (tie_overflow < tie_overflow[:, -1:])[:, :, None]
+        reduced = near.reduced[near.tie_overflow]
+        values[near.tie_overflow] *= (reduced < reduced[:, -1:])[:, :, None]
         values[near.tie_overflow, -1] = accumulator.boundary_ties(batch, near).sums
     return TopKVotes(near.reduced, values)
 

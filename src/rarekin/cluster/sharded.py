@@ -119,7 +119,7 @@ class ShardedNearestNeighbors(ShardedSearch):
 
     See Also
     --------
-    rarekin.NearestNeighbors : The same in one process, with the references.
+    rarekin.NearestNeighbors : The same in one process.
     predict : For many queries to a model that fits in memory.
 
     References
@@ -245,7 +245,7 @@ class ShardedKNeighborsClassifier(ClassifierMixin, ShardedPredictor):
 
     See Also
     --------
-    rarekin.KNeighborsClassifier : The same in one process, with the references.
+    rarekin.KNeighborsClassifier : The same in one process.
     predict : For many queries to a model that fits in memory.
 
     References
@@ -339,7 +339,7 @@ class ShardedKNeighborsRegressor(RegressorMixin, ShardedPredictor):
 
     See Also
     --------
-    rarekin.KNeighborsRegressor : The same in one process, with the references.
+    rarekin.KNeighborsRegressor : The same in one process.
     predict : For many queries to a model that fits in memory.
 
     References
@@ -420,7 +420,7 @@ class ShardedKernelDensity(ShardedEstimator):
 
     See Also
     --------
-    rarekin.KernelDensity : The same in one process, with the references.
+    rarekin.KernelDensity : The same in one process.
     predict : For many queries to a model that fits in memory.
 
     References

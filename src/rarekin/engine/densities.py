@@ -68,10 +68,8 @@ class KernelIndex:
                 log_weights = (
                     np.zeros(len(self._rows)) if weights is None else np.log(weights, dtype=np.float64)
                 )
-        self._log_weights, self._widths = (
-            log_weights,
-            np.broadcast_to(width, len(self._rows)).astype(np.float64),
-        )
+        self._log_weights = log_weights
+        self._widths = np.broadcast_to(width, len(self._rows)).astype(np.float64)
         self._unbounded = self._shape in (kernel_sums.GAUSSIAN, kernel_sums.EXPONENTIAL)
         self._max_log_weight = float(log_weights.max(initial=-math.inf))
         self._n_jobs = n_jobs

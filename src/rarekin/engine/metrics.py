@@ -208,10 +208,8 @@ def mahalanobis(inverse_covariance: ArrayLike) -> Metric | None:
         return None
     scales = np.sqrt(matrix.diagonal())
     scaled = matrix / np.outer(scales, scales)
-    least, most = (
-        np.linalg.eigvalsh((scaled + scaled.T) / 2)[0],
-        max(len(matrix), float(np.linalg.norm(scaled))),
-    )
+    least = np.linalg.eigvalsh((scaled + scaled.T) / 2)[0]
+    most = max(len(matrix), float(np.linalg.norm(scaled)))
     if not least > 1e-12 * len(matrix) * most:
         return None
     return LinearMetric(ops.Mahalanobis(matrix), np.linalg.cholesky((matrix + matrix.T) / 2), most / least)

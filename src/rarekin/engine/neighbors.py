@@ -85,10 +85,8 @@ class NeighborIndex:
         if self.metric == COSINE and not (nonzero := queries.any(axis=1)).all():
             # A zero vector ties with every row, so there is nothing to search for.
             first_rows = np.arange(k) if self._subset is None else self._subset[:k]
-            reduced, rows = (
-                np.ones((len(queries), k)),
-                np.tile(first_rows.astype(np.int64), (len(queries), 1)),
-            )
+            reduced = np.ones((len(queries), k))
+            rows = np.tile(first_rows.astype(np.int64), (len(queries), 1))
             reduced[nonzero], rows[nonzero] = self.nearest(queries[nonzero], k, n_jobs)
             return reduced, rows
         if not (groups := self._filter.groups_by_thread(len(queries), n_jobs)):

@@ -110,10 +110,8 @@ def _capture_warnings() -> Iterator[list[str]]:
 
 def _fit_and_score(trial: Trial) -> TrialResult:
     data, spec = trial.data, trial.spec
-    train_rows, test_rows = (
-        np.flatnonzero(trial.test_fold != trial.fold),
-        np.flatnonzero(trial.test_fold == trial.fold),
-    )
+    train_rows = np.flatnonzero(trial.test_fold != trial.fold)
+    test_rows = np.flatnonzero(trial.test_fold == trial.fold)
     X = data.X if spec.may_name_columns else _array_if_numeric(data.X)
     train, test = take_rows(X, train_rows), take_rows(X, test_rows)
     model = spec.build(data.positive, trial.seed)

@@ -128,17 +128,13 @@ class ExplainPage:
 
     def html(self, table_name: str, notes: list[str]) -> str:
         model, queries, reasoner = self._model, pl.concat(self._kept), Reasoner(self._model)
-        maker, all_pairs, cards = (
-            _Cards(model, self._training, reasoner),
-            explain(model, queries, self._n).pairs,
-            [],
-        )
+        maker = _Cards(model, self._training, reasoner)
+        all_pairs = explain(model, queries, self._n).pairs
+        cards = []
         for query, evidence in enumerate(gather_evidence(model, reasoner, features_of(queries), N_BARS)):
-            answer, pairs, predicted = (
-                queries.slice(query, 1),
-                all_pairs.filter(query=query),
-                queries[query, 1],
-            )
+            answer = queries.slice(query, 1)
+            pairs = all_pairs.filter(query=query)
+            predicted = queries[query, 1]
             if model.labels:
                 pairs = _by_class(pairs, first=predicted if model.positive is None else maker.rare)
             pairs = pairs.head(MAX_NEIGHBORS)

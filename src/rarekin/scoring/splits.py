@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
 from rarekin.arrays import Array, Booleans, Floats, Integers
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.notes import note
 from rarekin.tables.inputs import Columns, columns_of
 
@@ -35,8 +35,7 @@ def make_folds(y: Array, groups: Integers | None, n_folds: int, repeats: int, se
         raise RarekinError(f"every row is of one class ({labels[0]!r}), so there is nothing to tell apart.")
     members = np.arange(len(y)) if groups is None else groups
     sizes = np.bincount(np.unique(members * len(labels) + codes) % len(labels))
-    lone = ", ".join(repr(labels[code]) for code in np.flatnonzero(sizes == 1)[:5])
-    lone += " and others" if (sizes == 1).sum() > 5 else ""
+    lone = format_first_n([repr(labels[code]) for code in np.flatnonzero(sizes == 1)], 5)
     if (sizes > 1).sum() < 2:
         raise RarekinError(
             f"only one {unit} holds {lone}, and it can't be both learned from and tested. Two are needed."

@@ -53,10 +53,10 @@ class SoftmaxStacker:
             free = (point > lowest) | (gradient < 0)
             step = np.zeros_like(point)
             step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
-            while (trial := objective(np.maximum(point - step, lowest)))[0] > loss and np.abs(
-                step
-            ).max() > 1e-6:
+            trial = objective(np.maximum(point - step, lowest))
+            while trial[0] > loss and np.abs(step).max() > 1e-6:
                 step /= 2
+                trial = objective(np.maximum(point - step, lowest))
             point, (loss, proba) = np.maximum(point - step, lowest), trial
             if np.abs(step).max() < 1e-4:
                 break

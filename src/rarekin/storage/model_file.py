@@ -45,10 +45,8 @@ def opened_model(path: Path) -> Iterator[tuple[Any, SavedState | None]]:
             archive = _archive_in(file)
             manifest = _manifest_of(archive)
             unpacker = Unpacker(archive)
-            estimator, table = (
-                unpacker.estimator(manifest.get("model")),
-                unpacker.value(manifest.get("table")),
-            )
+            estimator = unpacker.estimator(manifest.get("model"))
+            table = unpacker.value(manifest.get("table"))
             yield estimator, None if table is None else SavedState(dict(table))
         except _NotForThisVersion as error:
             raise RarekinError(f"{path} {error}") from None

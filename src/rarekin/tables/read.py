@@ -87,11 +87,12 @@ def read_table(
     path : str or path
         The file, a folder of Parquet files, or "-" for standard input.
     sheet : str or int, default=None
-        A workbook's sheet, by name or counted from 1. By default, the first that holds data.
+        A workbook's sheet, by name or counted from 1. By default, the one that holds the data, rather than
+        a data dictionary or a summary.
     encoding : str, default=None
         The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252.
     separator : str, default=None
-        The character between raw. By default, whichever of comma, semicolon, tab, bar and space fits.
+        The character between cells. By default, whichever of comma, semicolon, tab, bar and space fits.
     header : int, default=None
         The line that holds the column names, counted from 1, or 0 if there is none.
     decimal : {"point", "comma"}, default=None
@@ -268,8 +269,8 @@ def _nameless(raw: RawTable) -> list[str]:
 def _leaving_out(origin: Origin, nameless: list[str]) -> Origin:
     if nameless:
         note(
-            f"Nothing is learned from {', '.join(nameless[:5])}{' and more' * (len(nameless) > 5)} of "
-            f"{origin.name}: a column with no name is taken for row numbers or remarks. To use it, name it."
+            f"Nothing is learned from {format_first_n(nameless, 5)} of {origin.name}: a column with no name "
+            "is taken for row numbers or remarks. To use it, name it."
         )
     return replace(origin, unused=(*origin.unused, *nameless))
 

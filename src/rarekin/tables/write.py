@@ -144,13 +144,12 @@ class _Delimited:
         column = _flat(column)
         if column.dtype != pl.String or self._keep_formulas:
             return column
-        text = column
-        is_formula = (text.str.contains(_FORMULA) & ~text.str.contains(_SIGNED_NUMBER)).fill_null(False)
+        is_formula = (column.str.contains(_FORMULA) & ~column.str.contains(_SIGNED_NUMBER)).fill_null(False)
         if not is_formula.any():
             return column
         self._neutralised += int(is_formula.sum())
-        self._example = self._example or text.filter(is_formula)[0]
-        return ("'" + text).zip_with(is_formula, text).alias(column.name)
+        self._example = self._example or column.filter(is_formula)[0]
+        return ("'" + column).zip_with(is_formula, column).alias(column.name)
 
     def finish(self) -> None:
         self._file.flush()

@@ -220,12 +220,10 @@ def _find_leaves(
     for row in range(n_rows):
         leaves[row] = 0
     for depth in range(len(columns)):
-        first, second, slope, threshold = (
-            table[columns[depth]],
-            table[partners[depth]],
-            slopes[depth],
-            thresholds[depth],
-        )
+        first = table[columns[depth]]
+        second = table[partners[depth]]
+        slope = slopes[depth]
+        threshold = thresholds[depth]
         for row in range(n_rows):
             leaves[row] = 2 * leaves[row] + np.uint32(first[row] + slope * second[row] > threshold)
 

@@ -136,10 +136,8 @@ class ReviewList:
 
     def _keys(self, ranks: list[int]) -> pl.DataFrame:
         taken = [RANK, RISK, EXPECTED_LOSS, *REASONS, SIMILAR, "similar_case", "label", "weight"]
-        rank, ids = (
-            pl.Series(RANK, ranks, pl.Int64),
-            self.scores["id"].alias(unique_name(self.id_name, taken)),
-        )
+        rank = pl.Series(RANK, ranks, pl.Int64)
+        ids = self.scores["id"].alias(unique_name(self.id_name, taken))
         return pl.DataFrame([rank, ids.gather(rank - 1)])
 
     def _beside(self, ours: pl.DataFrame, theirs: pl.DataFrame, sheet: Sheet) -> tuple[pl.DataFrame, Sheet]:
@@ -157,10 +155,8 @@ class ReviewList:
         if model.training is not None:
             read = model.training.with_same_dtypes(read)
         columns = self.rows.to_dict() | read.to_dict()
-        as_read, hidden = (
-            {*model.features, *model.roles.ids},
-            {model.id, *(set(model.features) - set(model.inputs))},
-        )
+        as_read = {*model.features, *model.roles.ids}
+        hidden = {model.id, *(set(model.features) - set(model.inputs))}
         return pl.DataFrame(
             [
                 each if name in as_read else _as_numbers(each)

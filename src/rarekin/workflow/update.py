@@ -83,10 +83,8 @@ class Revision:
             if is_exact:
                 schema, frame, marks, history = history.schema, history.rows, log, None
             else:
-                frame, marks = (
-                    pl.concat([frame, history.rows], how="diagonal_relaxed"),
-                    pl.concat([marks, log]),
-                )
+                frame = pl.concat([frame, history.rows], how="diagonal_relaxed")
+                marks = pl.concat([marks, log])
         return cls(model, training, options, schema, history, is_exact, frame, marks, [path.name])
 
     @property

@@ -108,10 +108,8 @@ def pack(
         for column in range(n_columns):
             lows = highs = _scaled_chunk(scaling, staged, column, 0, coordinates)
             for index in range(0, PANEL, width):
-                values, slot = (
-                    _scaled_chunk(scaling, staged, column, index, coordinates),
-                    panel * PANEL + index,
-                )
+                values = _scaled_chunk(scaling, staged, column, index, coordinates)
+                slot = panel * PANEL + index
                 store(coordinates, slot * n_columns + column * width, values)
                 lows, highs = minimum(lows, values), maximum(highs, values)
             low, high = reduce_min(lows), reduce_max(highs)
@@ -306,10 +304,8 @@ def split_many_ways(
             for cut in range(start + part * PANEL, end, part * PANEL):
                 while work.ends[bucket] <= cut:
                     bucket += 1
-                low, high = (
-                    max(work.ends[bucket - 1] if bucket else start, cut - part * PANEL),
-                    work.ends[bucket],
-                )
+                low = max(work.ends[bucket - 1] if bucket else start, cut - part * PANEL)
+                high = work.ends[bucket]
                 # Outliers and clusters crowd a few buckets.
                 if high - low > 12 + 4 * part:
                     _key_by_column(rows, keys, low, high, column, rows[keys[cut] & _ROW_MASK, column])

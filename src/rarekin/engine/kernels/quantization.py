@@ -219,10 +219,8 @@ def _quantize_query(op: PrefilteredL2, group: int, queries: QueryBlock, query: i
         moved = load_short(own.points, i) - load_short(rows.centres, group * n_columns + column)
         steps = _in_steps(moved, item(rows.densities, group))
         whole = rint(steps)
-        offsets, errors = (
-            fma(whole, fma(whole, 0.5, LEVELS), offsets),
-            fma(steps - whole, steps - whole, errors),
-        )
+        offsets = fma(whole, fma(whole, 0.5, LEVELS), offsets)
+        errors = fma(steps - whole, steps - whole, errors)
         store(own.coordinates, i, cast_like(whole, own.coordinates))
     # float32 misplaces a coordinate by under 2 ** -15 steps. Its sum of d terms, each under 2 ** 15 for a
     # query and 2 ** 13 for a row, loses under d * 2 ** -24 of their size; and truncation to integers, 2.

@@ -91,10 +91,8 @@ class Clock:
 
     def duration(self, length: float, *, as_adjective: bool = False) -> str:
         """Such as "30 days", or "30-day"."""
-        size, unit = (
-            1.0,
-            self.column.lower() if self.column.lower() in ("year", "month", "week", "day") else "unit",
-        )
+        size = 1.0
+        unit = self.column.lower() if self.column.lower() in ("year", "month", "week", "day") else "unit"
         if self.is_dated:
             fitting = [(size, name) for name, (size, _) in _UNITS.items() if size <= length]
             size, unit = max(fitting, default=(SECOND, "second"))

@@ -136,7 +136,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
     def fit_transform(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Any:
         """Fit, and give each row of the log its history.
 
-        For a long log this differs from `fit(X, y).transform(X)`, by when the early labels are gone.
+        For a long log this differs from `fit(X, y).transform(X)`, since `fit` keeps only recent labels.
 
         Parameters
         ----------

@@ -280,13 +280,8 @@ class _Block:
     """Some entities' rows, sorted by entity and then by time, with a method for each kind of feature."""
 
     def __init__(self, arrays: _Arrays, rows: Integers, longest: float, start: float, delay: float) -> None:
-        self._arrays, self._rows, self._longest, self._start, self._delay = (
-            arrays,
-            rows,
-            longest,
-            start,
-            delay,
-        )
+        self._arrays, self._rows = arrays, rows
+        self._longest, self._start, self._delay = longest, start, delay
         self._groups, self._times = arrays.groups[rows], arrays.times[rows]
         self._since = cache(partial(window_starts, self._groups, self._times))
         self._now = self._since(0)  # The end of every window: the first row of each row's own time.

@@ -138,11 +138,9 @@ class VoteAccumulator:
         return BoundaryTies(near.tie_overflow, self._sums_in_radius(tied, radii[distinct], True)[inverse])
 
     def _sums_in_radius(self, batch: QueryBatch, radii: Array, on_the_radius: bool) -> Array:
-        index, values, sums = (
-            self.weighted.index,
-            self._merged_values,
-            np.empty((len(radii), self.n_columns + 1)),
-        )
+        index = self.weighted.index
+        values = self._merged_values
+        sums = np.empty((len(radii), self.n_columns + 1))
 
         def callback(chosen: Array, query: Array, row: Array, reduced: Array) -> None:
             counted = reduced == radii[chosen][query] if on_the_radius else np.ones(len(query), bool)

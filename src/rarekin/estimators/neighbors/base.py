@@ -183,7 +183,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
         return X if isinstance(X, np.ndarray) else X.toarray()
 
     def _build(self, rows: Any, subset: Array | None = None) -> None:
-        """Index the rows, or those `subset` them."""
+        """Index the rows, or those whose numbers are in `subset`."""
         require_choice("algorithm", self.algorithm, "auto", "ball_tree", "kd_tree", "brute")
         require_count("leaf_size", self.leaf_size)
         distance = read_distance(self.metric, self.p, self.metric_params)

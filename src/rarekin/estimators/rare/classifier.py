@@ -571,11 +571,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         return saved | (self.held_out_.export() if self.held_out_ else {})
 
     def _import_state(self, state: SavedState) -> None:
-        plain, n_classes, width = (
-            state.value("encoder", TableEncoder),
-            len(self.classes_),
-            self.n_features_in_,
-        )
+        plain = state.value("encoder", TableEncoder)
+        n_classes = len(self.classes_)
+        width = self.n_features_in_
         encoder, self._sparse_columns = SupervisedEncoder.of_plain(plain), None
         if state.has("encoding"):
             encoder = SupervisedEncoder.restore(SavedState(state.value("encoding", dict)), plain)

@@ -141,10 +141,8 @@ class ColumnPlan:
         return np.asarray(np.sum(parts, axis=0))
 
     def kind(self, column: int) -> str:
-        stored, is_code = (
-            self.table.reader.kinds[column],
-            (column,) in self.encoded and not self.widths[column],
-        )
+        stored = self.table.reader.kinds[column]
+        is_code = (column,) in self.encoded and not self.widths[column]
         if column in self.prose or (column in self.texts and not is_code):
             return "text"
         return "category" if stored == "text" or (is_code and stored != "date") else stored

@@ -51,10 +51,8 @@ class Gate(NamedTuple):
         """The widest gate that costs next to nothing, by the out-of-fold scores."""
         weights, majority = train.weights, int(np.bincount(train.codes, train.weights).argmax())
         stacker, truth = SoftmaxStacker.fit(scores[:, :, None], train.codes, weights), train.codes != majority
-        alone, together = (
-            1 - np.exp(stacker.log_proba(scores[:, :, None])[:, majority]),
-            1 - proba[:, majority],
-        )
+        alone = 1 - np.exp(stacker.log_proba(scores[:, :, None])[:, majority])
+        together = 1 - proba[:, majority]
         best = np.array(ThresholdCurve(together).auc_and_average_precision(truth, weights))
         highest = min(np.average(truth, weights=weights), _MAX_GATED_RISK)
         for threshold in np.unique(weighted_quantiles(alone, weights, _GATED_SHARES).clip(0, highest))[::-1]:
@@ -287,10 +285,8 @@ class RareModel:
             np.arange(len(codes)),
             state.array("factors", ("examples",), low=1e-100, high=1e100) if state.has("factors") else None,
         )
-        learned, present = (
-            state.array("learned", (n_classes,), bool),
-            np.bincount(codes, minlength=n_classes) > 0,
-        )
+        learned = state.array("learned", (n_classes,), bool)
+        present = np.bincount(codes, minlength=n_classes) > 0
         state.require(present.sum() > 1, "codes", "hold fewer than two classes")
         state.require(learned.sum() != 1 and present[learned].all(), "learned", "disagrees with the rows")
         ensemble = StackedEnsemble.restore(state, train.take(learned[codes])) if learned.any() else None

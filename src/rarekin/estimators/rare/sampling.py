@@ -283,14 +283,10 @@ def _merged_cells(*both: dict[Columns, tuple[Keys, Floats]]) -> dict[Columns, tu
         )
         if len(others):
             at, is_known = _find(cells, others)
-            sums, places = (
-                sums + np.bincount(at, weights * is_known, len(sums)),
-                cells.searchsorted(others[~is_known]),
-            )
-            cells, sums = (
-                np.insert(cells, places, others[~is_known]),
-                np.insert(sums, places, weights[~is_known]),
-            )
+            sums = sums + np.bincount(at, weights * is_known, len(sums))
+            places = cells.searchsorted(others[~is_known])
+            cells = np.insert(cells, places, others[~is_known])
+            sums = np.insert(sums, places, weights[~is_known])
         merged[columns] = cells, sums
     return merged
 

@@ -151,11 +151,9 @@ class MergedRows(NamedTuple):
             split = random.multinomial(copies, np.full(n_parts, 1 / n_parts))
             parents, part = np.nonzero(split)
             shares = split[parents, part] / copies[parents]
-            units, counts, totals = (
-                units[parents] * n_parts + part,
-                counts[parents] * shares,
-                totals[parents] * shares,
-            )
+            units = units[parents] * n_parts + part
+            counts = counts[parents] * shares
+            totals = totals[parents] * shares
         undone = None if (factors == 1).all() else drawn[parents]
         train = TrainingSet(rows[parents], classes[parents], totals, _renumbered(units), undone)
         return cls(train, inverse, parents, counts, scales, copies is not None, counts if is_split else None)

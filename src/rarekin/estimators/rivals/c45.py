@@ -238,10 +238,8 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
                 reduce((batch.start + pairs.row.astype(np.int64), pairs.col.astype(np.int64), pairs.data))
             )
         example, row, weight = map(np.concatenate, zip(*parts, strict=True))
-        starts, counts = (
-            example.searchsorted(example_of),
-            np.bincount(example, minlength=len(examples))[example_of],
-        )
+        starts = example.searchsorted(example_of)
+        counts = np.bincount(example, minlength=len(examples))[example_of]
         indices = concatenated_ranges(starts, counts)
         return queries.repeat(counts), row[indices], weight[indices]
 

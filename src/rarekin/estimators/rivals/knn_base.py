@@ -173,10 +173,8 @@ class NeighborRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         } | columns
 
     def _import_state(self, state: SavedState) -> None:
-        self._reader, self._column_labels = (
-            saved_reader(state, self.n_features_in_),
-            saved_column_labels(state),
-        )
+        self._reader = saved_reader(state, self.n_features_in_)
+        self._column_labels = saved_column_labels(state)
         numeric = not self._reader or len(self._reader.number_columns) == self.n_features_in_
         state.require(numeric, "reader", "has columns that are no numbers")
         self._X = state.array("rows", ("rows", self.n_features_in_))

@@ -278,10 +278,8 @@ class MetaCost(MetaClassifier):
         risks = risks[:, preferred]
         cheapest = preferred[(risks <= risks.min(axis=1, keepdims=True) * (1 + 1e-12)).argmax(axis=1)]
 
-        self._new_codes, order = (
-            np.where(inverse < 0, self._codes, cheapest[inverse]),
-            order_by_value(distinct, repeats),
-        )
+        self._new_codes = np.where(inverse < 0, self._codes, cheapest[inverse])
+        order = order_by_value(distinct, repeats)
         self.estimator_, self._origins = self._fitted(X, order, self._new_codes, repeats[order])
         return self
 
@@ -330,11 +328,9 @@ class MetaCost(MetaClassifier):
 
     def _bootstrap_predictor(self, X: Any, rows: Integers) -> Callable[[Floats], Floats]:
         """Given a sample's copies of each of `rows`, the votes of a model of that sample on all of them."""
-        distinct_X, estimator, one_hot = (
-            take_rows(X, rows),
-            self._base_estimator(),
-            np.eye(len(self.classes_)),
-        )
+        distinct_X = take_rows(X, rows)
+        estimator = self._base_estimator()
+        one_hot = np.eye(len(self.classes_))
         if type(estimator) is C45Classifier:
             shares = estimator._bootstrap_predictor(distinct_X, self._codes[rows], len(self.classes_))
             return shares if self.voting == "soft" else lambda copies: one_hot[shares(copies).argmax(axis=1)]

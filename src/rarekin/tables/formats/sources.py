@@ -19,7 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from rarekin import limits
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.files import name_of
 from rarekin.notes import note, option
 from rarekin.tables.options import Hints, ReadOptions
@@ -205,7 +205,7 @@ def _open_member(source: Source, stack: ExitStack) -> None:
     ]
     members = [m for m in members if not _NO_TABLE.match(PurePosixPath(m.filename).name)] or members
     if len(members) != 1:
-        listed = ", ".join(repr(member.filename) for member in members[:3]) + ", ..." * (len(members) > 3)
+        listed = format_first_n([repr(member.filename) for member in members], 3)
         raise RarekinError(
             f"{source.name} is a zip of {len(members)} files ({listed}). Unpack it, and give one."
         )

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from rarekin.errors import RarekinError
+from rarekin.errors import RarekinError, format_first_n
 from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, strings
@@ -35,8 +35,8 @@ class Converter:
         columns = self.context.columns
         values: dict[str, pl.Series] = {}
         for kind, read in self._readers.items():
-            names = [name for name, column in columns.items() if column.kind == kind]
-            values.update(zip(names, read(raw, names), strict=True))
+            of_kind = [name for name, column in columns.items() if column.kind == kind]
+            values.update(zip(of_kind, read(raw, of_kind), strict=True))
         return pl.DataFrame(
             {name: values[name] if name in values else self._unambiguous(raw, name) for name in columns}
         )
@@ -136,7 +136,7 @@ def refuse_repeated_names(origin: Origin, used: Iterable[str]) -> None:
 
 
 def _lacking(table: str, absent: list[str], spare: list[str]) -> str:
-    listed = ", ".join(map(repr, absent[:8])) + (f" and {len(absent) - 8:,} more" if len(absent) > 8 else "")
+    listed = format_first_n(list(map(repr, absent)), 8)
     message = f"{table} has no column{'s' * (len(absent) > 1)} {listed}, which the model needs."
     if nearest := get_close_matches(absent[0], spare, n=1):
         return f"{message} If {nearest[0]!r} is {absent[0]!r}, rename it."
