@@ -24,6 +24,7 @@ TRAINING_ENDS, TEST_STARTS = dt.datetime(2018, 8, 1), dt.datetime(2018, 8, 8)
 ENTITIES = ["--entity", "card", "--entity", "terminal"]
 VARIANTS = {
     "no history": [],
+    "no ids": ["--drop", "card", "--drop", "terminal"],
     "--entity": ENTITIES,
     "and --label-delay 7d": [*ENTITIES, "--label-delay", "7d"],
 }
@@ -57,7 +58,8 @@ def quality(seeds):
                 said = rarekin(
                     "fit", past, "--target", "fraud", "--time", "time", *flags, "--seed", seed, "-o", model
                 )
-                rarekin("predict", model, new, *(["--history", since] if flags else []), "-o", risks)
+                history = ["--history", since] if "--entity" in flags else []
+                rarekin("predict", model, new, *history, "-o", risks)
                 risk = pl.read_parquet(risks)["p_1"].to_numpy()
                 figures = [
                     roc_auc_score(truth[scored], risk[scored]),
