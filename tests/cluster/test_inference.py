@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 import rarekin
 from rarekin import RarekinError, cluster, datasets, rivals
 
-pytestmark = pytest.mark.usefixtures("in_this_process")
+pytestmark = [pytest.mark.usefixtures("in_this_process"), pytest.mark.filterwarnings("error::FutureWarning")]
 
 X = np.random.default_rng(0).normal(size=(120, 4))
 Y = np.where(X[:, 0] + X[:, 1] > 1, "fault", "ok")

@@ -90,6 +90,11 @@ class _Call:
     method: str
     empty: Sequence[Array]
 
+    @property
+    def __name__(self) -> str:
+        """Dask names the tasks after it."""
+        return self.method
+
     def __call__(self, rows: Any, model: LazyHandle[Any]) -> Sequence[Array]:
         with notes.sent_to(partial(distributed.warn, category=RarekinWarning)):
             return _arrays(getattr(model.get(), self.method)(rows)) if len(rows) else self.empty
@@ -97,7 +102,7 @@ class _Call:
 
 def _of_array(estimator: Any, X: Any, method: str) -> Any:
     model, call = broadcast(checked_client(), estimator), _probe(estimator, X, method)
-    answers = X.map_blocks(call, model, drop_axis=1, meta=np.empty(0, object), token=method)
+    answers = X.map_blocks(call, model, drop_axis=1, meta=np.empty(0, object))
     arrays = tuple(
         answers.map_blocks(
             itemgetter(index),
