@@ -11,9 +11,10 @@ import numpy as np
 
 from benchmarks import protocol
 from benchmarks.measuring import data_folder, print_header, print_row
-from rarekin import notes
-from rarekin.data.labeled import Roles, read_labeled
+from rarekin.core import notes
+from rarekin.tables.labeled import read_labeled
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.roles import Roles
 from rarekin.workflow.evaluate import evaluate, read_for_model
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.measuring import best_seconds, print_header, print_row
 from rarekin import KernelDensity
-from rarekin.evaluation.methods import METHODS, build_method
+from rarekin.estimators.methods import METHODS, build_method
 
 SHAPES = (5000, 32), (20_000, 32), (20_000, 8)
 QUERIES = 2000

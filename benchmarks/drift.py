@@ -13,10 +13,11 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measuring import data_folder, print_header, print_row
-from rarekin import notes
-from rarekin.data.labeled import Roles, read_labeled
+from rarekin.core import notes
+from rarekin.tables.labeled import read_labeled
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch
+from rarekin.tables.roles import Roles
 from rarekin.workflow.drift import DriftMonitor
 from rarekin.workflow.model import open_table_model
 from rarekin.workflow.options import FitOptions

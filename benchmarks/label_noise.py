@@ -16,9 +16,10 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import protocol
 from benchmarks.measuring import print_header, print_row
-from rarekin.data.checks import label_issues
-from rarekin.data.labeled import Roles, read_labeled
+from rarekin.checks.labels import label_issues
+from rarekin.tables.labeled import read_labeled
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.roles import Roles
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train
 

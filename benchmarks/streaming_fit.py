@@ -20,9 +20,9 @@ import rarekin
 from benchmarks.cluster_work import workers
 from benchmarks.measuring import print_header, print_row
 from benchmarks.streaming import peak_bytes
-from rarekin import progress
 from rarekin.cli import runtime
 from rarekin.cli.app import app
+from rarekin.core import progress
 
 BLOCK, MERCHANTS = 1_000_000, 20_000
 INTERCEPT = -10.2  # About one row in 260 is then a fraud.

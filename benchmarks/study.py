@@ -17,8 +17,8 @@ import polars as pl
 
 from benchmarks import weka
 from rarekin import TableEncoder, read_table
-from rarekin.evaluation.methods import resolve_methods
-from rarekin.evaluation.study import METHODS, SETTINGS, bundled_sets
+from rarekin.comparison.study import METHODS, SETTINGS, bundled_sets
+from rarekin.estimators.methods import resolve_methods
 from rarekin.scoring.metrics import BinaryMetrics
 from rarekin.scoring.splits import make_folds
 

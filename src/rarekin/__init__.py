@@ -3,16 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from rarekin import forks as forks
-from rarekin import registry
+from rarekin.core import forks as forks
+from rarekin.core import registry
 
 __version__ = "0.1.0"
 
 # Names load on first use, so that importing rarekin costs neither Numba nor scikit-learn.
 _MODULES = {name: module for name, module in registry.ESTIMATORS.items() if module != registry.RIVALS} | {
-    "RarekinError": "rarekin.errors",
-    "RarekinWarning": "rarekin.errors",
-    "compare": "rarekin.evaluation.compare",
+    "RarekinError": "rarekin.core.errors",
+    "RarekinWarning": "rarekin.core.errors",
+    "compare": "rarekin.comparison.compare",
     "load": "rarekin.storage",
     "read_table": "rarekin.tables.read",
     "save": "rarekin.storage",
@@ -22,8 +22,9 @@ _MODULES = {name: module for name, module in registry.ESTIMATORS.items() if modu
 __all__ = sorted(_MODULES)
 
 if TYPE_CHECKING:
-    from rarekin.errors import RarekinError as RarekinError
-    from rarekin.errors import RarekinWarning as RarekinWarning
+    from rarekin.comparison.compare import compare as compare
+    from rarekin.core.errors import RarekinError as RarekinError
+    from rarekin.core.errors import RarekinWarning as RarekinWarning
     from rarekin.estimators.density import KernelDensity as KernelDensity
     from rarekin.estimators.dnn import DNNClassifier as DNNClassifier
     from rarekin.estimators.history import HistoryEncoder as HistoryEncoder
@@ -33,7 +34,6 @@ if TYPE_CHECKING:
     from rarekin.estimators.neighbors import LocalOutlierFactor as LocalOutlierFactor
     from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
     from rarekin.estimators.rare import RareClassifier as RareClassifier
-    from rarekin.evaluation.compare import compare as compare
     from rarekin.reports.comparison_page import write_report as write_report
     from rarekin.storage import load as load
     from rarekin.storage import save as save

@@ -1,5 +1,5 @@
 """Rank tests for comparing methods over many data sets."""
 
-from rarekin.evaluation.friedman import FriedmanResult, friedman
+from rarekin.scoring.friedman import FriedmanResult, friedman
 
 __all__ = ["FriedmanResult", "friedman"]

@@ -14,7 +14,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from rarekin import notes, read_table
+from rarekin import read_table
+from rarekin.core import notes
 from rarekin.workflow.model import open_table_model
 
 START = dt.datetime(2021, 3, 1)

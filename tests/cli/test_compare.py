@@ -4,8 +4,8 @@ import polars as pl
 import pytest
 
 from rarekin import compare, datasets
-from rarekin.evaluation import runner
-from rarekin.evaluation.methods import METHODS, build_method
+from rarekin.comparison import runner
+from rarekin.estimators.methods import METHODS, build_method
 
 WINE, GLASS = datasets.path("wine"), datasets.path("glass")
 RIVALS = [

@@ -6,7 +6,7 @@ import pytest
 from sklearn.pipeline import make_pipeline
 
 from rarekin import DNNClassifier, KernelDensity, KNeighborsClassifier, TableEncoder, load, read_table, save
-from rarekin.evaluation.methods import METHODS
+from rarekin.estimators.methods import METHODS
 from rarekin.rivals import C45Classifier, MetaCost
 from rarekin.tables.formats import delimited
 from rarekin.tables.options import ReadOptions

@@ -11,9 +11,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from rarekin import RarekinError, __version__, load, notes, progress
+from rarekin import RarekinError, __version__, load
 from rarekin.cli import outputs, terminal
 from rarekin.cli import progress as meters
+from rarekin.core import notes, progress
 
 COMMAND = [sys.executable, "-m", "rarekin"]
 HEAVY = {"numba", "sklearn", "polars", "numpy", "matplotlib", "rich", "pydantic"}
@@ -42,7 +43,7 @@ def test_predict_imports_only_what_it_needs(claims):
         "sklearn.ensemble",
         "dask",
         "xlsxwriter",
-        "rarekin.trees.c45",
+        "rarekin.engine.trees.c45",
     }
     assert not imported_by("predict", claims.model("rare"), claims.new_file) & unwanted
 

@@ -11,10 +11,11 @@ import pytest
 from distributed import Client, Future, LocalCluster
 from typer.testing import CliRunner
 
-from rarekin import RarekinError, datasets, notes, progress, read_table
+from rarekin import RarekinError, datasets, read_table
 from rarekin.cli.app import app
 from rarekin.cluster import client as cluster_client
 from rarekin.cluster import streaming
+from rarekin.core import notes, progress
 from rarekin.tables.options import ReadOptions
 from rarekin.workflow.model import open_table_model
 from rarekin.workflow.predict import Tally

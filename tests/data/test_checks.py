@@ -5,9 +5,11 @@ import polars as pl
 import pytest
 
 from rarekin import datasets, read_table
-from rarekin.data.checks import check_table, label_issues
-from rarekin.data.labeled import Roles, read_labeled
+from rarekin.checks.labels import label_issues
+from rarekin.checks.table import check_table
+from rarekin.tables.labeled import read_labeled
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.roles import Roles
 
 CREDIT = read_table(datasets.path("credit_data"))[1000:2000]
 RARE = pl.col("class") == "positive"

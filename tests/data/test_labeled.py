@@ -7,8 +7,9 @@ from typer.testing import CliRunner
 
 from rarekin import RareClassifier, RarekinError, compare, load
 from rarekin.cli.app import app
-from rarekin.data.labeled import Roles, from_frame, read_labeled
+from rarekin.tables.labeled import from_frame, read_labeled
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.roles import Roles
 
 RANDOM = np.random.default_rng(0)
 DOLLARS = 25 * RANDOM.integers(40, 200, 1200)

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rarekin.core.errors import RarekinError
 from rarekin.engine import candidates
 from rarekin.engine.metrics import COSINE, minkowski
 from rarekin.engine.neighbors import NeighborIndex
-from rarekin.errors import RarekinError
 from tests.engine.oracles import assert_filter_changes_nothing, cosine_distances, reduced_distances, tables
 
 ORDERS = [2, 1, np.inf, 3, 1.5, 40]

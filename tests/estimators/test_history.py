@@ -14,7 +14,8 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 
 import rarekin
-from rarekin import HistoryEncoder, RarekinError, notes
+from rarekin import HistoryEncoder, RarekinError
+from rarekin.core import notes
 from rarekin.estimators.history import encoder as encoder_module
 
 START = dt.datetime(2024, 1, 1)

@@ -13,7 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import rarekin
-from rarekin import DNNClassifier, KNeighborsClassifier, RarekinError, notes, rivals
+from rarekin import DNNClassifier, KNeighborsClassifier, RarekinError, rivals
+from rarekin.core import notes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -10,8 +10,9 @@ from sklearn.base import clone
 from sklearn.utils.class_weight import compute_sample_weight
 
 import rarekin
-from rarekin import DNNClassifier, KNeighborsClassifier, RarekinError, notes, rivals
-from rarekin.estimators.labels import choose_positive
+from rarekin import DNNClassifier, KNeighborsClassifier, RarekinError, rivals
+from rarekin.core import notes
+from rarekin.tables.labels import choose_positive
 
 Y = (np.arange(60) % 6 == 0).astype(int)
 X = np.random.default_rng(0).normal(size=(60, 2)) + 2 * Y[:, None]

@@ -8,8 +8,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from sklearn.model_selection import StratifiedKFold
 
-from rarekin.errors import RarekinError, RarekinWarning
-from rarekin.scoring.splits import NEVER_TESTED, group_codes, make_folds, parse_times, time_split
+from rarekin.core.errors import RarekinError, RarekinWarning
+from rarekin.scoring.splits import NEVER_TESTED, make_folds, time_split
+from rarekin.tables.keys import group_codes, parse_times
 
 DAYS = [dt.date(2024, 3, 1), dt.date(2023, 12, 31), dt.date(2024, 1, 15)]
 

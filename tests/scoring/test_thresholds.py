@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import f1_score, precision_score, recall_score
 
-from rarekin.errors import RarekinError
+from rarekin.core.errors import RarekinError
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.thresholds import Goal, rule_for
 

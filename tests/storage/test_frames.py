@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from polars.testing import assert_frame_equal
 from polars.testing.parametric import dataframes
 
-from rarekin.state import SavedState
+from rarekin.core.state import SavedState
 from rarekin.storage.codec import export_frame, import_frame
 
 TYPES = [pl.Boolean, pl.Int64, pl.Float64, pl.String, pl.Date, pl.Datetime("us"), pl.Time]

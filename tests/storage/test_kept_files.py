@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import rarekin
-from rarekin.registry import ESTIMATORS
+from rarekin.core.registry import ESTIMATORS
 from rarekin.workflow.model import open_table_model
-from tests.storage.keeping import FORMAT_1, NEWEST, answers_in, invented, invented_log, run
+from tests.storage.keeping import FORMAT_1, answers_in, invented, invented_log, run
 
 FILES = sorted(FORMAT_1.parent.glob("format_*/*.rarekin"))
 OF_FIT = [path for path in FILES if path.stem.startswith("fit-")]
@@ -25,7 +25,8 @@ def test_every_estimator_has_a_kept_file():
 
 def test_the_kept_files_hold_what_their_names_say():
     text, history, sample = (
-        open_table_model(NEWEST / f"fit-{n}.rarekin") for n in ("text", "history", "sample")
+        open_table_model(FORMAT_1.with_name("format_2") / f"fit-{n}.rarekin")
+        for n in ("text", "history", "sample")
     )
     assert (text.adapter.kinds["remark"], text.adapter.kinds["part"]) == ("text", "category")
     assert history.history.names

@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rarekin import RarekinError
-from rarekin.data.labeled import Roles, read_labeled
+from rarekin.tables.labeled import read_labeled
 from rarekin.tables.options import ReadOptions
+from rarekin.tables.roles import Roles
 from rarekin.workflow.explain import explain, select_queries
 from rarekin.workflow.model import open_table_model
 from rarekin.workflow.train import FitOptions, train

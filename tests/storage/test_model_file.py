@@ -9,7 +9,8 @@ import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from rarekin import RarekinError, TableEncoder, limits, load, save
+from rarekin import RarekinError, TableEncoder, load, save
+from rarekin.core import limits
 from rarekin.storage import archive
 
 TABLE = pl.DataFrame({"size": [1.0, None, 3.0, 8.0], "colour": ["red", "red", "blue", None]})
@@ -23,7 +24,7 @@ def saved(tmp_path):
 
 def test_the_file_is_a_zip_of_one_manifest_and_plain_arrays(saved, parts_of):
     parts = parts_of(saved)
-    assert parts.manifest["format_version"] == 2
+    assert parts.manifest["format_version"] == 3
     assert parts.manifest["model"]["$estimator"] == "TableEncoder"
     assert parts.manifest["model"]["columns"] == ["size", "colour"]
     assert all(parts.array(name).dtype.kind in "if" for name in parts.members)
@@ -74,7 +75,7 @@ def test_a_foreign_zip_is_called_one(tmp_path):
 
 def test_a_newer_format_asks_for_an_upgrade(saved, parts_of):
     parts = parts_of(saved)
-    parts.manifest = {"format_version": 3}
+    parts.manifest = {"format_version": 4}
     with pytest.raises(RarekinError, match=r"newer rarekin.*Upgrade"):
         load(parts.write(saved))
 

@@ -19,7 +19,7 @@ from rarekin import (
     rivals,
     save,
 )
-from rarekin.registry import ESTIMATORS, estimator_class
+from rarekin.core.registry import ESTIMATORS, estimator_class
 from tests.storage.keeping import invented_log
 
 RANDOM = np.random.default_rng(0)

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from rarekin import RarekinError, RarekinWarning, datasets, read_table
-from rarekin.tables.formats import sources
+from rarekin.tables.formats import opening
 from rarekin.tables.read import infer_and_read
 
 pytestmark = pytest.mark.filterwarnings("ignore::rarekin.RarekinWarning")
@@ -183,7 +183,7 @@ def test_a_full_row_is_a_total_if_it_adds_up(saved, last):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize("sample", [1000, 1002, 1004])
 def test_a_file_longer_than_the_sample_of_its_encoding(saved, monkeypatch, encoding, sample):
-    monkeypatch.setattr(sources, "_SAMPLE_BYTES", sample)
+    monkeypatch.setattr(opening, "_SAMPLE_BYTES", sample)
     path = saved("\ufeffa,b\n" + "数据𝄞,1\n" * 300, encoding=encoding)
     assert read_table(path).rows() == [("数据𝄞", 1)] * 300
 

@@ -14,7 +14,7 @@ from sklearn.base import clone
 from sklearn.utils import estimator_checks
 
 from rarekin import RarekinError, RarekinWarning, TableEncoder, datasets
-from rarekin.state import SavedState
+from rarekin.core.state import SavedState
 
 MIXED = pl.DataFrame(
     {

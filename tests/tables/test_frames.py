@@ -12,14 +12,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from sklearn.base import clone
 
 from rarekin import KNeighborsClassifier, RarekinError, RarekinWarning, TableEncoder, load, save
-from rarekin.evaluation.methods import build_method
-from rarekin.state import SavedState
+from rarekin.core.state import SavedState
+from rarekin.estimators.methods import build_method
 from rarekin.tables import frames
 from rarekin.tables.frames import FrameReader
 from rarekin.tables.read import read_with_schema
+from tests.storage.conftest import Parts
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -275,14 +275,16 @@ def test_a_file_is_read_for_a_reader_that_was_fitted_in_python(saved):
     assert_array_equal(encoder.transform(frame), encoder.transform(X))
 
 
-def test_a_format_1_encoder_keeps_its_answers_and_names_what_it_misses():
+def test_a_format_1_encoder_keeps_its_answers_and_names_what_it_misses(tmp_path):
     X = pd.DataFrame(
         {"colour": WORDS, "raw": WORDS.map(lambda v: repr(v.encode())), "wait": WAITS, "no": np.nan}
     )
     fitted = TableEncoder().fit(X)
-    old = clone(fitted)
-    old.n_features_in_, old.feature_names_in_ = 4, fitted.feature_names_in_
-    old._import_state(SavedState(fitted._export_state() | {"reader": None}))
+    save(fitted, path := tmp_path / "m.rarekin")
+    parts = Parts(path)
+    parts.manifest["format_version"] = 1
+    del parts.manifest["model"]["state"]["reader"]
+    old = load(parts.write(path))
     assert_array_equal(old.transform(X.assign(raw=WORDS.str.encode("utf-8"), no="a")), fitted.transform(X))
     with pytest.warns(RarekinWarning, match="'colour' holds 'RED'.*fit the model again"):
         assert_array_equal(

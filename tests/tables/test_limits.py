@@ -15,7 +15,7 @@ import openpyxl
 import polars as pl
 import pytest
 
-from rarekin import limits
+from rarekin.core import limits
 
 pytest.importorskip("resource")
 

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rarekin import notes
-from rarekin.data.labeled import Roles, read_labeled
+from rarekin.core import notes
+from rarekin.tables.labeled import read_labeled
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch
+from rarekin.tables.roles import Roles
 from rarekin.workflow import drift
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.train import train

@@ -12,12 +12,12 @@ from typer import Argument, Option
 
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, point_to, publish
-from rarekin.errors import RarekinError
-from rarekin.evaluation.methods import METHODS, parse_settings
+from rarekin.core.errors import RarekinError
+from rarekin.estimators.methods import METHODS, parse_settings
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from rarekin.evaluation.results import Comparison
+    from rarekin.comparison.results import Comparison
 
 Target = Annotated[
     str | None,
@@ -87,7 +87,7 @@ def compare(
     Writes one row for each table and method. Encoding, scaling and resampling see only the training rows
     of each fold.
     """
-    from rarekin.evaluation.compare import compare
+    from rarekin.comparison.compare import compare
 
     def page() -> str:
         from rarekin.reports.comparison_page import comparison_page
@@ -138,7 +138,7 @@ def reproduce(
 
     Runs seven methods at the paper's settings over five folds, and writes what `compare` would.
     """
-    from rarekin.evaluation import study
+    from rarekin.comparison import study
 
     def page() -> str:
         from rarekin.reports.comparison_page import study_page

@@ -3,7 +3,7 @@
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, point_to, publish
 from rarekin.cli.runtime import notes_so_far
-from rarekin.files import name_of
+from rarekin.core.files import name_of
 from rarekin.tables.options import ReadOptions
 
 _COLUMNS_LISTED = 12

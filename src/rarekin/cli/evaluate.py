@@ -8,7 +8,7 @@ from typer import Option
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, point_to, publish
 from rarekin.cli.runtime import notes_so_far
-from rarekin.errors import RarekinError
+from rarekin.core.errors import RarekinError
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ from typer import Option
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, publish
 from rarekin.cli.runtime import notes_so_far
-from rarekin.errors import format_share
-from rarekin.files import name_of
+from rarekin.core.files import name_of
+from rarekin.core.formatting import format_share
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:

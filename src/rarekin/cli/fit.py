@@ -11,14 +11,15 @@ from rarekin.cli import options, terminal
 from rarekin.cli.evaluate import show_measures
 from rarekin.cli.outputs import STANDARD_STREAM, check_outputs, page_writer, point_to
 from rarekin.cli.runtime import needing_dask, notes_so_far
-from rarekin.errors import RarekinError, format_first_n
-from rarekin.evaluation.methods import METHODS, parse_settings
-from rarekin.files import stem_of
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import stem_of
+from rarekin.core.formatting import format_first_n
+from rarekin.estimators.methods import METHODS, parse_settings
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
-    from rarekin.data.checks import Findings
-    from rarekin.data.labeled import LabeledFile
+    from rarekin.checks.table import Findings
+    from rarekin.tables.labeled import LabeledFile
     from rarekin.workflow.history import History
     from rarekin.workflow.options import FitOptions
     from rarekin.workflow.train import FitResult, Fitter
@@ -119,7 +120,7 @@ def fit(
     check_outputs(tables, others=[model_path, report])
     _refuse_repeats(tables)
 
-    from rarekin.data.labeled import Roles
+    from rarekin.tables.roles import Roles
     from rarekin.workflow.history import check_history_options
     from rarekin.workflow.options import FitOptions
     from rarekin.workflow.streaming import opened_for_fit
@@ -150,7 +151,7 @@ def fit_and_save(
     fitter: "Fitter | None" = None,
     history: "History | None" = None,
 ) -> "FitResult":
-    from rarekin.data.checks import check_table
+    from rarekin.checks.table import check_table
     from rarekin.workflow.train import fit_in_memory, train
 
     def checked(samples: "LabeledFile") -> "Findings":

@@ -6,10 +6,10 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rarekin import progress
 from rarekin.cli import terminal
-from rarekin.errors import RarekinError
-from rarekin.files import check_writable, replacing
+from rarekin.core import progress
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import check_writable, replacing
 
 if TYPE_CHECKING:
     import polars as pl

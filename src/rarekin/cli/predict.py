@@ -9,7 +9,8 @@ from typer import Option
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, publish
 from rarekin.cli.runtime import needing_dask
-from rarekin.errors import RarekinError, format_first_n
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_first_n
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from rarekin.cli import terminal
-from rarekin.progress import Advance, watched_by
+from rarekin.core.progress import Advance, watched_by
 
 if TYPE_CHECKING:
     from rich.progress import Progress

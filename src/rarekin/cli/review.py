@@ -8,7 +8,7 @@ from typer import Option
 from rarekin.cli import options, terminal
 from rarekin.cli.outputs import check_outputs, publish
 from rarekin.cli.runtime import notes_so_far
-from rarekin.files import name_of
+from rarekin.core.files import name_of
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:

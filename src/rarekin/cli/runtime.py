@@ -16,10 +16,10 @@ from typing import Any, NoReturn
 import typer
 from typer.core import TyperCommand
 
-from rarekin import notes
 from rarekin.cli import terminal
 from rarekin.cli.progress import progress_shown
-from rarekin.errors import RarekinError
+from rarekin.core import notes
+from rarekin.core.errors import RarekinError
 
 MISTAKE, INTERRUPTED = 2, 130
 

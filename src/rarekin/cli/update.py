@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from rarekin import notes
 from rarekin.cli import options, terminal
 from rarekin.cli.evaluate import show_measures
 from rarekin.cli.fit import fit_and_save, show_data, show_estimate
 from rarekin.cli.outputs import check_outputs, point_to
-from rarekin.errors import RarekinError, format_all
+from rarekin.core import notes
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_all
 from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:

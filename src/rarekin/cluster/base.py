@@ -15,7 +15,6 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from rarekin import __version__
-from rarekin.arrays import Array
 from rarekin.cluster.client import LazyHandle, checked_client
 from rarekin.cluster.partitions import (
     Moments,
@@ -27,8 +26,9 @@ from rarekin.cluster.partitions import (
     require_table,
 )
 from rarekin.cluster.reductions import Reduction
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError
 from rarekin.estimators.neighborhoods import PAIR_BUDGET
 from rarekin.estimators.validation import align_columns, check_numbers, require_choice
 

@@ -19,8 +19,8 @@ from distributed.comm import CommClosedError
 
 import rarekin
 from rarekin import __version__
-from rarekin.errors import RarekinError
-from rarekin.notes import note
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
 
 Content = TypeVar("Content")
 

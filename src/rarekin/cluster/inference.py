@@ -15,12 +15,13 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin import notes
-from rarekin.arrays import Array
 from rarekin.cluster.base import ShardedEstimator
 from rarekin.cluster.client import LazyHandle, broadcast, checked_client
 from rarekin.cluster.partitions import partitions_of, require_table, whole_rows
-from rarekin.errors import RarekinError, RarekinWarning, did_you_mean
+from rarekin.core import notes
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError, RarekinWarning
+from rarekin.core.formatting import did_you_mean
 from rarekin.workflow.predict import PREDICTION, unique_name
 
 # Those that give one result for each row, whatever rows come with it.

@@ -14,9 +14,9 @@ from dask.delayed import Delayed
 from sklearn import config_context
 from sklearn.utils import check_array
 
-from rarekin.arrays import LIGHTEST, Array, are_counts, check_weights
+from rarekin.core.arrays import LIGHTEST, Array, are_counts, check_weights
+from rarekin.core.errors import RarekinError
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError
 from rarekin.estimators.validation import FLOATS
 
 Result = TypeVar("Result")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.metrics import Metric
 from rarekin.engine.neighbors import merge_nearest
 from rarekin.estimators.neighborhoods import KNearest, SearchIndex

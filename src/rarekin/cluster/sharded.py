@@ -16,16 +16,15 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import Array
 from rarekin.cluster.base import Output, ShardedEstimator
 from rarekin.cluster.partitions import Moments, Partition, TrainingPartitions
 from rarekin.cluster.reductions import AllVotes, LogSums, NearestVotes, Shard, TopK
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
 from rarekin.engine.metrics import Metric
-from rarekin.errors import RarekinError
 from rarekin.estimators.density import KernelDensity, bandwidth_by_rule
 from rarekin.estimators.distances import Distance, MetricLike, PairwiseIndex, make_index, read_distance
 from rarekin.estimators.kde_kernels import KernelMixture, log_volume
-from rarekin.estimators.labels import check_labels
 from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.neighbors.aggregation import (
     VoteAccumulator,
@@ -38,6 +37,7 @@ from rarekin.estimators.neighbors.aggregation import (
 )
 from rarekin.estimators.neighbors.classifier import ClassWeight, class_factors
 from rarekin.estimators.validation import require_count
+from rarekin.tables.labels import check_labels
 
 # Queries in memory give NumPy arrays, and Dask's give lazy ones.
 DaskLike: TypeAlias = da.Array | dd.DataFrame | dd.Series | ArrayLike

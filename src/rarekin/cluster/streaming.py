@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import polars as pl
 from distributed import Client, futures_of
 
-from rarekin import notes, progress
 from rarekin.cluster.client import LazyHandle, broadcast, connected, large_tasks_allowed, result_of
+from rarekin.core import notes, progress
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import new_folder, replacing
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError
-from rarekin.files import new_folder, replacing
 from rarekin.tables.formats import checked, columnar
 from rarekin.tables.formats.columnar import Slice
 from rarekin.tables.options import ReadOptions

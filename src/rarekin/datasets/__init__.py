@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from rarekin.errors import RarekinError, did_you_mean
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
 
 __all__ = ["names", "path"]
 

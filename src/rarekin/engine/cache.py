@@ -26,8 +26,8 @@ from numba.core.compiler import CompileResult
 from numba.misc.appdirs import user_cache_dir
 
 from rarekin import __version__
-from rarekin.errors import RarekinError
-from rarekin.files import replacing
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import replacing
 
 _VERSIONS = __version__, numba.__version__, llvmlite.__version__, np.__version__, sys.version
 

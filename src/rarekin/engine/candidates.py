@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import read_only
 from rarekin.engine.error_bounds import ErrorBound
 from rarekin.engine.kernels.bits import BitRows, scan_bits

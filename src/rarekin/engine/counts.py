@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.kernels.counts import DNNCounts, MappedRows, RadiusCounts, dnn_counts
 from rarekin.engine.kernels.distance_ops import UnfusedSquaredL2
 from rarekin.engine.kernels.layout import PANEL

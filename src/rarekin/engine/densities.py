@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.error_bounds import MAX_QUERY_NORM, UNIT_ROUNDOFF
 from rarekin.engine.kernels import kernel_sums
 from rarekin.engine.kernels.distance_ops import SquaredL2, UnfusedSquaredL2

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.hashing import link_duplicates
 

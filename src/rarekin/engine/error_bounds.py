@@ -20,7 +20,7 @@ import math
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.kernels.distance_ops import MAX_EXPONENT, DistanceOp, MinkowskiPower
 from rarekin.engine.kernels.shortlists import Margins
 from rarekin.engine.tree import SINGLE_CLIP, PackedRows

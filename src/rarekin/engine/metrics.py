@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import read_only
 from rarekin.engine.error_bounds import DOUBLE_ROUNDOFF
 from rarekin.engine.kernels import distance_ops as ops

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
 from rarekin.engine.candidates import SearchSpec, make_filter
 from rarekin.engine.duplicates import find_duplicates, has_many_duplicates
 from rarekin.engine.kernels.ranking import RankedNeighbors as RankedNeighbors
@@ -17,7 +18,6 @@ from rarekin.engine.kernels.shortlists import CandidateRows
 from rarekin.engine.metrics import COSINE, EUCLIDEAN, Metric
 from rarekin.engine.threads import run_blocks
 from rarekin.engine.tree import as_queries, as_rows
-from rarekin.errors import RarekinError
 
 
 def merge_nearest(parts: Sequence[tuple[Array, Array]], k: int) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 from joblib import cpu_count
 
-from rarekin import progress
-from rarekin.errors import RarekinError
+from rarekin.core import progress
+from rarekin.core.errors import RarekinError
 
 Block = TypeVar("Block")
 Result = TypeVar("Result")

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
 from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.distance_ops import DistanceOp
 from rarekin.engine.kernels.layout import (
@@ -29,7 +30,6 @@ from rarekin.engine.kernels.quantization import PrefilteredL2
 from rarekin.engine.kernels.scan import TILE, QueryBlock, ScanOrder, ScanScratch, scan
 from rarekin.engine.kernels.simd import VECTOR_BYTES
 from rarekin.engine.threads import gen_batches, run_blocks, thread_count
-from rarekin.errors import RarekinError
 
 # In units of a typical row's distance from the centre. Squares of this still add up safely in float32.
 SINGLE_CLIP = 2.0**40

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rarekin.arrays import Floats, Integers
+from rarekin.core.arrays import Floats, Integers
 from rarekin.engine.compiler import inlined, kernel, read_only
 
 # A count, a mean, and the sum of squared deviations from it.

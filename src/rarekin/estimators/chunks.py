@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Array, Floats, Integers
-from rarekin.estimators.validation import take_rows
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.tables.frames import ConformedTable
+from rarekin.tables.inputs import take_rows
 
 T = TypeVar("T")
 

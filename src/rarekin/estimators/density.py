@@ -9,7 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import Array, RandomStateLike, as_repeats
+from rarekin.core.arrays import Array, RandomStateLike, as_repeats
+from rarekin.core.state import SavedState
 from rarekin.engine.duplicates import merge_duplicates
 from rarekin.estimators.distances import read_distance
 from rarekin.estimators.kde_kernels import KERNELS, KernelMixture, draw_offsets, log_volume, silverman_factor
@@ -18,9 +19,7 @@ from rarekin.estimators.validation import (
     is_plain_array,
     require_choice,
     require_number,
-    saved_column_labels,
 )
-from rarekin.state import SavedState
 
 
 class KernelDensity(BaseEstimator):
@@ -204,7 +203,7 @@ class KernelDensity(BaseEstimator):
 
     def _import_state(self, state: SavedState) -> None:
         self._check_parameters()
-        self._column_labels = saved_column_labels(state)
+        self._column_labels = state.values("column_labels", str)
         rows = state.array("rows", ("rows", self.n_features_in_))
         state.require(len(rows), "rows", "is empty")
         self.bandwidth_ = state.number("bandwidth", low=5e-324)

@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
 from rarekin.engine import metrics
 from rarekin.engine.neighbors import NeighborIndex, select_nearest
 from rarekin.engine.threads import gen_batches, run_blocks
-from rarekin.errors import RarekinError, did_you_mean
 
 # A name that scikit-learn knows, or a function of two rows.
 MetricLike: TypeAlias = str | Callable[[Array, Array], float]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.estimators.validation import require_count
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.densities import SHAPES, KernelIndex
 from rarekin.engine.metrics import EUCLIDEAN
 from rarekin.engine.threads import gen_batches

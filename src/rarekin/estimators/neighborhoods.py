@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.duplicates import find_duplicates
 from rarekin.engine.threads import gen_batches
 

@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import config_context
-from sklearn.utils import check_array, check_consistent_length
+from sklearn.utils import check_consistent_length
 from sklearn.utils.validation import validate_data
 
-from rarekin.arrays import Array, Floats, Integers, as_repeats
-from rarekin.errors import RarekinError, format_first_n
-from rarekin.estimators.labels import encode_labels
-from rarekin.notes import note
-from rarekin.state import SavedState
+from rarekin.core.arrays import Array, Floats, Integers, as_repeats
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_first_n
+from rarekin.core.notes import note
 from rarekin.tables.inputs import dicts_as_frame
+from rarekin.tables.labels import encode_labels
 
 MatrixLike: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
 
@@ -82,11 +82,6 @@ def fitted_names(estimator: Any) -> list[str] | None:
     return list(getattr(estimator, "feature_names_in_", ())) or None
 
 
-def saved_column_labels(state: SavedState) -> list[str]:
-    """Format 1 has none."""
-    return state.values("column_labels", str) if state.has("column_labels") else []
-
-
 def check_targets(
     estimator: Any, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None
 ) -> tuple[Array, Integers, Floats]:
@@ -95,21 +90,6 @@ def check_targets(
     classes, codes = encode_labels(y)
     check_consistent_length(X, codes)
     return classes, codes, as_repeats(sample_weight, len(codes))
-
-
-def as_table(X: Any, names: list[str] | None = None) -> Any:
-    """A frame as it is, dicts as a frame of `names`, and anything else as an array that keeps numbers."""
-    if nw.dependencies.is_into_dataframe(X := dicts_as_frame(X, names)):
-        return X
-    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
-    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
-
-
-def take_rows(table: Any, rows: Integers) -> Any:
-    """These rows of an array, a frame or a series, in the same kind of container."""
-    if isinstance(table, np.ndarray):
-        return table[rows]
-    return nw.maybe_reset_index(nw.from_native(table, allow_series=True)[rows]).to_native()
 
 
 def require_count(name: str, value: Any) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
-from rarekin.errors import RarekinError, format_share
-from rarekin.notes import option
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_share
+from rarekin.core.notes import option
 from rarekin.reports import summary_text
 from rarekin.reports.figures import mapping_plot
 from rarekin.reports.page import render

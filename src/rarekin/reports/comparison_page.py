@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin import files
-from rarekin.errors import RarekinError, format_all
-from rarekin.evaluation.results import LEVEL, Comparison, Leaderboard
-from rarekin.forks import require_polars_threads
+from rarekin.comparison.results import LEVEL, Comparison, Leaderboard
+from rarekin.core import files
+from rarekin.core.errors import RarekinError
+from rarekin.core.forks import require_polars_threads
+from rarekin.core.formatting import format_all
 from rarekin.reports.figures import box_plots, critical_difference_diagram, mapping_plot
 from rarekin.reports.page import render
 
 if TYPE_CHECKING:
-    from rarekin.evaluation.study import Study
+    from rarekin.comparison.study import Study
 
 _SHOWN = ("auc", "f1", "accuracy", "ap")
 _RANKED = ("auc", "f1", "accuracy")

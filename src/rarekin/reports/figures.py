@@ -13,8 +13,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from rarekin.arrays import Floats, Integers
-from rarekin.errors import shortened
+from rarekin.core.arrays import Floats, Integers
+from rarekin.core.formatting import shortened
 from rarekin.workflow.evaluate import ClassificationReport, RegressionErrors
 
 P = ParamSpec("P")

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from rarekin import __version__
-from rarekin.errors import format_share
+from rarekin.core.formatting import format_share
 
 
 def render(template: str, **values: Any) -> str:

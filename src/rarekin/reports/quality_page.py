@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rarekin.data.checks import label_issues
-from rarekin.evaluation.methods import METHODS
+from rarekin.checks.labels import label_issues
+from rarekin.estimators.methods import METHODS
 from rarekin.reports import summary_text
 from rarekin.reports.figures import calibration_plot, precision_recall_plot, prediction_error_plot
 from rarekin.reports.page import render

@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from rarekin.errors import format_all, format_first_n, format_share
-from rarekin.notes import option
+from rarekin.core.formatting import format_all, format_first_n, format_share
+from rarekin.core.notes import option
 from rarekin.scoring.metrics import wilson_interval
 from rarekin.workflow.evaluate import RegressionReport, Report
 from rarekin.workflow.model import TableModel

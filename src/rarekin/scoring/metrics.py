@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rarekin.arrays import Array, Booleans, Floats
+from rarekin.core.arrays import Array, Booleans, Floats
 
 
 class ThresholdCurve:

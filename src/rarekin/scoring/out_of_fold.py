@@ -5,9 +5,9 @@ from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
 import numpy as np
 
-from rarekin.arrays import Booleans, Floats, Integers
+from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.state import SavedState
 from rarekin.scoring.metrics import BinaryMetrics
-from rarekin.state import SavedState
 
 Basis = Literal["rows", "groups", "time"]
 

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from rarekin.arrays import Floats, Integers
+from rarekin.core.arrays import Floats, Integers
 from rarekin.scoring.metrics import BinaryMetrics, Scores
 from rarekin.scoring.out_of_fold import HeldOut
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rarekin import progress
-from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.core import progress
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
 
 # For hybrid rows: the query, the background row, and which columns come from the query. Gives a score each.
 HybridScorer = Callable[[Integers, Integers, Booleans], Floats]

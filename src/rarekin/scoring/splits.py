@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold
 
-from rarekin.arrays import Array, Booleans, Floats, Integers
-from rarekin.errors import RarekinError, format_first_n
-from rarekin.notes import note
-from rarekin.tables.inputs import Columns, columns_of
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_first_n
 
 NEVER_TESTED = -1
 # With fewer samples of a class, leaving one out leaves nothing to learn the class from.
@@ -84,41 +82,6 @@ def stratified_folds(strata: Integers, n_folds: int, random: np.random.Generator
     return fold
 
 
-def group_names(groups: ArrayLike, n_rows: int) -> tuple[list[str], Array]:
-    """Names in one letter case and without padding, and each row's index among them. They may repeat."""
-    spellings, index = _one_column(groups, n_rows, "groups").coded(0)
-    return [(name or "").strip().casefold() for name in spellings], index
-
-
-def group_codes(groups: ArrayLike, n_rows: int) -> Integers:
-    """A number for each row's group, whatever its letter case and padding. A row with none is its own group.
-
-    Named groups are numbered by length and then by name. So their numbers don't depend on the order of the
-    rows, and groups that are these numbers already keep them.
-    """
-    folded, index = group_names(groups, n_rows)
-    names = sorted({"", *folded}, key=lambda name: (len(name), name))
-    numbers = {name: number for number, name in enumerate(names, -1)}
-    codes = np.array([numbers[name] for name in folded])[index]
-    codes[codes < 0] = len(names) - 1 + np.arange((codes < 0).sum())
-    return np.asarray(codes, dtype=np.int64)
-
-
-def parse_times(time: ArrayLike, n_rows: int) -> Floats:
-    """Numbers, dates or ISO text as numbers that grow with time. Missing ones come first."""
-    column = _one_column(time, n_rows, "time")
-    try:
-        values = column.numbers([0])[:, 0] if column.kind(0) == "number" else column.days(0)
-    except RarekinError as error:
-        raise RarekinError(str(error).replace("Column 'x0'", "The time")) from None
-    missing = np.isnan(values)
-    if missing.all() or np.isinf(values).any():
-        raise RarekinError("The time is missing in every row, or infinite in one. Give numbers or dates.")
-    if missing.any():
-        note(f"Rows with no time count as the earliest, so they are never held out: {missing.sum():,}.")
-    return np.where(missing, np.nextafter(np.nanmin(values), -np.inf), values)
-
-
 def period_edges(rare_times: Floats) -> Floats:
     """Times that cut a table into periods, each up to and including its edge, with equally many rare rows."""
     levels = np.arange(1, _N_PERIODS) / _N_PERIODS
@@ -159,10 +122,3 @@ def time_split(
             "Fit without the time, or add rows."
         )
     return earlier, latest
-
-
-def _one_column(values: ArrayLike, n_rows: int, name: str) -> Columns:
-    array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    if array.shape not in ((n_rows,), (n_rows, 1)):
-        raise RarekinError(f"{name} has shape {array.shape}; give one value a row, ({n_rows},).")
-    return columns_of(array.reshape(-1, 1))

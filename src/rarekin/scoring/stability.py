@@ -6,7 +6,7 @@ Counts may be fractional. A weighted sample is first scaled to its effective siz
 import numpy as np
 from scipy.special import chdtrc, xlogy
 
-from rarekin.arrays import Floats, Integers
+from rarekin.core.arrays import Floats, Integers
 
 N_BINS = 10
 

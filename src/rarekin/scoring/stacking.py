@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from rarekin.arrays import Floats, Integers
-from rarekin.state import SavedState
+from rarekin.core.arrays import Floats, Integers
+from rarekin.core.state import SavedState
 
 # L2 penalties, worth a few rare samples: the weights shrink towards each other, and their sum towards 1.
 _L2_DIFFERENCES = 5.0

@@ -6,8 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.errors import RarekinError, did_you_mean
+from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
 from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.stacking import SoftmaxStacker

@@ -9,9 +9,9 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from rarekin import limits
-from rarekin.arrays import Array
-from rarekin.errors import RarekinError
+from rarekin.core import limits
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
 
 MANIFEST = "manifest.json"
 ARRAY_KINDS = "biufMm"  # Booleans, numbers and times: nothing that NumPy would pickle.
@@ -62,7 +62,18 @@ class ArchiveReader:
         with self._archive.open(member) as stream:
             return json.loads(stream.read(member.file_size))
 
-    def array(self, name: str) -> Array:
+    def with_arrays(self, packed: Any) -> Any:
+        """A part of the manifest, with each array in the place of its name."""
+        match packed:
+            case {"$array": str(name)}:
+                return self._array(name)
+            case dict():
+                return {key: self.with_arrays(item) for key, item in packed.items()}
+            case list():
+                return list(map(self.with_arrays, packed))
+        return packed
+
+    def _array(self, name: str) -> Array:
         # Each array is handed out once, or a small file could ask for the same large one again and again.
         if name not in self._unread:
             raise RarekinError(f"its array {name!r} is missing")

@@ -16,12 +16,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin import limits
-from rarekin.arrays import Array
-from rarekin.errors import RarekinError
-from rarekin.registry import ESTIMATORS, estimator_class
-from rarekin.state import SavedState
-from rarekin.storage.archive import ARRAY_KINDS, ArchiveReader, array_name
+from rarekin.core import limits
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
+from rarekin.core.registry import ESTIMATORS, estimator_class
+from rarekin.core.state import SavedState
+from rarekin.storage.archive import ARRAY_KINDS, array_name
 
 _MICROSECONDS_A_DAY = 86_400_000_000
 _LAST_DAY = 90_000_000  # From 1970, either way. Beyond it, polars can't print a date.
@@ -136,10 +136,9 @@ def _does_nothing_after_fit(step: Any) -> bool:
 
 
 class Unpacker:
-    """Builds a model from a manifest and its arrays, refusing whatever `Packer` would not have written."""
+    """Builds a model from a manifest that holds its arrays, refusing what `Packer` would not have written."""
 
-    def __init__(self, archive: ArchiveReader) -> None:
-        self._archive = archive
+    def __init__(self) -> None:
         self._text_bytes = 0
 
     def estimator(self, packed: Any, fitted: bool = True) -> Any:
@@ -159,8 +158,6 @@ class Unpacker:
         match packed:
             case list():
                 return [self.value(item, fitted) for item in packed]
-            case {"$array": str(name)}:
-                return self._archive.array(name)
             case {"$text": list(items)} if all(isinstance(item, str) for item in items):
                 return self._text(items)
             case {"$objects": list(items)}:
@@ -254,7 +251,6 @@ def _export_column(column: pl.Series) -> dict[str, Any]:
         # Kept apart, so that a search of the file can't find a forgotten id in the seam between two others.
         "utf8": np.frombuffer("\0".join(strings).encode(), np.uint8),
         "ends": (strings.str.len_bytes().cast(pl.Int64) + 1).cum_sum().to_numpy() - 1,
-        "separated": True,
         **missing,
     }
 
@@ -265,8 +261,7 @@ def _import_column(state: SavedState, n_rows: int) -> pl.Series:
         utf8 = state.array("utf8", ("bytes",), np.uint8).tobytes()
         ends = state.array("ends", ("strings",), np.int64, low=0, high=len(utf8))
         state.require((np.diff(ends) >= 0).all(), "ends", "is out of order")
-        gap = int(state.has("separated"))
-        strings = [utf8[start + gap : end].decode() for start, end in pairwise([-gap, *ends.tolist()])]
+        strings = [utf8[start + 1 : end].decode() for start, end in pairwise([-1, *ends.tolist()])]
         column = pl.Series(strings, dtype=pl.String).gather(state.indices("values", (n_rows,), len(strings)))
     else:
         state.require(kind in _KINDS, "kind", "is unknown")

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from rarekin import __version__
-from rarekin.errors import RarekinError
-from rarekin.files import replacing
-from rarekin.state import SavedState
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import replacing
+from rarekin.core.state import SavedState
 from rarekin.storage.archive import MANIFEST, ArchiveReader, write_archive
 from rarekin.storage.codec import Packer, Unpacker
+from rarekin.storage.migrations import migrate
 
-# Format 2 only adds optional keys to format 1, so one reader serves both.
-FORMAT = 2
+FORMAT = 3
 
 
 class _NotForThisVersion(RarekinError):
@@ -43,8 +43,8 @@ def opened_model(path: Path) -> Iterator[tuple[Any, SavedState | None]]:
     with path.open("rb") as file:
         try:
             archive = _archive_in(file)
-            manifest = _manifest_of(archive)
-            unpacker = Unpacker(archive)
+            manifest, unpacker = archive.with_arrays(_manifest_of(archive)), Unpacker()
+            migrate(manifest)
             estimator = unpacker.estimator(manifest.get("model"))
             table = unpacker.value(manifest.get("table"))
             yield estimator, None if table is None else SavedState(dict(table))

@@ -9,12 +9,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin.arrays import Array, Booleans, Floats, Integers, TableLike, check_weights
-from rarekin.errors import RarekinError
-from rarekin.state import SavedState
+from rarekin.core.arrays import Array, Booleans, Floats, Integers, TableLike, check_weights
+from rarekin.core.errors import RarekinError
+from rarekin.core.state import SavedState
 from rarekin.tables.frames import ConformedTable, FrameReader, checked_kinds, commonest, count_strings
-from rarekin.tables.inputs import CodedStrings, Kind, dicts_as_frame
-from rarekin.tables.schema import ColumnSchema, is_text
+from rarekin.tables.inputs import CodedStrings, EncodedKind, dicts_as_frame
 
 _DATE_PARTS = ("days", "weekday", "hour")
 _CONSTANT = "left out: the same in every row"
@@ -234,7 +233,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         unnamed = [f"x{column}" for column in range(self.n_features_in_)]
         return list(getattr(self, "feature_names_in_", unnamed))
 
-    def _index_inputs(self, kinds: list[Kind]) -> None:
+    def _index_inputs(self, kinds: list[EncodedKind]) -> None:
         """Order the numeric features: every number and boolean, then the parts of every date."""
         self.kinds_ = kinds
         # An estimator that encodes some columns itself says so here.
@@ -329,19 +328,8 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         state.require(all_text and len(self._categories) == n_texts, "categories", "don't fit the columns")
         self._n_distinct = state.array("n_distinct", (n_texts,), np.int64, low=0).tolist()
         self._index_outputs()
-        if state.has("reader"):
-            self._reader = FrameReader.restore(SavedState(state.value("reader", dict)), len(kinds))
-            state.require(self._reader.kinds == kinds, "reader", "has other columns")
-        else:
-            self._reader = self._reader_of_format_1()
-
-    def _reader_of_format_1(self) -> FrameReader:
-        used = set(self.sources_.tolist())
-        columns = [ColumnSchema(kind if index in used else "text") for index, kind in enumerate(self.kinds_)]
-        for index, categories in zip(self._text_columns, self._categories, strict=True):
-            columns[index] = ColumnSchema("text", categories=tuple(filter(is_text, categories)))
-        has_names = hasattr(self, "feature_names_in_")
-        return FrameReader(self._names_in(), self.kinds_, has_names, columns, is_legacy=True)
+        self._reader = FrameReader.restore(SavedState(state.value("reader", dict)), len(kinds))
+        state.require(self._reader.kinds == kinds, "reader", "has other columns")
 
 
 def _weighted_rows(sample_weight: ArrayLike | None, n_rows: int) -> tuple[slice | Booleans, Floats | None]:

@@ -14,16 +14,16 @@ import numpy as np
 import polars as pl
 from sklearn.utils.validation import validate_data
 
-from rarekin import limits
-from rarekin.arrays import Floats, Integers, TableLike
-from rarekin.errors import RarekinError
-from rarekin.forks import require_polars_threads
-from rarekin.notes import note
-from rarekin.state import SavedState
+from rarekin.core import limits
+from rarekin.core.arrays import Floats, Integers, TableLike
+from rarekin.core.errors import RarekinError
+from rarekin.core.forks import require_polars_threads
+from rarekin.core.notes import note
+from rarekin.core.state import SavedState
 from rarekin.tables.inputs import (
     CodedStrings,
     Columns,
-    Kind,
+    EncodedKind,
     as_days,
     as_floats,
     coded_numbers,
@@ -78,7 +78,7 @@ class FrameReader:
     """
 
     names: list[str]
-    kinds: list[Kind]
+    kinds: list[EncodedKind]
     has_names: bool
     # A column that was all missing has the schema of text, whatever its kind, so that anything is accepted.
     columns: list[ColumnSchema]
@@ -88,8 +88,8 @@ class FrameReader:
     timed: frozenset[int] = frozenset()
     # The numbers and dates that were stored as strings.
     parsed: frozenset[int] = frozenset()
-    # Format 1 models keep their answers: they recognise no other spelling, and know no units.
-    is_legacy: bool = False
+    # Whether it recognises no other spellings of its categories, and knows no units.
+    exact_spelling: bool = False
 
     @classmethod
     def fit(cls, X: TableLike) -> "ConformedTable":
@@ -190,14 +190,14 @@ class FrameReader:
     @property
     def schema(self) -> TableSchema:
         """By which a file is read into a frame for this reader."""
-        columns = [replace(c, categories=()) for c in self.columns] if self.is_legacy else self.columns
+        columns = [replace(c, categories=()) for c in self.columns] if self.exact_spelling else self.columns
         return TableSchema(dict(zip(self.names, columns, strict=True)), keeps_zones=True)
 
     def export(self) -> dict[str, Any]:
         """The state to save, for `restore`."""
         schema = TableSchema({str(index): column for index, column in enumerate(self.columns)})
         traits = {trait: np.array(sorted(getattr(self, trait)), dtype=np.int64) for trait in _TRAITS}
-        saved = {"names": self.names, "has_names": self.has_names, "is_legacy": self.is_legacy}
+        saved = {"names": self.names, "has_names": self.has_names, "exact_spelling": self.exact_spelling}
         return saved | traits | {"kinds": list(self.kinds), "schema": schema.to_json()}
 
     @classmethod
@@ -212,8 +212,8 @@ class FrameReader:
         closed, complete, timed, parsed = (
             frozenset(state.indices(t, (t,), n_columns).tolist() if state.has(t) else ()) for t in _TRAITS
         )
-        has_names, is_legacy = state.value("has_names", bool), state.value("is_legacy", bool)
-        return cls(names, kinds, has_names, columns, closed, complete, timed, parsed, is_legacy)
+        has_names, exact_spelling = state.value("has_names", bool), state.value("exact_spelling", bool)
+        return cls(names, kinds, has_names, columns, closed, complete, timed, parsed, exact_spelling)
 
     @cached_property
     def _date_columns(self) -> list[int]:
@@ -310,7 +310,7 @@ class FrameReader:
             note(f"Column {self.names[column]!r} holds times {dates.OTHER_ZONE[zoned]}")
 
     def _note_seconds(self, column: int, stored: str, values: Floats) -> None:
-        if not self.is_legacy and not np.isnan(values).all():
+        if not self.exact_spelling and not np.isnan(values).all():
             note(
                 f"Column {self.names[column]!r} holds a {stored} where the training rows had a "
                 f"{self.columns[column].kind}. Both were counted in seconds: check that this is the unit."
@@ -362,8 +362,8 @@ class FrameReader:
                 f"{min(markers)!r}, which some readers take for a missing value. Read both tables alike."
             )
         values = vocabulary.respell_each(coded.values, strings.ALL_MISSING)
-        if self.is_legacy:
-            return CodedStrings(_as_in_format_1(name, known, coded.values, values), coded.codes)
+        if self.exact_spelling:
+            return CodedStrings(_spelled_exactly(name, known, coded.values, values), coded.codes)
         coded = CodedStrings(values, coded.codes)
         if new := [value for value in values if value is not None and value not in known]:
             self._note_unknown(column, coded, new)
@@ -464,11 +464,11 @@ def commonest(counts: Mapping[Any, float], most: int) -> list[str]:
     return sorted(value for value, count in counts.items() if count > cut)
 
 
-def checked_kinds(state: SavedState, n_columns: int) -> list[Kind]:
+def checked_kinds(state: SavedState, n_columns: int) -> list[EncodedKind]:
     kinds = state.values("kinds", str)
-    state.require(set(kinds) <= set(get_args(Kind)), "kinds", "names an unknown kind of column")
+    state.require(set(kinds) <= set(get_args(EncodedKind)), "kinds", "names an unknown kind of column")
     state.require(0 < len(kinds) == n_columns, "kinds", "disagrees with the number of columns")
-    return cast(list[Kind], kinds)
+    return cast(list[EncodedKind], kinds)
 
 
 def _vocabulary(counts: Mapping[Any, float]) -> tuple[str, ...]:
@@ -535,7 +535,7 @@ def _is_float(value: str) -> bool:
     return len(value) > 16 and value.isdigit() and len(value) < 300 and int(value) == float(value)
 
 
-def _as_in_format_1(
+def _spelled_exactly(
     name: str, known: frozenset[str], values: list[str | None], respelled: list[str | None]
 ) -> list[str | None]:
     for value, other in zip(values, respelled, strict=True):
@@ -545,7 +545,7 @@ def _as_in_format_1(
                 f"doesn't take for {shown(other)}. Spell it that way, or fit the model again."
             )
             break
-    # Format 1 kept bytes as Python prints them.
+    # Such a reader knows bytes as Python prints them.
     return [
         old if v and v not in known and (old := repr(v.encode(errors="replace"))) in known else v
         for v in values

@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 from scipy.sparse import issparse
 from sklearn.utils import check_array
 
-from rarekin.arrays import Array, Floats
-from rarekin.errors import RarekinError
-from rarekin.forks import require_polars_threads
+from rarekin.core.arrays import Array, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.forks import require_polars_threads
 from rarekin.tables.parsing.strings import as_string
 from rarekin.tables.schema import ColumnKind
 
 # Times of day and durations count as numbers, of seconds.
-Kind = Literal["number", "boolean", "date", "text"]
+EncodedKind = Literal["number", "boolean", "date", "text"]
 
 _FEW_ROWS = 100
 _MICROSECONDS_A_DAY = 86_400_000_000
@@ -71,7 +71,7 @@ class Columns(ABC):
     def stored_kind(self, column: int) -> ColumnKind:
         return _kind_of_cells(frozenset(map(type, self.cells(column))))
 
-    def kind(self, column: int) -> Kind:
+    def kind(self, column: int) -> EncodedKind:
         kind = self.stored_kind(column)
         return kind if kind in ("boolean", "date", "text") else "number"
 
@@ -148,7 +148,7 @@ class _ArrayColumns(Columns):
             return "boolean" if self._array.dtype.kind == "b" else "number"
         return super().stored_kind(column)
 
-    def kind(self, column: int) -> Kind:
+    def kind(self, column: int) -> EncodedKind:
         # NumPy turns numbers into strings when an array holds text as well.
         if self._array.dtype.kind in "UST" and all(map(_is_numeral, set(self.cells(column)) - {None})):
             return "number"
@@ -456,3 +456,18 @@ def _is_numeral(value: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def as_table(X: Any, names: list[str] | None = None) -> Any:
+    """A frame as it is, dicts as a frame of `names`, and anything else as an array that keeps numbers."""
+    if nw.dependencies.is_into_dataframe(X := dicts_as_frame(X, names)):
+        return X
+    array = check_array(X, dtype=None, ensure_all_finite=False, input_name="X")
+    return np.array(X, dtype=object) if array.dtype.kind == "U" else array
+
+
+def take_rows(table: Any, rows: Integers) -> Any:
+    """These rows of an array, a frame or a series, in the same kind of container."""
+    if isinstance(table, np.ndarray):
+        return table[rows]
+    return nw.maybe_reset_index(nw.from_native(table, allow_series=True)[rows]).to_native()

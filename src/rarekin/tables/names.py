@@ -5,7 +5,8 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from rarekin.errors import RarekinError, did_you_mean
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
 
 
 def tidy(name: str) -> str:

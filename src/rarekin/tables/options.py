@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rarekin.errors import RarekinError
-from rarekin.notes import option
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import option
 
 DECIMALS = ("point", "comma")
 DATE_ORDERS = ("dmy", "mdy", "ymd")

@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError, format_first_n
-from rarekin.notes import note, option
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_first_n
+from rarekin.core.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.formats import read_raw
-from rarekin.tables.formats.sources import Location
+from rarekin.tables.formats.opening import Location
 from rarekin.tables.options import LAYOUT, Hints, ReadOptions
 from rarekin.tables.parsing.convert import SchemaReader, refuse_infinite, refuse_repeated_names
 from rarekin.tables.parsing.infer import infer

@@ -8,8 +8,9 @@ from typing import Any, Literal, Self, get_args
 
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError, did_you_mean
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
 from rarekin.tables.options import DATE_ORDERS, DECIMALS, LAYOUT, ReadOptions
 from rarekin.tables.parsing import strings
 
@@ -42,7 +43,7 @@ class ColumnSchema:
     categories: tuple[str, ...] = ()
     # Further markers of a missing value, in lower case.
     missing: tuple[str, ...] = ()
-    # Whether its dates had a time zone. Format 1 doesn't say.
+    # Whether its dates had a time zone, if that is known.
     zoned: bool | None = None
     # Two-digit years lie in the "past", as births do, or in the usual "window". None if there were none.
     century: str | None = None

@@ -14,9 +14,9 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 
 import polars as pl
 
-from rarekin.errors import RarekinError
-from rarekin.files import check_writable, replacing
-from rarekin.notes import note, option
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import check_writable, replacing
+from rarekin.core.notes import note, option
 from rarekin.tables.formats.columnar import batch_rows
 from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.raw import shown

@@ -8,9 +8,10 @@ import polars as pl
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.pipeline import Pipeline
 
-from rarekin import notes
-from rarekin.arrays import Floats, Integers
+from rarekin.core import notes
+from rarekin.core.arrays import Floats, Integers
 from rarekin.estimators.chunks import Chunk, Passes
+from rarekin.estimators.protocols import TableLearner
 from rarekin.scoring.out_of_fold import HeldOut, Quality
 from rarekin.scoring.thresholds import DecisionRule
 from rarekin.tables.encoder import TableEncoder
@@ -19,7 +20,7 @@ from rarekin.tables.schema import ColumnSchema, TableSchema
 
 def validates_itself(estimator: BaseEstimator) -> bool:
     """Whether its `fit` takes groups and times, holds samples out, and sets a threshold for a goal."""
-    return "goal" in _steps(estimator)[-1].get_params(deep=False)
+    return isinstance(_steps(estimator)[-1], TableLearner)
 
 
 def fit_in_passes(estimator: BaseEstimator, reduce: Passes) -> Chunk:
@@ -70,22 +71,22 @@ class EstimatorAdapter:
     @property
     def sample(self) -> Integers | None:
         """The sorted positions of the training rows that were kept, unless all were."""
-        return self.final._sample if self.validates_itself else None
+        return self.final._summary().positions if self.validates_itself else None
 
     @property
     def sample_weights(self) -> Floats | None:
         """For each kept row, how many rows of the whole table it stands for, its own weight included."""
-        return self.final._similar.weights if self.validates_itself else None
+        return self.final._summary().weights if self.validates_itself else None
 
     @property
     def sample_codes(self) -> Integers | None:
         """For each kept row, its class's index."""
-        return self.final._similar.codes if self.validates_itself else None
+        return self.final._summary().targets if self.validates_itself else None
 
     @property
     def oof_proba(self) -> Floats | None:
         """For each kept row. Format 1 has none."""
-        return self.final._kept_oof_proba() if self.validates_itself else None
+        return self.final._summary().oof if self.validates_itself else None
 
     @property
     def importances(self) -> list[float] | None:

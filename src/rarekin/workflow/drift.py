@@ -12,9 +12,10 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from rarekin import notes
-from rarekin.arrays import Array, Floats, Integers
-from rarekin.errors import RarekinError, format_first_n, format_share, shortened
+from rarekin.core import notes
+from rarekin.core.arrays import Array, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_first_n, format_share, shortened
 from rarekin.scoring import stability
 from rarekin.tables.parsing.strings import as_text
 from rarekin.tables.read import Batch

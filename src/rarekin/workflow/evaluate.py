@@ -9,13 +9,13 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.data.labeled import Classes, LabeledFile, labeled_like
-from rarekin.errors import RarekinError
-from rarekin.notes import note, option
+from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note, option
 from rarekin.scoring.metrics import ConfusionCounts, Scores, ThresholdCurve, wilson_interval
 from rarekin.scoring.out_of_fold import Basis, Estimate, HeldOut, Quality, quality_of
 from rarekin.scoring.predictive import predictive_bounds
+from rarekin.tables.labeled import Classes, LabeledFile, labeled_like
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch, read_with_schema
 from rarekin.tables.schema import ColumnSchema

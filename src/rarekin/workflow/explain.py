@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin import progress
-from rarekin.arrays import Floats, Integers
-from rarekin.errors import IDS_IN_A_HINT, RarekinError, did_you_mean
-from rarekin.notes import option
+from rarekin.core import progress
+from rarekin.core.arrays import Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import IDS_IN_A_HINT, did_you_mean
+from rarekin.core.notes import option
 from rarekin.tables.read import Batch
 from rarekin.workflow.model import TableModel
 from rarekin.workflow.predict import ids_and_features, predict_frame, riskiest, unique_name

@@ -15,15 +15,16 @@ import polars as pl
 from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
-from rarekin import notes
-from rarekin.arrays import Booleans, Floats
-from rarekin.data.labeled import LabeledFile
-from rarekin.errors import RarekinError, format_all
+from rarekin.core import notes
+from rarekin.core.arrays import Booleans, Floats
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_all
+from rarekin.core.notes import note, option
+from rarekin.core.state import SavedState
 from rarekin.estimators.history import HistoryEncoder
 from rarekin.estimators.history.encoder import MIN_KEPT_ROWS
-from rarekin.notes import note, option
-from rarekin.state import SavedState
 from rarekin.tables import read
+from rarekin.tables.labeled import LabeledFile
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch, Table
 from rarekin.tables.schema import ColumnSchema, TableSchema

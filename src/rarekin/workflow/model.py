@@ -9,25 +9,26 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from rarekin import progress
-from rarekin.arrays import Floats, Integers
-from rarekin.data.labeled import Roles, Totals
+from rarekin.core import progress
+from rarekin.core.arrays import Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note, option
+from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError
-from rarekin.estimators.labels import positive_class
-from rarekin.notes import note, option
+from rarekin.estimators.novelty import NoveltyDetector
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
-from rarekin.state import SavedState
 from rarekin.storage.codec import export_frame, import_frame
 from rarekin.storage.model_file import opened_model, write_model
+from rarekin.tables.labeled import Totals
+from rarekin.tables.labels import positive_class
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing.convert import narrowed
 from rarekin.tables.read import Batch, read_batches
+from rarekin.tables.roles import Roles
 from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter
 from rarekin.workflow.history import History, continued, split_history
-from rarekin.workflow.novelty import NoveltyDetector
 from rarekin.workflow.options import FitOptions, needs_a_positive_class
 
 _MAX_PROBABILITIES = 1 << 21  # In one batch of predictions.
@@ -130,7 +131,8 @@ class TableModel:
     history: History | None = None  # It makes some of the features, from the earlier rows of a log.
     method: str | None = None
     roles: Roles = field(default_factory=Roles)
-    options: FitOptions | None = None  # Format 1 lacks these, and all roles but the id and the targets.
+    options: FitOptions | None = None
+    lost_role: str | None = None
     rest: str | None = None  # The label that stands for all but the positive one, if several were merged.
     training: TrainingRows | None = None
     novelty: NoveltyDetector | None = None
@@ -337,6 +339,7 @@ def _restore(adapter: EstimatorAdapter, history: History | None, record: SavedSt
         method=record.value("method", str),
         roles=roles,
         options=FitOptions.restore(part("options")) if record.has("options") else None,
+        lost_role=record.optional("lost_role", str),
         rest=rest,
         training=TrainingRows.restore(part("past"), columns, n_classes),
         novelty=NoveltyDetector.restore(part("familiarity"), features) if record.has("familiarity") else None,

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rarekin.arrays import Floats, Label
-from rarekin.data.labeled import LabeledFile, Totals
-from rarekin.errors import RarekinError
-from rarekin.evaluation.methods import build_method, find_method
-from rarekin.notes import note, option
+from rarekin.core.arrays import Floats, Label
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note, option
+from rarekin.core.state import SavedState
+from rarekin.estimators.methods import build_method, find_method
 from rarekin.scoring.thresholds import Goal
-from rarekin.state import SavedState
+from rarekin.tables.labeled import LabeledFile, Totals
 from rarekin.tables.parsing.strings import BOOLEANS
 from rarekin.workflow.adapter import validates_itself
 
@@ -67,18 +67,6 @@ class FitOptions:
             )
         options.build(None)
         return options
-
-    @classmethod
-    def of(cls, method: str, estimator: BaseEstimator, goal: str | None) -> Self:
-        """As far as a fitted estimator shows them, for a model file of format 1."""
-        defaults, found = build_method(method).get_params(), estimator.get_params()
-        settings = {
-            path.rpartition("__")[2]: value
-            for path, value in found.items()
-            if path != "steps" and not isinstance(value, BaseEstimator) and value != defaults.get(path)
-        }
-        seed = settings.pop("random_state", 0)
-        return cls(method, goal, {n: v for n, v in settings.items() if n not in ("goal", "pos_label")}, seed)
 
     @property
     def regression(self) -> bool:

@@ -7,9 +7,9 @@ from typing import Self
 
 import polars as pl
 
-from rarekin.errors import RarekinError
-from rarekin.files import name_of
-from rarekin.notes import note, option
+from rarekin.core.errors import RarekinError
+from rarekin.core.files import name_of
+from rarekin.core.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import strings

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from rarekin.errors import RarekinError
-from rarekin.notes import option
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import option
 from rarekin.tables import names
 from rarekin.tables.read import Batch
 from rarekin.tables.schema import ColumnSchema

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.errors import format_share, shortened
+from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.formatting import format_share, shortened
 from rarekin.scoring.shapley import choose_background, shapley_values
 from rarekin.workflow.model import TableModel
 from rarekin.workflow.similar import row_counts, were_rare

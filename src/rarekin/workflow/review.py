@@ -8,10 +8,11 @@ from typing import NamedTuple, Self
 
 import polars as pl
 
-from rarekin import progress
+from rarekin.core import progress
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
+from rarekin.core.notes import note, option
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError, did_you_mean
-from rarekin.notes import note, option
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.write import Sheet
 from rarekin.workflow.explain import Evidence, gather_evidence, past_ids

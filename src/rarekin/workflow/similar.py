@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Floats
-from rarekin.errors import format_share
+from rarekin.core.arrays import Floats
+from rarekin.core.formatting import format_share
 from rarekin.workflow.model import TableModel, TrainingRows
 
 N_SIMILAR = 20

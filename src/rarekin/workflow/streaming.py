@@ -25,12 +25,17 @@ import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator
 
-from rarekin import limits, notes, progress
-from rarekin.arrays import Floats, Integers
-from rarekin.data.labeled import (
+from rarekin.core import limits, notes, progress
+from rarekin.core.arrays import Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.engine.threads import thread_count
+from rarekin.estimators.chunks import Chunk, Passes
+from rarekin.tables import names
+from rarekin.tables.formats import checked, columnar, estimated_shape, read_raw
+from rarekin.tables.formats.columnar import Slice
+from rarekin.tables.labeled import (
     Classes,
     LabeledFile,
-    Roles,
     Totals,
     checked_weights,
     known_codes,
@@ -42,17 +47,12 @@ from rarekin.data.labeled import (
     samples_of,
     totals_of,
 )
-from rarekin.engine.threads import thread_count
-from rarekin.errors import RarekinError
-from rarekin.estimators.chunks import Chunk, Passes
-from rarekin.estimators.labels import positive_by_totals
-from rarekin.tables import names
-from rarekin.tables.formats import checked, columnar, estimated_shape, read_raw
-from rarekin.tables.formats.columnar import Slice
+from rarekin.tables.labels import positive_by_totals
 from rarekin.tables.options import Hints, ReadOptions
 from rarekin.tables.parsing.convert import SchemaReader, narrowed, reads_in_any_order
 from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.read import Table
+from rarekin.tables.roles import Roles
 from rarekin.tables.schema import TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter, fit_in_passes, validates_itself
 from rarekin.workflow.options import FitOptions

@@ -11,22 +11,24 @@ import polars as pl
 from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 
-from rarekin import limits, notes, progress
-from rarekin.arrays import Floats, Integers, as_repeats
-from rarekin.data.checks import FEW_RARE_ROWS, isotonic_calibration, label_issues
-from rarekin.data.labeled import LabeledFile
-from rarekin.errors import RarekinError
+from rarekin.checks.labels import isotonic_calibration, label_issues
+from rarekin.checks.table import FEW_RARE_ROWS
+from rarekin.core import limits, notes, progress
+from rarekin.core.arrays import Floats, Integers, as_repeats
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import option
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
-from rarekin.notes import option
+from rarekin.estimators.novelty import NoveltyDetector
 from rarekin.scoring.out_of_fold import Basis, HeldOut, Quality, quality_of
-from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, parse_times, time_split
+from rarekin.scoring.splits import MIN_CLASS_SIZE, make_folds, time_split
+from rarekin.tables.keys import parse_times
+from rarekin.tables.labeled import LabeledFile
 from rarekin.tables.parsing.infer import century_of
 from rarekin.tables.schema import TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter, fit_in_passes, validates_itself
 from rarekin.workflow.evaluate import ClassificationReport, RegressionReport, Report
 from rarekin.workflow.history import History, add_history
 from rarekin.workflow.model import TableModel, TrainingRows, check_goal
-from rarekin.workflow.novelty import NoveltyDetector
 from rarekin.workflow.options import FitOptions
 
 N_FOLDS = 5

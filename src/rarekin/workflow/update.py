@@ -13,11 +13,12 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Booleans, Floats, Integers
-from rarekin.data.labeled import Classes, LabeledFile, Totals, labeled, labeled_like
-from rarekin.errors import IDS_IN_A_HINT, RarekinError, did_you_mean, format_all, format_first_n
-from rarekin.notes import note, option
+from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import IDS_IN_A_HINT, did_you_mean, format_all, format_first_n
+from rarekin.core.notes import note, option
 from rarekin.tables import names
+from rarekin.tables.labeled import Classes, LabeledFile, Totals, labeled, labeled_like
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing.infer import infer, odd_spellings
 from rarekin.tables.parsing.numbers import magnitudes
@@ -63,9 +64,9 @@ class Revision:
                 f"{path} was saved from Python, so it lacks the table to fit again from. Fit it again in "
                 "Python, or use `rarekin fit`, whose models can be updated."
             )
-        options = model.options or FitOptions.of(str(model.method), model.adapter.estimator, model.goal)
-        if model.options is None and model.held_out is not None and model.held_out.basis != "rows":
-            role = "time" if model.held_out.basis == "time" else "group"
+        options = model.options
+        assert options is not None
+        if (role := model.lost_role) is not None:
             raise RarekinError(
                 f"{path} was fitted with {option(role)} by an earlier rarekin, which didn't keep that "
                 f"column. Run `{fit_command(model, options)} {option(role, 'COL')}` on the old and new "
@@ -190,7 +191,7 @@ class Revision:
             history = replace(history, schema=schema.select(history.schema.names))
             history = history.with_rows(frame.filter(marks["is_recent"])[history.rows.columns])
             frame, marks = frame.filter(is_sample), marks.filter(is_sample)
-        if model.positive is not None and (model.options is None or not self.is_exact):
+        if model.positive is not None and not self.is_exact:
             roles = replace(roles, positive=str(model.labels[model.positive]))
         table = Table(frame, schema, model.targets, roles.ids, origin, marks["place"])
         data = labeled(table, roles, text=model.targets, regression=self.options.regression)

@@ -11,9 +11,9 @@ import pytest
 
 from benchmarks import weka
 from rarekin import RarekinError
+from rarekin.engine.trees.c45.splits import _score_numeric
+from rarekin.engine.trees.c45.tree import expected_errors
 from rarekin.estimators.rivals.c45 import C45Classifier
-from rarekin.trees.c45.splits import _score_numeric
-from rarekin.trees.c45.tree import expected_errors
 
 OPTIONS = {"-U -M 1": {"pruned": False, "min_leaf": 1}, "-C 0.25 -M 2": {}}
 

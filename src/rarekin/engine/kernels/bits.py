@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from llvmlite import ir
 from numba import types
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import kernel
 from rarekin.engine.kernels.layout import PANEL
 from rarekin.engine.kernels.scan import reduce_panel

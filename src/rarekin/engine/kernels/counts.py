@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
 from rarekin.engine.kernels.distance_ops import UnfusedSquaredL2
 from rarekin.engine.kernels.layout import PANEL

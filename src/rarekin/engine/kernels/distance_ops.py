@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
 from rarekin.engine.kernels.simd import Vector, exp2, fma, log2, maximum, minimum
 

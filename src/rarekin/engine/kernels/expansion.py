@@ -2,7 +2,7 @@
 
 import math
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import kernel
 from rarekin.engine.kernels.simd import VECTOR_BYTES, exp2, fma, item, load, reduce_sum, splat, sqrt, store
 

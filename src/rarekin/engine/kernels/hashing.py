@@ -1,6 +1,6 @@
 """Finds duplicate rows with an open-addressing hash table."""
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import kernel
 from rarekin.engine.kernels.simd import float_bits
 

@@ -6,7 +6,7 @@ A row's term is 2 ** -(offset + rate * distance), with the distance squared for 
 import math
 from typing import NamedTuple
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, variant_of
 from rarekin.engine.kernels.layout import PANEL
 from rarekin.engine.kernels.scan import reduce_panel

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.simd import (
     VECTOR_BYTES,

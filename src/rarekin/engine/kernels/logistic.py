@@ -7,7 +7,7 @@ all.
 import math
 from typing import NamedTuple
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import kernel
 from rarekin.engine.kernels.simd import SHORT, fma, item, load_short, store
 

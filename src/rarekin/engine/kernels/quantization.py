@@ -14,7 +14,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
 from rarekin.engine.kernels.distance_ops import accumulate
 from rarekin.engine.kernels.layout import GROUP, PANEL, Panels, prefetch_row

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, kernel
 from rarekin.engine.kernels.simd import item
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rarekin.arrays import Array
+from rarekin.core.arrays import Array
 from rarekin.engine.compiler import inlined, kernel, variant_of
 from rarekin.engine.kernels.distance_ops import DistanceOp, accumulate
 from rarekin.engine.kernels.layout import GROUP, PANEL, Boxes, Panels

@@ -9,9 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import Array, Floats, Label, TableLike
+from rarekin.core.arrays import Array, Floats, Label, TableLike
+from rarekin.core.errors import RarekinError
+from rarekin.core.state import SavedState
 from rarekin.engine.duplicates import group_sum, merge_duplicates
-from rarekin.errors import RarekinError
 from rarekin.estimators.dnn.rule import (
     DNNParams,
     DNNRule,
@@ -26,10 +27,9 @@ from rarekin.estimators.dnn.rule import (
 )
 from rarekin.estimators.explanations import WeightedPairs, explanation
 from rarekin.estimators.kde_kernels import KERNELS
-from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
 from rarekin.estimators.validation import check_targets, require_choice, require_number
-from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
+from rarekin.tables.labels import choose_positive, require_two_classes
 
 if TYPE_CHECKING:
     import polars as pl
@@ -332,15 +332,9 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         is_tree = sorted(merges.flat) == list(range(2 * len(sizes) - 2))
         in_order = (len(sizes) + np.arange(len(merges)) > merges.T).all()
         state.require(not len(merges) or (is_tree and in_order), "merges", "make no tree")
-        data, positives = self._set_rows(rows, codes), [None] * (1 + len(merges))
-        if state.has("positives"):
-            saved = state.indices("positives", (len(positives),), len(sizes))
-            state.require((saved[1:] < 2).all(), "positives", "holds values out of range")
-            positives = saved.tolist()
-        positive: int | None = positives[0]
-        if positive is None:
-            positive = positive_class(self.classes_[self._present], data.class_weights, self.pos_label)
-        flat = DNNRule(data, positive, params, fitted(0, len(rows), len(sizes)))
+        positives = state.indices("positives", (1 + len(merges),), len(sizes)).tolist()
+        state.require(max(positives[1:], default=0) < 2, "positives", "holds values out of range")
+        flat = DNNRule(self._set_rows(rows, codes), positives[0], params, fitted(0, len(rows), len(sizes)))
         nodes = [
             make_node(flat, sides, positives[number], fitted(number, sizes[sides[0] + sides[1]].sum(), 2))
             for number, sides in enumerate(merged_sides(merges), 1)

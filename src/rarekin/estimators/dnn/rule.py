@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rarekin import notes
-from rarekin.arrays import Array
+from rarekin.core import notes
+from rarekin.core.arrays import Array
 from rarekin.engine.counts import MappedSpace
 from rarekin.estimators.kde_kernels import KernelMixture, silverman_factor
-from rarekin.estimators.labels import choose_positive, positive_class
+from rarekin.tables.labels import choose_positive
 
 # Coordinates are clipped here, so that their squares still add up.
 _CLIP = 1e150
@@ -63,13 +63,11 @@ class DNNRule:
     def __init__(
         self,
         data: RowsByClass,
-        positive: int | None,
+        positive: int,
         params: DNNParams,
         fitted: FittedDensities | None = None,
     ) -> None:
-        """Without a `positive`, as in model files of format 1, it is the lightest class."""
-        self.data, self._params = data, params
-        self.positive = positive_class(data.sizes, data.class_weights) if positive is None else positive
+        self.data, self.positive, self._params = data, positive, params
         self._choose_scales()
         self.rows, self._totals = self.scaled(data.rows), data.class_weights
         self.bandwidth = float(params.bandwidth or silverman_factor(self._totals.sum(), self._n_varying))
@@ -209,7 +207,7 @@ def rarer_side(sides: list[list[int]], codes: Array, weights: Array) -> int:
 
 
 def make_node(
-    flat: DNNRule, sides: list[list[int]], positive: int | None, fitted: FittedDensities | None = None
+    flat: DNNRule, sides: list[list[int]], positive: int, fitted: FittedDensities | None = None
 ) -> HierarchyNode:
     """The two-class rule of one merge, on its share of the rows."""
     data, slices = flat.data, flat.data.slices

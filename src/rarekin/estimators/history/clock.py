@@ -8,9 +8,9 @@ from numbers import Real
 
 import numpy as np
 
-from rarekin.arrays import Floats
-from rarekin.errors import RarekinError
-from rarekin.notes import option
+from rarekin.core.arrays import Floats
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import option
 
 # Dates are held as microseconds since 1970, which float64 represents exactly.
 SECOND = 1e6

@@ -12,9 +12,12 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin import notes
-from rarekin.arrays import Floats, Label
-from rarekin.errors import RarekinError, did_you_mean
+from rarekin.core import notes
+from rarekin.core.arrays import Floats, Label
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
+from rarekin.core.notes import note, option
+from rarekin.core.state import SavedState
 from rarekin.estimators.history import features as kinds
 from rarekin.estimators.history.clock import DAY, Clock, Delay
 from rarekin.estimators.history.features import (
@@ -26,12 +29,9 @@ from rarekin.estimators.history.features import (
     compute_features,
     key,
 )
-from rarekin.estimators.labels import positive_class
-from rarekin.estimators.validation import take_rows
-from rarekin.notes import note, option
-from rarekin.state import SavedState
 from rarekin.tables.frames import FrameReader
-from rarekin.tables.inputs import columns_of
+from rarekin.tables.inputs import columns_of, take_rows
+from rarekin.tables.labels import positive_class
 from rarekin.tables.schema import ColumnSchema, TableSchema
 
 if TYPE_CHECKING:

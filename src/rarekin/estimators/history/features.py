@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.engine.threads import run_blocks
 from rarekin.engine.windows import window_moments, window_starts
 from rarekin.estimators.history.clock import DAY, HOUR, Clock, format_number

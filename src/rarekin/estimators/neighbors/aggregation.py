@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rarekin import limits
-from rarekin.arrays import Array
+from rarekin.core import limits
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note, option
 from rarekin.engine.neighbors import BoundaryTies, RankedNeighbors, vote_sums, weighted_sums
-from rarekin.errors import RarekinError
 from rarekin.estimators.neighborhoods import KNearest, NeighborPairs, WeightedIndex, distinct_queries
 from rarekin.estimators.validation import require_choice, require_count
-from rarekin.notes import note, option
 
 Weights = str | Callable[[Array], ArrayLike] | None
 

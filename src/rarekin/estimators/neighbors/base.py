@@ -15,9 +15,10 @@ from sklearn.base import BaseEstimator, MultiOutputMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_non_negative
 
-from rarekin.arrays import Array, Floats, Integers, as_repeats
+from rarekin.core.arrays import Array, Floats, Integers, as_repeats
+from rarekin.core.errors import RarekinError
+from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError
 from rarekin.estimators.distances import MetricLike, PairwiseIndex, make_index, read_distance
 from rarekin.estimators.explanations import WeightedPairs, explanation
 from rarekin.estimators.neighborhoods import NeighborPairs, WeightedIndex, kth_reduced
@@ -37,9 +38,7 @@ from rarekin.estimators.validation import (
     is_plain_array,
     require_choice,
     require_count,
-    saved_column_labels,
 )
-from rarekin.state import SavedState
 
 if TYPE_CHECKING:
     import polars as pl
@@ -205,7 +204,7 @@ class NeighborsBase(MultiOutputMixin, BaseEstimator):
             dtype = dtype if dtype in (np.float32, np.bool_) else np.dtype(np.float64)
             return state.array(name, shape, dtype, finite=self.metric != "nan_euclidean")
 
-        self._column_labels, n_columns = saved_column_labels(state), self.n_features_in_
+        self._column_labels, n_columns = state.values("column_labels", str), self.n_features_in_
         if state.has("rows"):
             state.require(len(rows := numbers("rows", "rows", n_columns)), "rows", "is empty")
             return rows

@@ -11,11 +11,11 @@ from sklearn.utils import Tags, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import Array, Floats, Label
+from rarekin.core.arrays import Array, Floats, Label
+from rarekin.core.errors import RarekinError
+from rarekin.core.state import SavedState
 from rarekin.engine.duplicates import group_sum
-from rarekin.errors import RarekinError
 from rarekin.estimators.distances import MetricLike
-from rarekin.estimators.labels import check_labels, choose_positive
 from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.neighbors.aggregation import (
     VoteAccumulator,
@@ -24,7 +24,7 @@ from rarekin.estimators.neighbors.aggregation import (
 )
 from rarekin.estimators.neighbors.base import KNeighborsPredictor
 from rarekin.estimators.validation import MatrixLike
-from rarekin.state import SavedState
+from rarekin.tables.labels import check_labels, choose_positive
 
 if TYPE_CHECKING:
     import polars as pl

@@ -8,14 +8,14 @@ from sklearn.base import OutlierMixin
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import Array, Floats, Integers
-from rarekin.errors import RarekinError
+from rarekin.core.arrays import Array, Floats, Integers
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
+from rarekin.core.state import SavedState
 from rarekin.estimators.distances import MetricLike
 from rarekin.estimators.neighborhoods import distinct_queries
 from rarekin.estimators.neighbors.base import NeighborsBase
 from rarekin.estimators.validation import MatrixLike, require_choice, require_count, require_number
-from rarekin.notes import note
-from rarekin.state import SavedState
 
 # As in scikit-learn: it keeps the density of more than k duplicates finite.
 _MIN_REACHABILITY = 1e-10

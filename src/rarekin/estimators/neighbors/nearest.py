@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from rarekin.arrays import Array
-from rarekin.errors import RarekinError
+from rarekin.core.arrays import Array
+from rarekin.core.errors import RarekinError
+from rarekin.core.state import SavedState
 from rarekin.estimators.distances import MetricLike
 from rarekin.estimators.neighbors.base import Mode, NeighborsBase, SparseGraph
 from rarekin.estimators.validation import MatrixLike, require_choice, require_count
-from rarekin.state import SavedState
 
 
 class NearestNeighbors(NeighborsBase):

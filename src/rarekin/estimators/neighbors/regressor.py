@@ -9,7 +9,8 @@ from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin.arrays import Array, Floats
+from rarekin.core.arrays import Array, Floats
+from rarekin.core.state import SavedState
 from rarekin.estimators.distances import MetricLike
 from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.neighbors.aggregation import (
@@ -20,7 +21,6 @@ from rarekin.estimators.neighbors.aggregation import (
 )
 from rarekin.estimators.neighbors.base import KNeighborsPredictor
 from rarekin.estimators.validation import MatrixLike
-from rarekin.state import SavedState
 
 if TYPE_CHECKING:
     import polars as pl

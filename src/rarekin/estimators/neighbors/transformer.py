@@ -4,10 +4,10 @@ from typing import Self
 
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
+from rarekin.core.state import SavedState
 from rarekin.estimators.distances import MetricLike
 from rarekin.estimators.neighbors.base import Mode, NeighborsBase, SparseGraph
 from rarekin.estimators.validation import MatrixLike, require_choice, require_count
-from rarekin.state import SavedState
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, NeighborsBase):

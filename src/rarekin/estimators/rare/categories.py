@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches
 from rarekin.estimators.rare.cross_fitting import CrossFit
-from rarekin.state import SavedState
 from rarekin.tables.frames import ConformedTable
 
 Keys = NDArray[np.uint64]

@@ -11,26 +11,36 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags, check_consistent_length, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin.arrays import Array, Floats, Integers, Label, RandomStateLike, TableLike, are_counts, as_repeats
+from rarekin.core.arrays import (
+    Array,
+    Floats,
+    Integers,
+    Label,
+    RandomStateLike,
+    TableLike,
+    are_counts,
+    as_repeats,
+)
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
+from rarekin.core.state import SavedState
 from rarekin.engine.threads import thread_count
-from rarekin.errors import RarekinError
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
 from rarekin.estimators.explanations import explanation
-from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
+from rarekin.estimators.protocols import ColumnUse, FitSummary
 from rarekin.estimators.rare import sampling, sparse_input
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
 from rarekin.estimators.rare.fitting import EncodedModel, FitProblem, SampledTable
 from rarekin.estimators.validation import require_count
-from rarekin.notes import note
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
-from rarekin.scoring.splits import group_codes, parse_times
 from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
-from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 from rarekin.tables.frames import FrameReader
 from rarekin.tables.inputs import dicts_as_frame
+from rarekin.tables.keys import group_codes, parse_times
+from rarekin.tables.labels import choose_positive, encode_labels, positive_class, require_two_classes
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -120,7 +130,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: Array
     n_features_in_: int
-    # For every training row or, after a fit in passes, for the kept ones. Format 1 has none.
+    # For every training row or, after a fit in passes, for the kept ones. A model file may lack them.
     _oof: Array | None
 
     def __init__(
@@ -394,7 +404,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def oof_proba_(self) -> Floats:
         check_is_fitted(self)
         if self._oof is None:
-            raise AttributeError("A model saved by an earlier rarekin has no oof_proba_. Fit it again.")
+            raise AttributeError("This model was saved without oof_proba_. Fit it again.")
         if self._sample is not None and len(self._oof) == len(self._sample):
             raise AttributeError(
                 "This model was fitted in passes over a file, and has no oof_proba_ for all rows."
@@ -425,8 +435,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_predictor")
 
-    # `EstimatorAdapter` calls the next three.
-
     def _fit_in_passes(self, reduce: Passes) -> Chunk:
         seed = self._checked_seed()
         sample = sampling.draw(reduce, seed)
@@ -448,11 +456,21 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         self._rule()
         return kept
 
-    def _kept_oof_proba(self) -> Floats | None:
-        if self._oof is None:
-            return None
-        is_whole = self._sample is not None and len(self._oof) > len(self._sample)
-        return _normalised(self._oof[self._sample] if is_whole else self._oof)
+    def _summary(self) -> FitSummary:
+        encoder, oof = self._predictor.encoder, self._oof
+        if oof is not None:
+            is_whole = self._sample is not None and len(oof) > len(self._sample)
+            oof = _normalised(oof[self._sample] if is_whole else oof)
+        treatments = self.encoder_.treatments_
+        uses = map(ColumnUse, encoder.kinds, treatments.values(), encoder.used_columns.tolist())
+        return FitSummary(
+            schema=self.encoder_._reader.schema,
+            columns=dict(zip(treatments, uses, strict=True)),
+            positions=self._sample,
+            weights=self._similar.weights,
+            targets=self._similar.codes,
+            oof=oof,
+        )
 
     def _similar_rows(self, X: Any, n: int) -> Integers:
         rows = self._similar.nearest(self._read(X), n)
@@ -574,9 +592,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         plain = state.value("encoder", TableEncoder)
         n_classes = len(self.classes_)
         width = self.n_features_in_
-        encoder, self._sparse_columns = SupervisedEncoder.of_plain(plain), None
-        if state.has("encoding"):
-            encoder = SupervisedEncoder.restore(SavedState(state.value("encoding", dict)), plain)
+        encoder = SupervisedEncoder.restore(SavedState(state.value("encoding", dict)), plain)
+        self._sparse_columns = None
         if encoder.sparse_coef is None:
             state.require(plain.n_features_in_ == width, "encoder", "has other columns")
         else:

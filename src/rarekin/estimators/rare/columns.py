@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
-from rarekin.arrays import Array, Floats, Integers
-from rarekin.errors import format_first_n
+from rarekin.core.arrays import Array, Floats, Integers
+from rarekin.core.formatting import format_first_n
 from rarekin.estimators.rare.categories import (
     CLEAR_GAIN,
     N_COMBINED,

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.special import logit
 
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.engine.kernels.logistic import LANES, LogisticProblem, ascend
 
 N_FOLDS = 10

@@ -13,13 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarekin import progress
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core import progress
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.state import SavedState
 from rarekin.estimators.rare.categories import CLEAR_GAIN, Columns, Grouping, Keys, LookupTables, column_keys
 from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, month_of
 from rarekin.estimators.rare.cross_fitting import CategoryTotals, CrossFit
 from rarekin.estimators.rare.text import SIGNATURE, TextFit, TextModel
-from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
 from rarekin.tables.frames import ConformedTable
 
@@ -78,15 +78,6 @@ class SupervisedEncoder:
 
     def __post_init__(self) -> None:
         self.plain._other_uses = dict(enumerate(self.uses))
-
-    @classmethod
-    def of_plain(cls, plain: TableEncoder) -> Self:
-        """The encoder that adds nothing, as in format 1."""
-        n_columns = plain.n_features_in_
-        none, kinds = LookupTables.of({}, n_columns, 3), [k.replace("text", "category") for k in plain.kinds_]
-        kept, widths, uses = np.arange(len(plain.sources_)), np.zeros(n_columns), [""] * n_columns
-        pairs, shares = np.zeros((0, 2), np.int64), np.zeros((0, n_columns))
-        return cls(plain, kept, 1, [], widths, none, 0, {}, None, none, 0, False, pairs, shares, kinds, uses)
 
     @classmethod
     def fit(
@@ -239,6 +230,14 @@ class SupervisedEncoder:
             [self.n_columns - 1] * self.n_targets * (self.sparse_coef is not None),
         ]
         return np.concatenate(parts).astype(np.int64)
+
+    @cached_property
+    def used_columns(self) -> Booleans:
+        """Those that any feature depends on."""
+        is_used = np.isin(
+            np.arange(self.n_columns), [*self.sources, *self.singles.columns, *self.combined.columns]
+        )
+        return np.asarray(is_used | self.sum_shares.any(axis=0))
 
     @cached_property
     def signature_sources(self) -> Integers:

@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from threadpoolctl import ThreadpoolController
 
-from rarekin.arrays import Booleans, Floats
+from rarekin.core.arrays import Booleans, Floats
+from rarekin.core.state import SavedState
 from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of
 from rarekin.estimators.rare.few_shot import KDEFallback
 from rarekin.estimators.rare.kernel_member import KernelMember
@@ -20,7 +21,6 @@ from rarekin.scoring.metrics import ThresholdCurve, weighted_quantiles
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.splits import MIN_CLASS_SIZE
 from rarekin.scoring.stacking import SoftmaxStacker
-from rarekin.state import SavedState
 
 # In the order of fitting, under the names that model files know them by.
 MEMBERS: dict[str, type[Member]] = {
@@ -71,7 +71,7 @@ class Gate(NamedTuple):
 class StackedEnsemble:
     """Members whose out-of-fold scores fitted the stacker. `gains` holds each feature's importance.
 
-    If it `clips`, as format 1 doesn't, a value beyond the training range counts as the end of that range.
+    If it `clips`, a value beyond the training range counts as the end of that range.
     """
 
     train: TrainingSet

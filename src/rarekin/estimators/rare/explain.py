@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarekin import progress
-from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.core import progress
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches
 from rarekin.estimators.explanations import WeightedPairs
 from rarekin.estimators.rare.categories import Keys, mixed
@@ -19,7 +20,6 @@ from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of,
 from rarekin.estimators.rare.fitting import EncodedModel, Learned
 from rarekin.estimators.rare.text import SIGNATURE
 from rarekin.scoring.shapley import choose_background, shapley_values
-from rarekin.state import SavedState
 
 _CELLS_IN_A_BLOCK = 2_000_000
 _N_CANDIDATES = 1024
@@ -116,10 +116,6 @@ class Attribution:
     @classmethod
     def restore(cls, state: SavedState, predictor: EncodedModel, positive: int) -> Self:
         encoder, train = predictor.encoder, predictor.model.train
-        if not state.has("encoding"):
-            return cls._plain(
-                predictor, positive, _spaced(np.argsort(train.codes, kind="stable"), train.weights)
-            )
         candidates = state.indices("background.candidates", (_N_CANDIDATES,), len(train.codes))
         if not encoder.combines:
             return cls._plain(predictor, positive, candidates)
@@ -237,13 +233,11 @@ class SimilarRows:
     @classmethod
     def restore(cls, state: SavedState, predictor: EncodedModel) -> Self:
         n_samples, width = len(predictor.model.train.codes), len(predictor.encoder.signature_sources)
-        parents, signatures = np.arange(n_samples), np.zeros((n_samples, 0), np.uint32)
-        if state.has("encoding"):
-            parents = state.indices("parents", (n_samples,), n_samples)
-            state.require(
-                parents[0] == 0 and np.isin(np.diff(parents), (0, 1)).all(), "parents", "are out of order"
-            )
-            signatures = state.array("signatures", (n_samples, width), np.uint32)
+        parents = state.indices("parents", (n_samples,), n_samples)
+        state.require(
+            parents[0] == 0 and np.isin(np.diff(parents), (0, 1)).all(), "parents", "are out of order"
+        )
+        signatures = state.array("signatures", (n_samples, width), np.uint32)
         inverse = state.array("places", ("rows",), np.int64, low=-1, high=parents[-1])
         state.require((inverse >= 0).any(), "places", "is empty")
         return cls(

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from rarekin.arrays import Floats
-from rarekin.state import SavedState
+from rarekin.core.arrays import Floats
+from rarekin.core.state import SavedState
 
 Points = NDArray[np.float32]
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from rarekin.arrays import Floats
+from rarekin.core.arrays import Floats
 from rarekin.engine.densities import KernelIndex
 from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.rare.features import Points, values_of

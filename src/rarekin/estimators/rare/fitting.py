@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from rarekin import progress
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core import progress
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.estimators.rare.categories import Keys, column_keys, mixed, row_hashes

@@ -14,14 +14,14 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.special import expit, softmax
 from sklearn.utils.extmath import randomized_svd
 
-from rarekin.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.state import SavedState
 from rarekin.engine.compiler import read_only
 from rarekin.engine.kernels.expansion import LANES, expand
 from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.estimators.rare.features import Points, values_of
 from rarekin.estimators.rare.members import MAX_OVR_CLASSES, N_FOLDS, MemberFit, class_scores, ovr_classes
 from rarekin.estimators.rare.training_set import TrainingSet
-from rarekin.state import SavedState
 
 # Support points in one fold: at least, and at most. One-vs-rest classes share the cost, which is cubic.
 _N_SUPPORT = (400, 800)

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 import numpy as np
 from scipy.special import log_expit
 
-from rarekin.arrays import Floats
+from rarekin.core.arrays import Floats
+from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches, run_blocks
+from rarekin.engine.trees.extra_trees import ExtraTrees, SplitParams
+from rarekin.engine.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
 from rarekin.estimators.rare.features import Points, feature_probs, values_of
 from rarekin.estimators.rare.training_set import TrainingSet
-from rarekin.state import SavedState
-from rarekin.trees.extra_trees import ExtraTrees, SplitParams
-from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
 
 N_FOLDS = 5
 # One-vs-rest members cost a fit for each class.

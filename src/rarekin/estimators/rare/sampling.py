@@ -15,8 +15,9 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from scipy.special import expit
 
-from rarekin.arrays import Array, Booleans, Floats, Integers, check_weights
+from rarekin.core.arrays import Array, Booleans, Floats, Integers, check_weights
 from rarekin.engine.threads import gen_batches
+from rarekin.engine.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
 from rarekin.estimators.chunks import Chunk, Passes
 from rarekin.estimators.rare.categories import (
     Columns,
@@ -29,9 +30,8 @@ from rarekin.estimators.rare.categories import (
     string_keys,
 )
 from rarekin.estimators.rare.cross_fitting import N_FOLDS, CategoryTotals, CrossFit
-from rarekin.scoring.splits import group_codes, group_names
 from rarekin.tables.frames import ConformedTable, FrameReader
-from rarekin.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
+from rarekin.tables.keys import group_codes, group_names
 
 # The largest class keeps this many rows for each other row, and at least the second number.
 _PER_RARE_ROW, _MIN_KEPT = 10, 20_000

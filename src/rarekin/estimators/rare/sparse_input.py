@@ -7,7 +7,7 @@ import polars as pl
 from scipy import sparse
 from sklearn.utils import check_array
 
-from rarekin.arrays import Array, Integers
+from rarekin.core.arrays import Array, Integers
 
 # A sparse matrix with up to this many columns is made dense. A wider one keeps up to the second number.
 MAX_DENSE, _N_FULLEST = 200, 64

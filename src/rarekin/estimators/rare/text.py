@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from rarekin.arrays import Array, Floats, Integers
+from rarekin.core.arrays import Array, Floats, Integers
+from rarekin.core.state import SavedState
 from rarekin.estimators.rare.categories import Keys, mixed
 from rarekin.estimators.rare.cross_fitting import N_FOLDS, TRAINED_SHARE, CrossFit, shrunk_log_odds
-from rarekin.state import SavedState
 
 # How much is read for words and for character n-grams: of one text, and of a whole training column.
 _MAX_LENGTHS = (4000, 300)

@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from rarekin.arrays import Array, Booleans, Floats, Integers, are_counts
+from rarekin.core.arrays import Array, Booleans, Floats, Integers, are_counts
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
 from rarekin.engine.duplicates import group_sum
-from rarekin.errors import RarekinError
 from rarekin.estimators.rare.categories import Keys
-from rarekin.notes import note
 from rarekin.scoring.splits import MIN_CLASS_SIZE, NEVER_TESTED, make_folds, stratified_folds
 
 # The largest share of a class that one group may hold and still be held out whole.

@@ -10,17 +10,18 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from rarekin import limits
-from rarekin.arrays import Array, Floats, Integers, TableLike
+from rarekin.core import limits
+from rarekin.core.arrays import Array, Floats, Integers, TableLike
+from rarekin.core.state import SavedState
 from rarekin.engine.duplicates import merge_duplicates
 from rarekin.engine.neighbors import concatenated_ranges
 from rarekin.engine.threads import gen_batches
+from rarekin.engine.trees.c45.tree import C45Data, C45Tree, RowsAtNodes, grow, prune
 from rarekin.estimators.explanations import WeightedPairs, explanation, top_pairs
 from rarekin.estimators.neighborhoods import PAIR_BUDGET
 from rarekin.estimators.rivals.ordinal import OrdinalEncoding, format_days
-from rarekin.estimators.validation import as_table, check_targets, require_choice, require_number
-from rarekin.state import SavedState
-from rarekin.trees.c45.tree import C45Data, C45Tree, RowsAtNodes, grow, prune
+from rarekin.estimators.validation import check_targets, require_choice, require_number
+from rarekin.tables.inputs import as_table
 
 if TYPE_CHECKING:
     import polars as pl

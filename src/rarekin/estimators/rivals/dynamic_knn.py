@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Tags
 
-from rarekin.arrays import Floats, Integers, Label
-from rarekin.errors import RarekinError
+from rarekin.core.arrays import Floats, Integers, Label
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
 from rarekin.estimators.explanations import WeightedPairs
 from rarekin.estimators.neighborhoods import PAIR_BUDGET
 from rarekin.estimators.rivals.knn_base import IndexedSubset, NeighborRival
 from rarekin.estimators.validation import require_number
-from rarekin.notes import note
 from rarekin.scoring.metrics import wilson_interval
 
 

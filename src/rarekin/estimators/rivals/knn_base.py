@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from rarekin.arrays import Array, Floats, Integers, Label, as_repeats
+from rarekin.core.arrays import Array, Floats, Integers, Label, as_repeats
+from rarekin.core.state import SavedState
 from rarekin.engine.counts import RadiusCounter
 from rarekin.engine.duplicates import merge_duplicates, order_by_value
 from rarekin.engine.neighbors import NeighborIndex
 from rarekin.estimators.explanations import WeightedPairs, explanation
-from rarekin.estimators.labels import choose_positive, encode_labels, positive_class, require_two_classes
 from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.rivals.ordinal import refuse_missing, saved_reader
-from rarekin.estimators.validation import align_columns, check_numbers, require_count, saved_column_labels
-from rarekin.state import SavedState
+from rarekin.estimators.validation import align_columns, check_numbers, require_count
 from rarekin.tables.frames import FrameReader
+from rarekin.tables.labels import choose_positive, encode_labels, require_two_classes
 
 if TYPE_CHECKING:
     import polars as pl
@@ -141,8 +141,6 @@ class NeighborRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
         order = self._order = order_by_value(self._distinct, self._repeats)
         self._class_weights = np.bincount(self._codes[order], self._repeats[order], len(self.classes_))
         require_two_classes(self.classes_, self._class_weights)
-        if self._positive < 0:  # A model file of format 1, where it is the lightest class.
-            self._positive = positive_class(self.classes_, self._class_weights, self.pos_label)
         self.pos_label_ = self.classes_[self._positive]
 
     def _finish_fit(self) -> None:
@@ -174,13 +172,12 @@ class NeighborRival(ClassifierMixin, BaseEstimator, metaclass=ABCMeta):
 
     def _import_state(self, state: SavedState) -> None:
         self._reader = saved_reader(state, self.n_features_in_)
-        self._column_labels = saved_column_labels(state)
+        self._column_labels = state.values("column_labels", str)
         numeric = not self._reader or len(self._reader.number_columns) == self.n_features_in_
         state.require(numeric, "reader", "has columns that are no numbers")
         self._X = state.array("rows", ("rows", self.n_features_in_))
         self._codes = state.indices("codes", ("rows",), len(self.classes_))
         self._repeats = state.array("repeats", ("rows",), low=0, high=1e290)
         state.require(self._repeats.any(), "repeats", "gives no row a weight")
-        last = len(self.classes_) - 1
-        self._positive = state.integer("positive", 0, last) if state.has("positive") else -1
+        self._positive = state.integer("positive", high=len(self.classes_) - 1)
         self._prepare()

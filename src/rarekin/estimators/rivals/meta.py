@@ -11,32 +11,29 @@ from sklearn.utils import Tags, check_random_state, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
-from rarekin import limits, notes, progress
-from rarekin.arrays import Array, Floats, Integers, Label, RandomStateLike, TableLike
+from rarekin.core import limits, notes, progress
+from rarekin.core.arrays import Array, Floats, Integers, Label, RandomStateLike, TableLike
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
+from rarekin.core.state import SavedState
 from rarekin.engine.duplicates import group_sum, merge_duplicates, order_by_value
 from rarekin.engine.threads import gen_batches
-from rarekin.errors import RarekinError
 from rarekin.estimators.explanations import WeightedPairs, explanation, top_pairs
-from rarekin.estimators.labels import choose_positive, positive_class, require_two_classes
 from rarekin.estimators.neighbors import NearestNeighbors
 from rarekin.estimators.rivals.c45 import C45Classifier
 from rarekin.estimators.rivals.ordinal import OrdinalEncoding, saved_reader
 from rarekin.estimators.rivals.smote import MAX_ROWS, oversample, take_cells
 from rarekin.estimators.validation import (
     align_columns,
-    as_table,
     check_targets,
     fitted_names,
     require_choice,
     require_count,
     require_number,
-    saved_column_labels,
-    take_rows,
 )
-from rarekin.notes import note
-from rarekin.state import SavedState
 from rarekin.tables.encoder import TableEncoder
-from rarekin.tables.inputs import columns_of
+from rarekin.tables.inputs import as_table, columns_of, take_rows
+from rarekin.tables.labels import choose_positive, positive_class, require_two_classes
 
 if TYPE_CHECKING:
     import polars as pl
@@ -151,7 +148,7 @@ class MetaClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):
         return {"estimator": self.estimator_, "column_labels": self._column_labels} | rows
 
     def _import_state(self, state: SavedState) -> None:
-        self._column_labels = saved_column_labels(state)
+        self._column_labels = state.values("column_labels", str)
         model = self.estimator_ = state.value("estimator", BaseEstimator)
         state.require(is_classifier(model), "estimator", "is no classifier")
         known = set(model.classes_.tolist()) <= set(self.classes_.tolist())

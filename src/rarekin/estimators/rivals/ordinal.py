@@ -7,12 +7,12 @@ from typing import Any, Self
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from rarekin.arrays import Floats, Integers, TableLike
-from rarekin.errors import RarekinError, did_you_mean
-from rarekin.state import SavedState
+from rarekin.core.arrays import Floats, Integers, TableLike
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
+from rarekin.core.state import SavedState
 from rarekin.tables.frames import ConformedTable, FrameReader, count_strings
-from rarekin.tables.inputs import CodedStrings, Kind, coded_numbers, columns_of
-from rarekin.tables.schema import ColumnSchema, is_text
+from rarekin.tables.inputs import CodedStrings, EncodedKind, coded_numbers, columns_of
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class OrdinalEncoding:
         """For each column, its number of categories; 0 if it is numeric."""
         return np.array([len(self.nominal.get(c, ())) for c in range(len(self.reader.kinds))], np.int64)
 
-    def columns(self, kind: Kind) -> list[int]:
+    def columns(self, kind: EncodedKind) -> list[int]:
         """The numbers or the dates that are not nominal."""
         return [c for c, found in enumerate(self.reader.kinds) if found == kind and c not in self.nominal]
 
@@ -76,22 +76,10 @@ class OrdinalEncoding:
         state.require(all_text, "nominal_values", "are no lists of text")
         columns = state.indices("nominal_columns", (len(categories),), n_columns).tolist()
         nominal = dict(zip(columns, categories, strict=True))
-        if reader := saved_reader(state, n_columns):
-            texts = {column for column, kind in enumerate(reader.kinds) if kind == "text"}
-            state.require(texts <= nominal.keys(), "nominal_columns", "miss a column of text")
-            return cls(reader, nominal)
-        # Format 1 has no reader, and takes every nominal column as text.
-        dates = set(state.indices("date_columns", ("dates",), n_columns).tolist())
-        kinds: list[Kind] = [
-            "text" if c in nominal else "date" if c in dates else "number" for c in range(n_columns)
-        ]
-        schemas = [
-            ColumnSchema(kind, categories=tuple(filter(is_text, nominal.get(c, ()))))
-            for c, kind in enumerate(kinds)
-        ]
-        has_names = hasattr(estimator, "feature_names_in_")
-        names = list(estimator.feature_names_in_) if has_names else [f"x{c}" for c in range(n_columns)]
-        return cls(FrameReader(names, kinds, has_names, schemas, is_legacy=True), nominal)
+        reader = FrameReader.restore(SavedState(state.value("reader", dict)), n_columns)
+        texts = {column for column, kind in enumerate(reader.kinds) if kind == "text"}
+        state.require(texts <= nominal.keys(), "nominal_columns", "miss a column of text")
+        return cls(reader, nominal)
 
 
 def saved_reader(state: SavedState, n_columns: int) -> FrameReader | None:

@@ -9,15 +9,16 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 
-from rarekin import limits
-from rarekin.arrays import Floats, Integers, Label, RandomStateLike, TableLike
+from rarekin.core import limits
+from rarekin.core.arrays import Floats, Integers, Label, RandomStateLike, TableLike
+from rarekin.core.errors import RarekinError
 from rarekin.engine.duplicates import merge_duplicates
 from rarekin.engine.neighbors import NeighborIndex
-from rarekin.errors import RarekinError
-from rarekin.estimators.labels import positive_class, require_two_classes
 from rarekin.estimators.neighborhoods import WeightedIndex
 from rarekin.estimators.rivals.ordinal import OrdinalEncoding, refuse_missing
-from rarekin.estimators.validation import as_table, check_targets, require_count, require_number, take_rows
+from rarekin.estimators.validation import check_targets, require_count, require_number
+from rarekin.tables.inputs import as_table, take_rows
+from rarekin.tables.labels import positive_class, require_two_classes
 
 # The most rows that repeating or over-sampling may make.
 MAX_ROWS = 100_000_000

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 from sklearn.utils import check_random_state
 
-from rarekin.arrays import Floats, Integers, Label, RandomStateLike
+from rarekin.core.arrays import Floats, Integers, Label, RandomStateLike
+from rarekin.core.state import SavedState
 from rarekin.estimators.explanations import WeightedPairs
 from rarekin.estimators.neighbors.aggregation import named_factors, resolve_k
 from rarekin.estimators.rivals.knn_base import IndexedSubset, NeighborRival
 from rarekin.estimators.validation import require_choice, require_count, require_number
-from rarekin.state import SavedState
 
 # Expectation-maximisation ends after this many steps, or once the mean log-likelihood gains less than this.
 _MAX_ITER, _TOL = 100, 1e-4

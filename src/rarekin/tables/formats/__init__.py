@@ -9,13 +9,13 @@ from pathlib import Path
 
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError
-from rarekin.forks import require_polars_threads
-from rarekin.notes import note, option
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.forks import require_polars_threads
+from rarekin.core.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.formats import arff, columnar, delimited, workbook
-from rarekin.tables.formats.sources import Location, Source, opened
+from rarekin.tables.formats.opening import Location, Source, opened
 from rarekin.tables.options import Hints, ReadOptions
 from rarekin.tables.parsing.raw import RawTable
 

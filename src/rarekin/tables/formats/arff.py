@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError
-from rarekin.notes import note
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
 from rarekin.tables import names
-from rarekin.tables.formats.sources import Source
+from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing.dates import CENTURY_PIVOT
 from rarekin.tables.parsing.raw import Origin, RawTable, shown
 

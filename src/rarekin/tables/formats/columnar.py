@@ -16,11 +16,11 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError
-from rarekin.notes import note
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note
 from rarekin.tables import names
-from rarekin.tables.formats.sources import Source
+from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing import dates
 from rarekin.tables.parsing.raw import Origin, RawTable
 

@@ -13,11 +13,11 @@ from typing import Any
 
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError
-from rarekin.notes import note, option
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note, option
 from rarekin.tables.formats.layout import FIGURE, LINE, WIDTH, CellGrid, Row, count_names, rows_under_header
-from rarekin.tables.formats.sources import Source
+from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing.dates import parse_dates
 from rarekin.tables.parsing.raw import Origin, RawTable
 

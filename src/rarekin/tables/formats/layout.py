@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import polars as pl
 
-from rarekin.errors import RarekinError
-from rarekin.notes import note, option
+from rarekin.core.errors import RarekinError
+from rarekin.core.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.options import Hints
 from rarekin.tables.parsing import strings

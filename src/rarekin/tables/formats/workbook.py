@@ -14,13 +14,14 @@ from typing import Literal, NamedTuple
 import fastexcel
 import polars as pl
 
-from rarekin import limits
-from rarekin.errors import RarekinError, did_you_mean
-from rarekin.notes import note, option
+from rarekin.core import limits
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import did_you_mean
+from rarekin.core.notes import note, option
 from rarekin.tables import names
 from rarekin.tables.formats import layout
 from rarekin.tables.formats.layout import LINE, WIDTH, CellGrid
-from rarekin.tables.formats.sources import Source
+from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing.dates import format_durations
 from rarekin.tables.parsing.numbers import GROUP_OR_FRACTION, parse_numbers
 from rarekin.tables.parsing.raw import Origin, RawTable

@@ -5,7 +5,8 @@ from difflib import get_close_matches
 
 import polars as pl
 
-from rarekin.errors import RarekinError, format_first_n
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_first_n
 from rarekin.tables import names
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, strings

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
-from rarekin.notes import option
+from rarekin.core.notes import option
 from rarekin.tables.parsing.locale import Candidates, ParseContext, StyleResolver, refuse_unreadable
 from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.schema import kind_of

@@ -7,8 +7,8 @@ from typing import cast
 
 import polars as pl
 
-from rarekin import notes
-from rarekin.notes import note, option
+from rarekin.core import notes
+from rarekin.core.notes import note, option
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.convert import Converter, exact_integers

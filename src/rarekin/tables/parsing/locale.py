@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from rarekin.notes import note, option
+from rarekin.core.notes import note, option
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing import strings
 from rarekin.tables.parsing.raw import RawTable

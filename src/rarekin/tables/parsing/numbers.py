@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin.arrays import Array
-from rarekin.notes import option
+from rarekin.core.arrays import Array
+from rarekin.core.notes import option
 from rarekin.tables.options import DECIMALS
 from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.locale import Candidates, ParseContext, StyleResolver, refuse_unreadable

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from rarekin.errors import RarekinError, format_all
+from rarekin.core.errors import RarekinError
+from rarekin.core.formatting import format_all
 from rarekin.tables.parsing.strings import as_text
 
 

@@ -1,0 +1,1 @@
+"""Findings on a table: ids, leaks, duplicates and doubtful labels."""

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, notes, progress, limits, files, arrays and saved state."""
