@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics
 
 from rarekin.scoring.out_of_fold import HeldOut, quality_of
@@ -63,3 +64,12 @@ def test_copies_within_a_group_do_not_narrow_the_interval():
         HeldOut(proba[copies], codes[copies], np.ones(2000), "groups", copies), codes[copies], 1
     )
     assert grouped.auc == pytest.approx(once.auc)
+
+
+@pytest.mark.parametrize(("hits", "flagged", "rare"), [(1, 50, 1), (10, 40, 30), (5, 5, 60)])
+def test_precision_has_about_the_exact_binomial_interval(hits, flagged, rare):
+    rank = np.arange(1000)
+    codes, risk = ((rank < hits) | (rank >= 1000 - rare + hits)).astype(int), 1 - rank / 1000
+    held_out = HeldOut(np.column_stack([1 - risk, risk]), codes, np.ones(1000))
+    found = quality_of(held_out, (rank < flagged).astype(int), 1).precision
+    assert found[1:] == pytest.approx(tuple(binomtest(hits, flagged).proportion_ci(0.9)), abs=0.03)

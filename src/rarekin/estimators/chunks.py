@@ -18,6 +18,10 @@ class Chunk(NamedTuple):
 
     `rows` rises, and is unique across the chunks: positions in the whole table, or any numbers in that order.
     Where there are several chunks, `X` is a polars frame. So is `extra`, which is only carried along.
+
+    `candidate_groups` are ids that are not in `X`, and are taken for groups if they repeat and that matters.
+    In forward validation, a model learns only from rows at least `gap` earlier than the period that it
+    scores. That is in the unit of `time`, and in days for dates or where `fit` finds the time by itself.
     """
 
     X: Any
@@ -27,6 +31,8 @@ class Chunk(NamedTuple):
     time: Array | None
     rows: Integers
     extra: Any = None
+    candidate_groups: Array | None = None
+    gap: float | None = None
 
     def take(self, chosen: Integers) -> Self:
         return type(self)(*(_taken(part, chosen) for part in self))
@@ -52,11 +58,11 @@ def in_memory(whole: Chunk) -> Passes:
 def _taken(part: Any, chosen: Integers) -> Any:
     if isinstance(part, ConformedTable):
         return part.take(chosen)
-    return None if part is None else take_rows(part, chosen)
+    return part if part is None or np.isscalar(part) else take_rows(part, chosen)
 
 
 def _joined(parts: Sequence[Any]) -> Any:
-    if parts[0] is None:
-        return None
+    if parts[0] is None or np.isscalar(parts[0]):
+        return parts[0]
     is_frame = isinstance(parts[0], pl.DataFrame)
     return pl.concat(parts, how="vertical_relaxed") if is_frame else np.concatenate(parts)

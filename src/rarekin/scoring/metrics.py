@@ -136,13 +136,6 @@ def score_predictions(
     return Scores(*means.tolist())._replace(accuracy=float((truth == predicted).mean()))
 
 
-def weighted_quantiles(values: Floats, weights: Floats, levels: ArrayLike) -> Floats:
-    """For each level, the least value at or below which that share of the weight lies."""
-    order = np.lexsort([weights, values])
-    totals = weights[order].cumsum()
-    return np.asarray(values[order[totals.searchsorted(np.multiply(levels, totals[-1]))]])
-
-
 def wilson_interval(successes: Floats, trials: Floats, z: float = 1.645) -> tuple[Floats, Floats]:
     """Wilson's score interval for a proportion; by default, the 90% one."""
     centre = (successes + z**2 / 2) / (trials + z**2)

@@ -145,13 +145,23 @@ def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> 
 
     random = np.random.default_rng(0)
     n_draws = int(np.clip(_CELLS_DRAWN // (len(decisions) * len(codes)), *_DRAWS))
-    draws = [scores(held_out._resampled(random)) for _ in range(n_draws)]
+    draws = np.array([scores(held_out._resampled(random)) for _ in range(n_draws)])
     values = scores(held_out.weights)
-    low, high = np.quantile(draws, [_TAIL, 1 - _TAIL], axis=0)
 
-    # A bootstrap can't draw what it never saw: five rare samples, all found, don't prove a recall of 1.
-    seen = np.mean([_TAIL ** (1 / held_out._n_independent(problem.truth)) for problem in problems])
-    low, high = np.minimum(low, values * seen), np.maximum(high, 1 - (1 - values) * seen)
+    # A bootstrap can't draw what it never saw: five rare samples, all found, don't prove a recall of 1. So
+    # each end gets one more sample, of the worst kind. For a share, that is Clopper and Pearson's interval.
+    def sizes(code: int) -> list[float]:
+        truth, flagged = held_out.codes == code, decisions == code
+        counted = truth, truth, flagged if flagged.any() else truth, truth, truth | flagged
+        return list(map(held_out._n_independent, counted))
+
+    exponents = 1 / np.array(list(map(sizes, codes)))
+    seen = (random.random((n_draws, 1, 1)) ** exponents).mean(axis=1)
+    # The two ranking measures are no shares. They get only the bound for a perfect score.
+    seen[:, :2] = 1
+    low, high = np.quantile(draws * seen, _TAIL, axis=0), 1 - np.quantile((1 - draws) * seen, _TAIL, axis=0)
+    bound = (_TAIL**exponents).mean(axis=0)
+    low, high = np.minimum(low, values * bound), np.maximum(high, 1 - (1 - values) * bound)
     auc, average_precision, precision, recall, f1 = (
         Estimate(*figures) for figures in np.clip([values, low, high], 0, 1).T.tolist()
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import log_softmax, logsumexp
 
 from rarekin.core.arrays import Floats, Integers
@@ -24,43 +25,34 @@ class SoftmaxStacker:
 
     @classmethod
     def fit(cls, scores: Floats, codes: Integers, weights: Floats) -> Self:
-        """Newton's method on the log loss, with weights from 0 up. `scores` is (rows, classes, members)."""
+        """Minimise the penalised log loss, with weights from 0 up. `scores` is (rows, classes, members)."""
         n_rows, n_classes, n_members = scores.shape
-        rows = np.arange(n_rows)
-        scores = scores - scores[rows, codes][:, None]
+        # As (classes, members, rows), so that the sums over classes run along whole rows of memory.
+        leads = np.ascontiguousarray((scores - scores[np.arange(n_rows), codes][:, None]).transpose(1, 2, 0))
         start = np.r_[np.full(n_members, 1 / n_members), np.zeros(n_classes)]
-        lowest = np.r_[np.zeros(n_members), np.full(n_classes, -np.inf)]
         penalty = np.diag(np.r_[np.full(n_members, _L2_DIFFERENCES), np.full(n_classes, _L2_INTERCEPT)])
         penalty[:n_members, :n_members] += (_L2_SUM - _L2_DIFFERENCES) / n_members
         counts = np.bincount(codes, weights, n_classes)
+        # The curvature grows with the minority's weight, so the tolerances are relative to it.
+        scale = counts.sum() - counts.max() + 1
 
-        def objective(point: Floats) -> tuple[float, Floats]:
-            logs = log_softmax(scores @ point[:n_members] + point[n_members:], axis=1)
-            return (point - start) @ penalty @ (point - start) / 2 - weights @ logs[rows, codes], np.exp(logs)
+        def loss_and_gradient(point: Floats) -> tuple[float, Floats]:
+            coef, intercept, pull = point[:n_members], point[n_members:], penalty @ (point - start)
+            logits = coef @ leads + intercept[:, None]
+            largest = logits.max(axis=0)
+            mass = np.exp(logits - largest)
+            totals = mass.sum(axis=0)
+            mass *= weights / totals
+            loss = weights @ (np.log(totals) + largest) - counts @ intercept + pull @ (point - start) / 2
+            slopes = (leads @ mass[:, :, None]).sum(axis=(0, 2))
+            return loss / scale, (np.r_[slopes, mass.sum(axis=1) - counts] + pull) / scale
 
-        point = start
-        loss, proba = objective(point)
-        for _ in range(50):
-            mass = weights[:, None] * proba
-            means = np.einsum("rc,rck->rk", proba, scores)
-            centred = scores - means[:, None]
-            weighted = mass[:, :, None] * centred
-            cross_block = weighted.sum(axis=0)
-            coef_block = weighted.reshape(-1, n_members).T @ centred.reshape(-1, n_members)
-            intercept_block = np.diag(mass.sum(axis=0)) - mass.T @ proba
-            hessian = np.block([[coef_block, cross_block.T], [cross_block, intercept_block]]) + penalty
-            gradient = np.r_[weights @ means, mass.sum(axis=0) - counts] + penalty @ (point - start)
-            free = (point > lowest) | (gradient < 0)
-            step = np.zeros_like(point)
-            step[free] = np.linalg.lstsq(hessian[np.ix_(free, free)], gradient[free])[0]
-            trial = objective(np.maximum(point - step, lowest))
-            while trial[0] > loss and np.abs(step).max() > 1e-6:
-                step /= 2
-                trial = objective(np.maximum(point - step, lowest))
-            point, (loss, proba) = np.maximum(point - step, lowest), trial
-            if np.abs(step).max() < 1e-4:
-                break
-        return cls(point[:n_members], point[n_members:])
+        bounds = [(0, None)] * n_members + [(None, None)] * n_classes
+        options = {"ftol": 1e-13, "gtol": 1e-6, "maxcor": 30}
+        found = minimize(
+            loss_and_gradient, start, method="L-BFGS-B", jac=True, bounds=bounds, options=options
+        )
+        return cls(found.x[:n_members], found.x[n_members:])
 
     def with_priors(self, scores: Floats, codes: Integers, weights: Floats) -> Self:
         """The same but for the intercepts, which make each class's probabilities add up to its weight."""

@@ -46,6 +46,8 @@ def to_3(manifest: Packed) -> None:
     for packed in _estimators(manifest, fitted=True):
         if (reader := packed["state"].get("reader")) is not None:
             reader["exact_spelling"] = reader.pop("is_legacy")
+        if packed["$estimator"] == "RareClassifier":
+            _add_rare_settings(packed["state"])
     for column in _objects(manifest):
         if "utf8" in column and "ends" in column and not column.pop("separated", None):
             _separate_strings(column)
@@ -187,6 +189,12 @@ def _add_fit_options(table: Packed, model: Packed) -> None:
     table["lost_role"] = "time" if "time" in bases else "group" if "groups" in bases else None
     if table["familiarity"] is not None:
         table["familiarity"] |= {"advancing": np.zeros(0, np.int64), "is_sample": False}
+
+
+def _add_rare_settings(state: Packed) -> None:
+    state["choices"] = []
+    for text in state["encoding"]["texts"]:
+        text["segments"] = False
 
 
 def _separate_strings(column: Packed) -> None:

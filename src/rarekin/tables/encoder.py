@@ -1,5 +1,6 @@
 """Turns a table with text, dates and missing values into an array of finite numbers."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
 
@@ -14,6 +15,7 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.state import SavedState
 from rarekin.tables.frames import ConformedTable, FrameReader, checked_kinds, commonest, count_strings
 from rarekin.tables.inputs import CodedStrings, EncodedKind, dicts_as_frame
+from rarekin.tables.schema import ColumnSchema
 
 _DATE_PARTS = ("days", "weekday", "hour")
 _CONSTANT = "left out: the same in every row"
@@ -229,6 +231,22 @@ class TableEncoder(TransformerMixin, BaseEstimator):
             self._categories[self._text_columns.index(column)] = []
         self._index_outputs()
 
+    def _forget(self, columns: list[int]) -> None:
+        """Give these columns no output, keep none of their values, and accept anything in them."""
+        reader, is_gone = self._reader, np.isin(self._numeric_sources, columns)
+        gone = frozenset(columns)
+        self._reader = replace(
+            reader,
+            columns=[ColumnSchema("text") if c in gone else own for c, own in enumerate(reader.columns)],
+            closed=reader.closed - gone,
+            complete=reader.complete - gone,
+            timed=reader.timed - gone,
+            parsed=reader.parsed - gone,
+        )
+        self._medians[is_gone], self._centres[is_gone], self._spreads[is_gone] = 0, 0, 1
+        self._kept, self._flagged = self._kept[~is_gone[self._kept]], self._flagged[~is_gone[self._flagged]]
+        self._omit_categories([column for column in self._text_columns if column in gone])
+
     def _names_in(self) -> list[str]:
         unnamed = [f"x{column}" for column in range(self.n_features_in_)]
         return list(getattr(self, "feature_names_in_", unnamed))
@@ -272,6 +290,7 @@ class TableEncoder(TransformerMixin, BaseEstimator):
                 {value: index for index, value in enumerate(categories, len(outputs))}
             )
             outputs += [(column, f"={value}", True) for value in categories]
+        self._is_empty = not outputs
         # If nothing varies, one column of zeros lets the next estimator fall back on the class shares.
         sources, self._suffixes, indicators = zip(*outputs or [(0, " (constant)", True)], strict=True)
         self.indicators_ = np.array(indicators, dtype=bool)

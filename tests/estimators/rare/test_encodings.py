@@ -1,5 +1,6 @@
 """Codes, text, dates and repeated rows. Each table is made so that its true rates are known."""
 
+import json
 import re
 from collections import Counter
 from itertools import pairwise
@@ -297,3 +298,43 @@ def test_texts_are_as_alike_as_under_scikit_learns_tf_idf(texts):
             expected += (part @ part.T).toarray() / 2
     matrix = Vectorizer.fit(texts, np.ones(len(texts)))[0].transform(texts)
     np.testing.assert_allclose((matrix @ matrix.T).toarray(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("first", "word"), [(0x4E00, "漏油"), (0x0E01, "รั่วไหล")])
+def test_a_late_word_in_a_long_text_without_spaces_is_learned_and_named(first, word):
+    random, y = np.random.default_rng(0), np.arange(400) % 4 == 0
+    others = ["".join(chr(first + at) for at in random.integers(46, size=len(word))) for _ in range(60)]
+    texts = [
+        "".join([*random.choice(others, 320 // len(word)), word if is_rare else others[0], others[1]])
+        for is_rare in y
+    ]
+    X = pl.DataFrame({"note": texts})
+    model = RareClassifier().fit(X[:300], y[:300])
+    assert roc_auc_score(y[300:], model.predict_proba(X[300:])[:, 1]) > 0.9
+    named = model.explain_words(X[300])["word"][0]
+    assert len(named) <= 5
+    assert len(set(named) & set(word)) >= 2
+
+
+def test_an_unused_column_leaves_no_value_behind_and_may_hold_anything():
+    X, y, _ = orders(1500, 0)
+    X = X.assign(
+        mail=[f"person{row % 700}@example.org" for row in range(1500)],
+        phone=np.random.default_rng(0).permutation(1500) * 7 + 5_550_000_001,
+        office="Head office",
+    )
+    model = RareClassifier().fit(X, y)
+    unused = [name for name, use in model._summary().columns.items() if not use.is_used]
+    assert unused == ["order", "mail", "phone", "office"]
+    kept = json.dumps(model.encoder_._export_state(), default=np.ndarray.tolist)
+    assert not [part for part in (X["order"][0], "example.org", "55500", "Head office") if part in kept]
+    for other in None, "?":
+        changed = X[:20].assign(**dict.fromkeys(unused, other))
+        np.testing.assert_array_equal(model.predict_proba(changed), model.predict_proba(X[:20]))
+
+
+def test_skops_saves_and_loads_it(model):
+    skops, X = pytest.importorskip("skops.io"), orders(20, 1)[0]
+    saved = skops.dumps(model)
+    loaded = skops.loads(saved, trusted=skops.get_untrusted_types(data=saved))
+    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))

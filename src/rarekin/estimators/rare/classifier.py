@@ -1,6 +1,6 @@
 """The scikit-learn face of the method: tables in, decisions and their reasons out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -25,9 +25,10 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note
 from rarekin.core.state import SavedState
 from rarekin.engine.threads import thread_count
+from rarekin.estimators.choices import export_choices, restore_choices
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
 from rarekin.estimators.explanations import explanation
-from rarekin.estimators.protocols import ColumnUse, FitSummary
+from rarekin.estimators.protocols import Choice, ColumnUse, FitSummary
 from rarekin.estimators.rare import sampling, sparse_input
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
@@ -43,7 +44,6 @@ from rarekin.tables.keys import group_codes, parse_times
 from rarekin.tables.labels import choose_positive, encode_labels, positive_class, require_two_classes
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
     from typing import TypeAlias
 
     Rows: TypeAlias = (
@@ -73,6 +73,11 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         The same seed and rows, in any order, give the same model.
     n_jobs : int, default=None
         The number of threads. None uses every CPU that the process may use.
+    auto : bool, default=True
+        Whether `fit` looks for a date of record, repeated customers, leaks, serial numbers and oversampled
+        copies, and allows for them. `choices_` says what it found.
+    keep : sequence of str, default=()
+        Columns to learn from even if they look like a leak, an id or a mark of time.
 
     Attributes
     ----------
@@ -85,6 +90,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         share a goal ("f1", "accuracy" or "balanced").
     class_factors_ : ndarray of shape (n_classes,)
         Where `threshold_` is None, `predict` gives the class with the largest probability times factor.
+    choices_ : list of Choice
+        What `fit` decided by itself, each with a `code`, its `columns` and the `values` behind it.
     goal_reached_ : bool
         False if the held-out rows don't reach the goal. A warning then says how near they came.
     quality_ : Quality or None
@@ -114,8 +121,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     References
     ----------
-    These are cited from memory, and were not opened.
-
     .. [1] P. Geurts, D. Ernst and L. Wehenkel, "Extremely randomized trees", Machine Learning 63, 2006.
     .. [2] L. Prokhorenkova et al., "CatBoost: unbiased boosting with categorical features", NeurIPS, 2018.
     .. [3] W. Fithian and T. Hastie, "Local case-control sampling", Annals of Statistics 42, 2014.
@@ -139,11 +144,15 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         pos_label: Label | None = None,
         random_state: RandomStateLike = 0,
         n_jobs: int | None = None,
+        auto: bool = True,
+        keep: Sequence[str] = (),
     ) -> None:
         self.goal = goal
         self.pos_label = pos_label
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.auto = auto
+        self.keep = keep
 
     def fit(
         self,
@@ -470,6 +479,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             weights=self._similar.weights,
             targets=self._similar.codes,
             oof=oof,
+            choices=self.choices_,
         )
 
     def _similar_rows(self, X: Any, n: int) -> Integers:
@@ -533,6 +543,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         )
         learned, self._has_estimate = problem.solve()
         validate_data(self, X, skip_check_array=True)
+        self.choices_: list[Choice] = []
         merged, self._sample = learned.merged, None if source is None else kept.rows
         self._oof = learned.oof_by_row.astype(np.float32)
         similar = SimilarRows(
@@ -582,6 +593,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             "no_estimate": not self._has_estimate or None,
             "sample": self._sample,
             "oof": self._oof,
+            "choices": export_choices(self.choices_),
         }
         if self._sparse_columns is not None:
             saved |= dict(zip(("sparse.fullest", "sparse.amounts"), self._sparse_columns, strict=True))
@@ -602,6 +614,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             self._sparse_columns = fullest, state.indices("sparse.amounts", ("amounts",), width)
         predictor = EncodedModel(encoder, RareModel.restore(state, encoder.n_features, n_classes))
         similar = SimilarRows.restore(state, predictor)
+        self.choices_ = restore_choices(state)
         self._has_estimate = not state.has("no_estimate")
         self._sample = state.array("sample", ("rows",), np.int64, low=0) if state.has("sample") else None
         self._oof = None

@@ -131,6 +131,11 @@ class ColumnPlan:
         if self._can_test:
             self._plan_whole_row()
 
+    def kept_outputs(self, plain: TableEncoder) -> Integers:
+        """The outputs of `TableEncoder` that are features."""
+        outputs = zip(plain.sources_.tolist(), plain._suffixes, strict=True)
+        return np.flatnonzero([self.uses(*output) and not plain._is_empty for output in outputs])
+
     def uses(self, column: int, suffix: str) -> bool:
         """Whether an output of `TableEncoder` is kept."""
         is_size = column in self.unordered and suffix in ("", " (days)")

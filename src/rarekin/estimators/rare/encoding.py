@@ -103,9 +103,11 @@ class SupervisedEncoder:
             plain.feature_names_in_ = np.array(names, dtype=object)
         counts = zip(plain._text_columns, plain._n_distinct, strict=True)
         plain._omit_categories([column for column, count in counts if count > MAX_ONE_HOT])
-        kept = np.flatnonzero(list(map(plan.uses, plain.sources_.tolist(), plain._suffixes)))
-
         uses, rest = [plan.describe(column, plain) for column in range(n_columns)], None
+        used = {*plain.sources_[plan.kept_outputs(plain)].tolist(), *plan.months, *plan.texts}
+        used.update(*tables.values, *plan.differences)
+        plain._forget([column for column in range(n_columns) if column not in used])
+        kept = plan.kept_outputs(plain)
         if inputs.rest is not None:
             rest = fit.logistic(inputs.rest, np.arange(table.n_rows), _SPARSE_STRENGTH)
             uses[-1] = "a linear score of them all"
@@ -114,9 +116,10 @@ class SupervisedEncoder:
         shares += [np.isin(np.arange(n_columns), pair) / 2 for pair in pairs]
         singles = [columns for columns in tables.values if len(columns) == 1]
         combined = [columns for columns in tables.values if len(columns) > 1]
+        has_features = len(kept) or plan.months or plan.texts or any(own in tables.oof for own in singles)
         encoder = cls(
             plain,
-            kept if len(kept) else np.arange(len(plain.sources_)),
+            kept if has_features else np.arange(len(plain.sources_)),
             n_targets,
             plan.months,
             plan.widths,
@@ -234,8 +237,9 @@ class SupervisedEncoder:
     @cached_property
     def used_columns(self) -> Booleans:
         """Those that any feature depends on."""
+        sources = self.sources[int(self.plain._is_empty and len(self.kept)) :]
         is_used = np.isin(
-            np.arange(self.n_columns), [*self.sources, *self.singles.columns, *self.combined.columns]
+            np.arange(self.n_columns), [*sources, *self.singles.columns, *self.combined.columns]
         )
         return np.asarray(is_used | self.sum_shares.any(axis=0))
 

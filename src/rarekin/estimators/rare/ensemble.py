@@ -17,7 +17,7 @@ from rarekin.estimators.rare.few_shot import KDEFallback
 from rarekin.estimators.rare.kernel_member import KernelMember
 from rarekin.estimators.rare.members import DeepBoosting, ExtraTreesMember, Member, MemberFit, ShallowBoosting
 from rarekin.estimators.rare.training_set import TrainingSet
-from rarekin.scoring.metrics import ThresholdCurve, weighted_quantiles
+from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.splits import MIN_CLASS_SIZE
 from rarekin.scoring.stacking import SoftmaxStacker
@@ -55,7 +55,8 @@ class Gate(NamedTuple):
         together = 1 - proba[:, majority]
         best = np.array(ThresholdCurve(together).auc_and_average_precision(truth, weights))
         highest = min(np.average(truth, weights=weights), _MAX_GATED_RISK)
-        for threshold in np.unique(weighted_quantiles(alone, weights, _GATED_SHARES).clip(0, highest))[::-1]:
+        cuts = np.quantile(alone, _GATED_SHARES, weights=weights, method="inverted_cdf")
+        for threshold in np.unique(cuts.clip(0, highest))[::-1]:
             curve = ThresholdCurve(np.where(alone < threshold, alone, together))
             if (best - curve.auc_and_average_precision(truth, weights) < _GATE_TOLERANCE).all():
                 return cls(stacker, majority, float(threshold))

@@ -19,7 +19,6 @@ from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder, Unsample
 from rarekin.estimators.rare.ensemble import RareModel, single_threaded_blas
 from rarekin.estimators.rare.sampling import UnsampledRows
 from rarekin.estimators.rare.training_set import MergedRows, group_splits, without_dominant
-from rarekin.scoring.metrics import weighted_quantiles
 from rarekin.scoring.out_of_fold import Basis, HeldOut
 from rarekin.scoring.splits import period_edges, time_split
 
@@ -224,8 +223,7 @@ def _on_the_scale_of(final: Floats, earlier: Floats, weights: Floats) -> Floats:
     """
     levels = expit(np.linspace(-7, 7, 57))
     own, wanted = (logit(np.clip(proba, 1e-12, 1 - 1e-12)) for proba in (earlier, final))
-    knots, first = np.unique(weighted_quantiles(own, weights, levels), return_index=True)
-    values = np.add.reduceat(weighted_quantiles(wanted, weights, levels), first) / np.diff(
-        first, append=len(levels)
-    )
+    quantiles = partial(np.quantile, q=levels, weights=weights, method="inverted_cdf")
+    knots, first = np.unique(quantiles(own), return_index=True)
+    values = np.add.reduceat(quantiles(wanted), first) / np.diff(first, append=len(levels))
     return np.asarray(expit(np.interp(own, knots, values) + 1e-3 * (own - np.median(own))))

@@ -140,7 +140,7 @@ class BoostingMember:
     PARAMS: ClassVar[BoostingParams]
 
     train: TrainingSet
-    runs: dict[tuple[int, int], BoostedTrees]
+    runs: list[BoostedTrees]  # In the order of `_runs`.
 
     @staticmethod
     def suits(train: TrainingSet) -> bool:
@@ -170,9 +170,9 @@ class BoostingMember:
             return BoostingData(table, truth, train.balanced_weights * balance * (folds != fold), monotone)
 
         grown, gains = BoostedTrees.grow(data_of, seeds, shape, params, feature_probs(train.rows), n_jobs)
-        member = cls(train, dict(zip(runs, grown, strict=True)))
+        member = cls(train, list(grown))
         oof = np.zeros((n_rows, train.n_classes))
-        for (code, fold), trees in member.runs.items():
+        for (code, fold), trees in zip(runs, grown, strict=True):
             oof[folds == fold, code] = trees.log_odds(values_of(train.rows[folds == fold]))
         return MemberFit(member, class_scores(oof[:, ovr_classes(train)], train), gains)
 
@@ -190,23 +190,23 @@ class BoostingMember:
     @cached_property
     def _summed(self) -> dict[int, BoostedTrees]:
         return {
-            code: BoostedTrees.summed([self.runs[code, fold] for fold in range(N_FOLDS)])
-            for code in ovr_classes(self.train)
+            code: BoostedTrees.summed(self.runs[at * N_FOLDS : (at + 1) * N_FOLDS])
+            for at, code in enumerate(ovr_classes(self.train))
         }
 
     def export(self, name: str) -> dict[str, Any]:
         saved: dict[str, Any] = {}
-        for (code, fold), trees in self.runs.items():
+        for (code, fold), trees in zip(_runs(self.train), self.runs, strict=True):
             saved |= trees.export(f"{name}.{code}.{fold}")
         return saved
 
     @classmethod
     def restore(cls, state: SavedState, name: str, train: TrainingSet) -> Self:
         width = values_of(train.rows).shape[1]
-        runs = {
-            run: BoostedTrees.restore(state, f"{name}.{run[0]}.{run[1]}", width, f"{name} depth")
-            for run in _runs(train)
-        }
+        runs = [
+            BoostedTrees.restore(state, f"{name}.{code}.{fold}", width, f"{name} depth")
+            for code, fold in _runs(train)
+        ]
         return cls(train, runs)
 
 

@@ -28,6 +28,11 @@ _BAYES_PRIOR = 5.0
 # An n-gram's hash has 32 bits. This one is set for those of characters.
 _OF_CHARACTERS = 1 << 31
 SIGNATURE = 16
+# Scripts that are written without spaces, by the start of their letters' Unicode names, and about how many
+# characters a word of theirs has.
+_UNSPACED = {"CJK": 2, "HIRAGANA": 3, "KATAKANA": 3, "THAI": 5, "LAO": 5, "KHMER": 5, "MYANMAR": 5, "YI": 2}
+# Of such a text, so many pieces are tried as words.
+_N_PIECES = 20
 
 
 class Counts(NamedTuple):
@@ -39,11 +44,15 @@ class Counts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Vectorizer:
-    """Word 1- and 2-grams and character 1- to 4-grams, of the first `lengths` characters of a text."""
+    """Word 1- and 2-grams and character 1- to 4-grams, of the first `lengths` characters of a text.
+
+    If it `segments`, each letter of a script without spaces counts as a word.
+    """
 
     lengths: tuple[int, int]
     vocabulary: NDArray[np.uint32]
     idf: NDArray[np.float32]
+    segments: bool = True
 
     @classmethod
     def fit(cls, texts: list[str], frequencies: Array) -> tuple[Self, sparse.csr_array, Floats]:
@@ -51,10 +60,12 @@ class Vectorizer:
         sizes = np.array(list(map(len, texts)))
         for_words, for_characters = map(_longest, (sizes, sizes), _MAX_LENGTHS, _MAX_TOTALS)
         if sizes @ frequencies >= _SHORT * frequencies.sum():
-            words = _word_hashes(*_code_points(texts[:: 1 + len(texts) // 2000], for_words))[0]
+            words = _word_hashes(*_code_points(texts[:: 1 + len(texts) // 2000], for_words), segments=False)[
+                0
+            ]
             if (np.unique(words, return_counts=True)[1] == 1).sum() < _SINGLETON_SHARE * len(words):
                 for_characters = 0
-        counts = _count(texts, (for_words, for_characters))
+        counts = _count(texts, (for_words, for_characters), segments=True)
         rows = frequencies @ _binary(counts.matrix)
         least = np.sort(rows)[-_MAX_VOCABULARY - 1] if len(rows) > _MAX_VOCABULARY else 0
         kept = rows > max(least, 1.5)
@@ -63,7 +74,7 @@ class Vectorizer:
         return vectorizer, vectorizer._weighted(counts), rows[kept]
 
     def transform(self, texts: Sequence[str]) -> sparse.csr_array:
-        return self._weighted(_count(texts, self.lengths))
+        return self._weighted(_count(texts, self.lengths, segments=self.segments))
 
     def _weighted(self, counts: Counts) -> sparse.csr_array:
         """Sublinear tf-idf. Words and characters get the same norm."""
@@ -108,15 +119,35 @@ class TextModel:
     def word_weights(self, text: str) -> dict[str, float]:
         """How much the first target's logistic score falls when each word is taken out of the text."""
         # A joined word, such as "T/O" or "can't", is named whole, though it is two words to the model.
-        shape = "".join("w" if _is_in_words(c) else c for c in text[: self.vectorizer.lengths[0]])
+        read = text[: self.vectorizer.lengths[0]]
+        shape = "".join(" " if _word_length(c) else "w" if _is_in_words(c) else c for c in read)
         parts = [text[slice(*found.span())] for found in re.finditer(r"w+(?:[-/'\u2019&]w+)*|[^w]+", shape)]
         folded = [part.casefold() for part in parts]
         words = {
-            key: part for key, part in zip(folded[::-1], parts[::-1], strict=True) if _is_in_words(part[0])
+            key: part
+            for key, part in zip(folded[::-1], parts[::-1], strict=True)
+            if _is_in_words(part[0]) and not _word_length(part[0])
         }
         without = ["".join(p for p, key in zip(parts, folded, strict=True) if key != word) for word in words]
+        pieces = self._telling_pieces(read)
+        without += [text.replace(piece, " ") for piece in pieces]
         scores = self.vectorizer.transform([text, *without]) @ self.coef[:, 0]
-        return dict(zip(words.values(), (scores[0] - scores[1:]).tolist(), strict=True))
+        return dict(zip([*words.values(), *pieces], (scores[0] - scores[1:]).tolist(), strict=True))
+
+    def _telling_pieces(self, text: str) -> list[str]:
+        """In scripts without spaces: word-long pieces that don't overlap, and score most or least alone."""
+        spans = []
+        for run in re.finditer("w+", "".join("w" if _word_length(c) else " " for c in text)):
+            length = min(_word_length(text[run.start()]), len(run[0]))
+            spans += [slice(at, at + length) for at in range(run.start(), run.end() - length + 1)]
+        if not spans:
+            return []
+        scores = self.vectorizer.transform([text[span] for span in spans]) @ self.coef[:, 0]
+        is_taken, found = np.zeros(len(text), bool), dict[str, None]()
+        for at in np.argsort(-np.abs(scores), kind="stable").tolist():
+            if len(found) < _N_PIECES and not is_taken[spans[at]].any():
+                is_taken[spans[at]], found[text[spans[at]]] = True, None
+        return list(found)
 
     def export(self) -> dict[str, Any]:
         lengths, vocabulary, idf = self.vectorizer.lengths, self.vectorizer.vocabulary, self.vectorizer.idf
@@ -124,6 +155,7 @@ class TextModel:
             "lengths": np.array(lengths, np.int64),
             "vocabulary": vocabulary,
             "idf": idf,
+            "segments": self.vectorizer.segments,
             "coef": self.coef,
         }
 
@@ -135,7 +167,8 @@ class TextModel:
         state.require(is_sound, "vocabulary", "is too long or out of order")
         idf = state.array("idf", ("n-grams",), np.float32, low=0.5, high=1e3)
         coef = state.array("coef", ("n-grams", 3 * n_targets + 1), np.float32, low=-1e6, high=1e6)
-        return cls(Vectorizer((for_words, for_characters), vocabulary, idf), coef)
+        segments = state.value("segments", bool)
+        return cls(Vectorizer((for_words, for_characters), vocabulary, idf, segments), coef)
 
 
 class TextFit(NamedTuple):
@@ -195,6 +228,13 @@ def _is_in_words(character: str) -> bool:
     return category[0] in "LNM" or category == "So"
 
 
+@cache
+def _word_length(character: str) -> int:
+    """A typical word's, for a letter or mark of a script without spaces. Otherwise 0."""
+    script = re.split("[ -]", unicodedata.name(character, ""))[0]
+    return _UNSPACED.get(script, 0) if unicodedata.category(character)[0] in "LM" else 0
+
+
 def _code_points(texts: Sequence[str], longest: int) -> tuple[Keys, Keys]:
     """The characters of the normalised texts, each between two spaces, and the text that each is in."""
     padded = [f" {unicodedata.normalize('NFKC', text[:longest]).casefold()} " for text in texts]
@@ -202,17 +242,23 @@ def _code_points(texts: Sequence[str], longest: int) -> tuple[Keys, Keys]:
     return points, np.repeat(np.arange(len(texts), dtype=np.uint64), list(map(len, padded)))
 
 
-def _word_hashes(points: Keys, owners: Keys) -> tuple[Keys, Keys]:
+def _word_hashes(points: Keys, owners: Keys, *, segments: bool) -> tuple[Keys, Keys]:
     in_words = np.bincount(points.view(np.int64)) > 0
-    in_words[in_words] = [_is_in_words(chr(point)) for point in np.flatnonzero(in_words).tolist()]
+    is_unspaced, present = in_words.copy(), list(map(chr, np.flatnonzero(in_words).tolist()))
+    is_unspaced[in_words] = [segments and _word_length(character) > 0 for character in present]
+    in_words[in_words] = list(map(_is_in_words, present))
     at = np.flatnonzero(in_words[points.view(np.int64)])
-    starts = np.flatnonzero(np.diff(at, prepend=-2) > 1)
+    is_start = np.diff(at, prepend=-2) > 1
+    if is_unspaced.any():
+        is_alone = is_unspaced[points[at].view(np.int64)]
+        is_start |= is_alone | np.roll(is_alone, 1)
+    starts = np.flatnonzero(is_start)
     places = np.arange(len(at)) - np.repeat(starts, np.diff(starts, append=len(at)))
     placed = np.asarray(points[at] | places.astype(np.uint64) << 32)
     return np.add.reduceat(mixed(placed), starts), owners[at[starts]]
 
 
-def _count(texts: Sequence[str], lengths: tuple[int, int]) -> Counts:
+def _count(texts: Sequence[str], lengths: tuple[int, int], *, segments: bool) -> Counts:
     """Hashes all n-grams at once, and sorts them with their texts' numbers into a sparse matrix."""
     entries = []
 
@@ -223,7 +269,7 @@ def _count(texts: Sequence[str], lengths: tuple[int, int]) -> Counts:
             is_whole = owners[: len(hashes)] == owners[order:]
             entries.append(((hashes >> 33 | flag) << 32 | owners[order:])[is_whole])
 
-    add(*_word_hashes(*_code_points(texts, lengths[0])), 2, 0)
+    add(*_word_hashes(*_code_points(texts, lengths[0]), segments=segments), 2, 0)
     if lengths[1]:
         add(*_code_points(texts, lengths[1]), _MAX_NGRAM, _OF_CHARACTERS)
     packed, counts = np.unique(np.concatenate([np.zeros(0, np.uint64), *entries]), return_counts=True)
