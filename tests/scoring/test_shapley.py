@@ -59,7 +59,35 @@ def test_values_add_up_spare_unused_columns_and_ignore_the_batch():
     np.testing.assert_allclose(found.sum(axis=1), risk(queries) - risk(background).mean(), atol=1e-14)
     assert not found[:, 4:].any()
     np.testing.assert_array_equal(sampled(risk, queries[[150, 3]], background), found[[150, 3]])
+    assert not sampled(risk, background[:1], background[:1]).any()
     assert sampled(risk, queries[:0], background).shape == (0, 40)
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 1000))
+def test_a_few_columns_among_very_many_get_their_exact_values_and_the_rest_zero(seed):
+    random = np.random.default_rng(seed)
+    rows, used = random.normal(size=(18, 600)), random.choice(600, 4, replace=False)
+    expected = np.zeros((2, 600))
+    expected[:, used] = [enumerated(pairwise, query, rows[2:, used]) for query in rows[:2, used]]
+    found = sampled(lambda hybrids: pairwise(hybrids[:, used]), rows[:2], rows[2:])
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+def test_where_all_of_very_many_columns_count_the_scores_are_few_and_the_main_values_exact():
+    random, n_scored = np.random.default_rng(0), []
+    rows, slopes = random.normal(size=(19, 1200)), random.permutation(1 / np.arange(1, 1201))
+
+    def linear(hybrids):
+        n_scored.append(len(hybrids))
+        return (hybrids * slopes).sum(axis=1)
+
+    found, expected = sampled(linear, rows[:3], rows[3:]), (rows[:3] - rows[3:].mean(axis=0)) * slopes
+    assert sum(n_scored) <= 3 * 16 * 2 * 192
+    main = np.argsort(-np.abs(expected))[:, :20]
+    np.testing.assert_allclose(*(np.take_along_axis(each, main, 1) for each in (found, expected)), atol=1e-12)
+    np.testing.assert_allclose(found.sum(axis=1), expected.sum(axis=1), atol=1e-12)
+    np.testing.assert_array_equal(sampled(linear, rows[1:2], rows[3:]), found[1:2])
 
 
 def test_the_background_has_each_rare_value_as_often_as_the_table():

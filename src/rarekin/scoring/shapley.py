@@ -4,6 +4,10 @@ A walk starts at a background row and takes on the query's columns one at a time
 the change in score that it causes, so the credits add up to the query's score minus the background row's.
 Every background row has one fixed permutation, walked both ways, which is exact for interactions of two
 columns. What error remains comes mostly from the choice of background, so the budget goes to more rows.
+
+A score costs time in proportion to the columns, so a long walk is scored at a bounded number of steps: evenly
+spaced ones, and then, round by round, those on each side of the columns that seem to matter most. These
+columns get the credit that a whole walk would give. The others share the change between two scored steps.
 """
 
 from collections.abc import Callable
@@ -22,6 +26,8 @@ _CANDIDATES_PER_STRATUM = 64
 _BALANCED_FEATURES, _QUANTILES = 24, (0.05, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
 _SCORE_WEIGHT, _EXCHANGE_ROUNDS = 3.0, 3
 _MAX_HYBRIDS, _MAX_CELLS = 1 << 15, 1 << 20  # In one call of the scorer.
+_EVEN_STEPS, _ROUNDS, _COLUMNS_PER_ROUND = 48, 9, 8
+_MAX_STEPS = _EVEN_STEPS + 2 * _ROUNDS * _COLUMNS_PER_ROUND
 
 
 def choose_background(
@@ -86,22 +92,51 @@ def shapley_values(
             scores[at] = score(query[at], row[at], (places[row[at]] <= step[at, None]) != is_reversed)
         return scores
 
+    def values_of(block: slice) -> Floats:
+        queries = np.arange(block.start, block.stop)
+        query, row, step = np.nonzero(np.take_along_axis(differs(block), orders[None], axis=2))
+        walk, cell = query * n_background + row, query * n_columns + orders[row, step]
+        is_first, is_last = np.diff(walk, prepend=-1) != 0, np.diff(walk, append=-1) != 0
+        ends = scores_of(queries, np.zeros_like(queries), np.full_like(queries, n_columns), False)
+        whole = ends[query] - background_scores[row]
+
+        def by_column(amounts: Floats) -> Array:
+            return np.bincount(cell, amounts, len(queries) * n_columns).reshape(-1, n_columns)
+
+        after, is_scored, is_wanted = whole.copy(), is_last, _even_steps(walk)
+        for _ in range(1 + _ROUNDS):
+            new = is_wanted & ~is_scored
+            inner, is_scored = (queries[query[new]], row[new], step[new]), is_scored | new
+            # The reversed walk visits the complements of the forward walk's hybrids.
+            after[new] = scores_of(*inner, False) - scores_of(*inner, True)
+            stops = np.flatnonzero(is_scored)
+            sizes = np.diff(stops, prepend=-1)
+            before = np.where(is_first[stops + 1 - sizes], -whole[stops], np.roll(after[stops], 1))
+            credits = ((after[stops] - before) / (2 * n_background * sizes)).repeat(sizes)
+            if is_scored.all():
+                break
+            shared = by_column(credits * (sizes > 1).repeat(sizes))
+            is_chosen = _largest(np.abs(shared)).ravel()[cell]
+            is_wanted = is_chosen | np.roll(is_chosen, -1)
+        return by_column(credits)
+
     values, block_size = np.zeros((n_queries, n_columns)), max(batch_size // (n_background * n_columns), 1)
     with progress.task("Finding reasons", n_queries) as advance:
         for start in range(0, n_queries, block_size):
             block = slice(start, min(start + block_size, n_queries))
-            queries = np.arange(block.start, block.stop)
-            query, row, step = np.nonzero(np.take_along_axis(differs(block), orders[None], axis=2))
-            walk = query * n_background + row
-            is_first, is_last = np.diff(walk, prepend=-1) != 0, np.diff(walk, append=-1) != 0
-            inner = queries[query[~is_last]], row[~is_last], step[~is_last]
             with progress.watched_by(None):
-                ends = scores_of(queries, np.zeros_like(queries), np.full_like(queries, n_columns), False)
-                # The reversed walk visits the complements of the forward walk's hybrids.
-                whole = ends[query] - background_scores[row]
-                after = whole.copy()
-                after[~is_last] = scores_of(*inner, False) - scores_of(*inner, True)
-            credits = (after - np.where(is_first, -whole, np.roll(after, 1))) / (2 * n_background)
-            np.add.at(values, (queries[query], orders[row, step]), credits)
-            advance(len(queries))
+                values[block] = values_of(block)
+            advance(block.stop - start)
     return values
+
+
+def _even_steps(walk: Integers) -> Booleans:
+    """Every step of a short walk, and evenly spaced ones of a long one. `walk` has each step's, ascending."""
+    lengths, position = np.bincount(walk)[walk], np.arange(len(walk)) - walk.searchsorted(walk)
+    return np.asarray((lengths <= _MAX_STEPS) | ((position + 1) * _EVEN_STEPS % lengths < _EVEN_STEPS))
+
+
+def _largest(amounts: Floats) -> Booleans:
+    """Marks one round's columns for each query, leaving out those whose amount is 0."""
+    ranks = np.argsort(-amounts, axis=1, kind="stable").argsort(axis=1)
+    return np.asarray((ranks < _COLUMNS_PER_ROUND) & (amounts > 0))
