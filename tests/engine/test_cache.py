@@ -4,6 +4,7 @@ import errno
 import importlib.util
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -179,3 +180,17 @@ def test_ctrl_c_ends_a_compilation_early(start, press_ctrl_c):
         function(2)
     assert not function.signatures
     assert function(2) == 3
+
+
+def test_disabling_numba_spares_the_engine_and_holds_for_the_program(tmp_path):
+    code = """
+import numba, numpy as np
+from rarekin.engine.kernels.distance_ops import normalize_rows
+normalize_rows(np.array([[3.0, -4.0]]), units := np.empty((1, 2)))
+print(units.tolist(), normalize_rows.stats.cache_misses.total(), type(numba.njit(lambda: 0)).__name__)
+"""
+    switches = {"NUMBA_DISABLE_JIT": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    run = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | switches, capture_output=True, text=True
+    )
+    assert run.stdout == "[[0.6, -0.8]] 1 function\n", run.stderr

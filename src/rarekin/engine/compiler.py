@@ -1,4 +1,8 @@
-"""The decorators through which all of rarekin's loops are compiled."""
+"""The decorators through which all of rarekin's loops are compiled.
+
+They compile even under `NUMBA_DISABLE_JIT`, since vector instructions have no form that Python could run. The
+switch still holds for the program's own functions.
+"""
 
 import threading
 from collections.abc import Callable
@@ -9,6 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import CPUDispatcher
 from numba.extending import overload
 from numpy.typing import NDArray
 
@@ -53,11 +59,28 @@ def _off_the_main_thread(compile_for: Callable[..., Any], *arguments: Any) -> An
             cancellation.requested = True
 
 
+def _with_jit_enabled(compile_for: Callable[..., Any], *arguments: Any) -> Any:
+    """Numba's own library functions, which it builds when first needed, obey `NUMBA_DISABLE_JIT` too."""
+    with global_compiler_lock:
+        is_disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, 0
+        try:
+            return compile_for(*arguments)
+        finally:
+            numba.config.DISABLE_JIT = is_disabled
+
+
+def _dispatcher(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """What `numba.njit` gives unless it is disabled."""
+    return CPUDispatcher(function, targetoptions={"nopython": True, "boundscheck": None, **options})
+
+
 def _cached(function: F, **options: Any) -> F:
     options |= {"nogil": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    dispatcher: Any = numba.njit(function, **options)
+    dispatcher = _dispatcher(function, options)
     dispatcher._cache = CodeCache(function, options)
-    dispatcher._compile_for_args = partial(_off_the_main_thread, dispatcher._compile_for_args)
+    dispatcher._compile_for_args = partial(
+        _off_the_main_thread, _with_jit_enabled, dispatcher._compile_for_args
+    )
     return cast(F, dispatcher)
 
 
@@ -68,7 +91,7 @@ def compiled(function: F) -> F:
 
 def helper(function: F) -> F:
     """Compile a function that only compiled code calls. It is cached as part of its callers."""
-    return cast(F, numba.njit(function, **_CALLED_FROM_COMPILED))
+    return cast(F, _dispatcher(function, _CALLED_FROM_COMPILED))
 
 
 def kernel(function: F) -> F:
@@ -78,7 +101,7 @@ def kernel(function: F) -> F:
 
 def inlined(function: F) -> F:
     """A part of a `kernel`, merged into it so that vectors stay in registers."""
-    return cast(F, numba.njit(function, **_INLINED))
+    return cast(F, _dispatcher(function, _INLINED))
 
 
 def variant_of(generic: Callable[..., Any], kind: type | UnionType) -> Callable[[F], F]:
