@@ -7,7 +7,7 @@ import math
 import warnings
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +17,7 @@ from rarekin.core.arrays import Array
 from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import did_you_mean
 from rarekin.engine import metrics
+from rarekin.engine.incomplete import SparseFilter, nan_euclidean
 from rarekin.engine.neighbors import NeighborIndex, select_nearest
 from rarekin.engine.threads import gen_batches, run_blocks
 
@@ -61,6 +62,8 @@ class Distance(NamedTuple):
         from sklearn.metrics import DistanceMetric, pairwise_distances
 
         metric, arguments = self
+        if metric == "nan_euclidean" and not sparse.issparse(rows):
+            return nan_euclidean(queries, rows, **arguments)
         if metric == "pyfunc":
             arguments = dict(arguments)
             metric = arguments.pop("func")
@@ -120,6 +123,8 @@ def make_index(
 ) -> "NeighborIndex | PairwiseIndex":
     if (metric := distance.engine_metric) and not sparse.issparse(rows) and metric.accepts(rows):
         return NeighborIndex(rows, metric, subset, n_jobs)
+    if metric in (metrics.EUCLIDEAN, metrics.COSINE):
+        return SparseIndex(rows, distance, subset)
     if distance.metric != "precomputed":
         rows = rows.astype(np.float64) if sparse.issparse(rows) and rows.dtype != bool else rows
         try:
@@ -149,7 +154,7 @@ class PairwiseIndex:
         def select(block: slice, distances: Array, listed: Array) -> None:
             nearest[block], rows[block] = select_nearest(distances, listed, k)
 
-        self._for_each_block(queries, k, select, n_jobs)
+        self._for_each_block(queries, k, None, select, n_jobs)
         return nearest, rows
 
     def within(self, queries: Any, radii: ArrayLike, n_jobs: int | None = None) -> tuple[Array, Array, Array]:
@@ -166,13 +171,13 @@ class PairwiseIndex:
     def for_each_in_radius(
         self, queries: Any, radii: ArrayLike, callback: Callable[..., None], n_jobs: int | None = None
     ) -> None:
-        radii = np.broadcast_to(np.minimum(radii, np.finfo(np.float64).max), queries.shape[0])
+        limits = np.broadcast_to(np.minimum(radii, np.finfo(np.float64).max), queries.shape[0])
 
         def select(block: slice, distances: Array, listed: Array) -> None:
-            pairs = np.nonzero(distances <= radii[block, None])
+            pairs = np.nonzero(distances <= limits[block, None])
             callback(np.arange(block.start, block.stop), pairs[0], listed[pairs], distances[pairs])
 
-        self._for_each_block(queries, 1, select, n_jobs)
+        self._for_each_block(queries, 1, limits, select, n_jobs)
 
     def representatives_of(self, rows: Array) -> Array:
         return rows
@@ -183,29 +188,36 @@ class PairwiseIndex:
     def _for_each_block(
         self,
         queries: Any,
-        least_width: int,
+        k: int,
+        radii: Array | None,
         callback: Callable[[slice, Array, Array], None],
         n_jobs: int | None,
     ) -> None:
         """Call back, on any thread, with some queries, their distances, and those distances' rows."""
         metric = self._distance.metric
         is_graph = metric == "precomputed" and sparse.issparse(queries)
-        width = max(np.diff(queries.indptr).max(), least_width) if is_graph else self.n_rows
+        width = max(np.diff(queries.indptr).max(), k) if is_graph else self.n_rows
 
         def measure(block: slice) -> None:
             if is_graph:
                 return callback(block, *self._listed(queries[block], width))
-            distances = (
-                queries[block][:, self._subset].astype(np.float64)
-                if metric == "precomputed"
-                else self._distance.between(queries[block], self._searched)
+            return callback(
+                block, *self._candidates(queries[block], k, None if radii is None else radii[block])
             )
-            distances[np.isnan(distances)] = math.inf
-            return callback(block, distances, np.broadcast_to(self._subset, distances.shape))
 
         # A user's function holds the GIL, and may not be safe in threads.
         n_jobs = n_jobs if isinstance(metric, str) and metric != "pyfunc" else 1
         run_blocks(measure, gen_batches(queries.shape[0], max(1, _BLOCK_PAIRS // width)), n_jobs, "Searching")
+
+    def _candidates(self, queries: Any, k: int, radii: Array | None) -> tuple[Array, Array]:
+        """Distances and rows that take in each query's radius or, without `radii`, its k nearest."""
+        distances = (
+            queries[:, self._subset].astype(np.float64)
+            if self._distance.metric == "precomputed"
+            else self._distance.between(queries, self._searched)
+        )
+        distances[np.isnan(distances)] = math.inf
+        return distances, np.broadcast_to(self._subset, distances.shape)
 
     def _listed(self, graph: Any, width: int) -> tuple[Array, Array]:
         graph = graph.sorted_indices()
@@ -214,3 +226,19 @@ class PairwiseIndex:
         rows[filled] = graph.indices
         distances[filled] = np.where(np.isin(graph.indices, self._subset), graph.data, math.inf)
         return distances, rows
+
+
+class SparseIndex(PairwiseIndex):
+    """For sparse rows by the Euclidean or the cosine metric, with the very distances of dense rows."""
+
+    def __init__(self, rows: Any, distance: Distance, subset: Array | None) -> None:
+        super().__init__(rows, distance, subset)
+        metric = cast(metrics.SpatialMetric, distance.engine_metric)
+        self.metric, self._filter = metric, SparseFilter(self._searched, metric)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.rows, self._distance, self._subset)
+
+    def _candidates(self, queries: Any, k: int, radii: Array | None) -> tuple[Array, Array]:
+        reduced, rows = self._filter.candidates(queries, k, radii)
+        return reduced, self._subset[rows]

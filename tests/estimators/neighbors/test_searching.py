@@ -2,13 +2,17 @@ import pickle
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn import neighbors as reference
+from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from rarekin import KNeighborsRegressor, NearestNeighbors, RarekinError, load, save
 from rarekin.engine.neighbors import NeighborIndex
+from tests.engine.oracles import reduced_distances, tables
 
 RNG = np.random.default_rng(0)
 ROWS, QUERIES = RNG.random((200, 4)), RNG.random((15, 4))
@@ -57,6 +61,43 @@ def test_sparse_rows_give_the_dense_answers(metric, rows_as, queries_as):
     assert_allclose(
         NearestNeighbors(metric=metric).fit(rows_as(ROWS)).kneighbors(queries_as(QUERIES)), expected
     )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@settings(max_examples=60)
+@given(tables(scales=(1.0, 1.0, 1e-170, 1e-9, 1e30, 1e160)), st.sampled_from([0, 0.3, 0.9]), st.booleans())
+def test_sparse_rows_are_as_exact_as_dense_ones(metric, table, share_of_zeros, has_near_copies):
+    rng, (rows, queries) = np.random.default_rng(0), table
+    rows, queries = (part * (rng.random(part.shape) >= share_of_zeros) for part in (rows[:700], queries))
+    if has_near_copies:
+        rows = queries[rng.integers(len(queries), size=len(rows))] * rng.normal(1, 1e-10, rows.shape)
+    k, stored = min(4, len(rows)), sparse.csr_array(rows)
+    dense, model = (NearestNeighbors(n_neighbors=k, metric=metric).fit(each) for each in (rows, stored))
+    distances, found = model.kneighbors(sparse.csr_array(queries))
+    assert_array_equal((distances, found), dense.kneighbors(queries))
+    if metric == "euclidean":
+        assert_array_equal(found, reduced_distances(queries, rows, 2).argsort(kind="stable")[:, :k])
+    radii = np.where(np.isfinite(distances[:, -1]), distances[:, -1], 0)
+    within, expected = (each.radius_neighbors(queries, radii)[1] for each in (model, dense))
+    assert list(map(list, within)) == list(map(list, expected))
+
+
+def test_sparse_rows_may_list_columns_in_any_order_and_twice():
+    rows = sparse.csr_array(([1e9, 1, 2, 1e9, 0], [1, 0, 0, 1, 0], [0, 3, 5, 5]), shape=(3, 2))
+    model = pickle.loads(pickle.dumps(NearestNeighbors(n_neighbors=3).fit(rows)))
+    assert_array_equal(model.kneighbors([[1, 1e9]]), ([[1, 2, 1e9]], [[1, 0, 2]]))
+    assert model.radius_neighbors([[5, 5]], 1)[1][0].size == 0
+    assert rows.indices.tolist() == [1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("offset", [0, 1e12])
+@pytest.mark.parametrize("arguments", [{}, {"squared": True}])
+def test_rows_with_gaps_keep_their_neighbours_at_any_offset(offset, arguments):
+    rng = np.random.default_rng(0)
+    values = np.where(rng.random((60, 5)) < 0.3, np.nan, rng.integers(1000, size=(60, 5)))
+    expected = nan_euclidean_distances(values[:9], values[9:], **arguments)
+    model = NearestNeighbors(metric="nan_euclidean", metric_params=arguments).fit(values[9:] + offset)
+    assert_allclose(model.kneighbors(values[:9] + offset)[0], np.sort(expected)[:, :5], rtol=1e-14)
 
 
 @pytest.mark.parametrize("metric", ["haversine", "hamming", "jaccard"])
