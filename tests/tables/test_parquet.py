@@ -47,6 +47,23 @@ def test_a_folder_partitioned_by_a_column(tmp_path):
     assert read_table(tmp_path / "t").rows() == [(1, 2024), (2, 2024)]
 
 
+@pytest.mark.parametrize("codes", [["007", "7", "012"], ["1.10", "1.1", "2"], ["+49", "49", "1"]])
+def test_codes_in_the_names_of_folders_keep_their_spelling(tmp_path, codes):
+    pd.DataFrame({"code": codes, "a": [1, 2, 3]}).to_parquet(tmp_path / "t", partition_cols=["code"])
+    assert read_table(tmp_path / "t").sort("a")["code"].to_list() == codes
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("form", ["parquet", "feather"])
+@pytest.mark.parametrize("ids", [range(1001, 1401), range(50, 0, -10)])
+def test_a_named_range_index_is_a_column(tmp_path, form, ids):
+    frame = pd.DataFrame({"a": [n / 2 for n in ids]}, index=pd.RangeIndex(ids, name="claim"))
+    getattr(frame, f"to_{form}")(tmp_path / "t")
+    assert read_table(tmp_path / "t").rows() == [(n / 2, n) for n in ids]
+    getattr(frame.rename_axis(None), f"to_{form}")(tmp_path / "t")
+    assert read_table(tmp_path / "t").columns == ["a"]
+
+
 def test_a_file_cut_short_or_without_rows(tmp_path, saved):
     FRAME.write_parquet(tmp_path / "a.parquet")
     with pytest.raises(RarekinError, match="cut short"):

@@ -3,6 +3,7 @@ import io
 import zipfile
 
 import openpyxl
+import pandas as pd
 import pytest
 import xlsxwriter
 
@@ -148,13 +149,66 @@ def test_a_stored_number_among_text_keeps_its_value_and_a_code_its_spelling(work
     assert read_table(path).rows() == [(1.234, "250.001"), (2.5, "V58.61"), (None, "E880.9")]
 
 
-def test_cells_that_only_seem_filled_get_a_note(workbook):
-    path = workbook(S=[["shop", "n", "twice"], ["a", 1, "=B2*2"], [None, 2, "=B3*2"]])
-    book = openpyxl.load_workbook(path)
-    book.active.merge_cells("A2:A3")
-    book.save(path)
-    with pytest.warns(RarekinWarning, match="never calculated"), pytest.warns(RarekinWarning, match="merged"):
-        assert read_table(path).rows() == [("a", 1, None), (None, 2, None)]
+def test_formulas_with_no_result_are_gaps(workbook):
+    path = workbook(S=[["n", "twice"], [1, "=A2*2"], [2, "=A3*2"], ["Total", "=SUM(B2:B3)"]])
+    with pytest.warns(RarekinWarning, match="never calculated"):
+        assert read_table(path).rows() == [(1, None), (2, None)]
+
+
+def test_the_zeros_that_a_writer_stores_for_formulas_are_gaps(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        book.add_worksheet("Notes").write(0, 0, "None")
+        sheet = book.add_worksheet("Data")
+        sheet.write_row("C2", ["n", "plain", "array", "given"])
+        sheet.write_column("C3", [0, 7])
+        sheet.write_column("D3", ["=C3*2", "=C4*2"])
+        sheet.write_array_formula("E3:E4", "{=C3:C4*2}")
+        sheet.write_formula("F3", "=C3*2", None, 0)
+        sheet.write_formula("F4", "=C4*2", None, 14)
+    with pytest.warns(RarekinWarning, match="never calculated"):
+        assert read_table(tmp_path / "t.xlsx").rows() == [(0, None, None, 0), (7, None, None, 14)]
+
+
+@pytest.mark.parametrize("corner", [(0, 0), (3, 2)])
+def test_merged_index_cells_fill_their_rows(tmp_path, corner):
+    rows = [(region, year, n, 1.5 * n) for region in "NS" for year in (2023, 2024) for n in (1, 2)]
+    frame = pd.DataFrame(rows, columns=["region", "year", "n", "x"]).set_index(["region", "year", "n"])
+    frame.to_excel(tmp_path / "t.xlsx", startrow=corner[0], startcol=corner[1])
+    assert read_table(tmp_path / "t.xlsx").rows() == rows
+
+
+def test_merged_titles_and_footnotes_stay_single_cells(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.merge_range("A1:C2", "Sales in 2024")
+        sheet.write_row("A3", ["shop", "first", "second"])
+        sheet.write_column("A4", ["a", "b"])
+        sheet.merge_range("B4:C5", "")
+        sheet.write("B4", 0.1234567890123)
+        for cells, value in {
+            "A6:A7": "tall",
+            "B6:B7": "1",
+            "C6:C7": "2",
+            "A8:C9": "Source: the desk",
+        }.items():
+            sheet.merge_range(cells, value)
+    shared = (0.1234567890123,) * 2
+    assert read_table(tmp_path / "t.xlsx").rows() == [("a", *shared), ("b", *shared), ("tall", 1, 2)]
+
+
+def test_a_case_with_no_values_keeps_its_row(workbook):
+    rows = [(0.5, 1), (None, None), (1.5, 2)]
+    assert read_table(workbook(S=[["a", "b"], *rows])).rows() == rows
+
+
+@pytest.mark.parametrize("built_in", [27, 31, 57])
+def test_built_in_chinese_and_japanese_date_formats(workbook, saved, built_in):
+    path, changed = workbook(S=[["a", "b"], [1, dt.date(2024, 1, 31)]]), io.BytesIO()
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(changed, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(b'<xf numFmtId="164"', b'<xf numFmtId="%d"' % built_in))
+        assert b'<xf numFmtId="164"' in old.read("xl/styles.xml")
+    assert read_table(saved(changed.getvalue(), "new.xlsx")).rows() == [(1, dt.date(2024, 1, 31))]
 
 
 def test_a_chart_sheet_prints_nothing_among_the_results(workbook, capfd):

@@ -1,6 +1,7 @@
 """How each column of a table is read. A model saves this, and reads later tables by it."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -26,6 +27,7 @@ _DESCRIPTIONS = {
     "other": "as stored",
 }
 _STYLES = {"comma": "with a decimal comma", "dmy": "day first", "mdy": "month first", "ymd": "year first"}
+_FIELD_NAMES = {"Y": "YYYY", "y": "YY", "m": "MM", "d": "DD", "H": "hh", "M": "mm", "S": "ss"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class ColumnSchema:
     zoned: bool | None = None
     # Two-digit years lie in the "past", as births do, or in the usual "window". None if there were none.
     century: str | None = None
+    # How its dates are written, as for strptime, if they are packed or in no common spelling.
+    pattern: str | None = None
 
     @cached_property
     def vocabulary(self) -> strings.Vocabulary:
@@ -56,6 +60,8 @@ class ColumnSchema:
         parts = [_DESCRIPTIONS.get(self.kind, self.kind)]
         if self.style in _STYLES:
             parts.append(_STYLES[self.style])
+        if self.pattern:
+            parts.append(f"written as {re.sub('%(.)', lambda field: _FIELD_NAMES[field[1]], self.pattern)}")
         if self.unit:
             parts.append("in per cent (5% is 0.05)" if self.unit == "%" else f"in {self.unit}")
         return ", ".join(parts)
@@ -152,6 +158,11 @@ def _is_texts(value: object) -> bool:
     return isinstance(value, list) and all(map(is_text, value))
 
 
+def _is_pattern(value: Any) -> bool:
+    fields = "".join(re.findall("(?s)%(.|$)", f"{value} ")) if is_text(value) and len(value) < 200 else ""
+    return value is None or bool(re.fullmatch("Ym|([Yy]md|dm[Yy]|md[Yy])(H|HM|HMS)?", fields))
+
+
 # The saved fields of a column. One that a file lacks is None.
 _IS_VALID: dict[str, Callable[[Any], bool]] = {
     "kind": get_args(ColumnKind).__contains__,
@@ -163,6 +174,7 @@ _IS_VALID: dict[str, Callable[[Any], bool]] = {
     "missing": _is_texts,
     "zoned": lambda zoned: isinstance(zoned, bool | None),
     "century": (None, "past", "window").__contains__,
+    "pattern": _is_pattern,
 }
 
 

@@ -67,7 +67,7 @@ class Clock:
         if amount and not self.is_dated and unit is not None:
             raise RarekinError(
                 f"Column {self.column!r} holds numbers, not dates, so give {name} as a plain number in that "
-                "column's own unit."
+                "column's own unit. If they stand for dates, write them like 2024-01-31."
             )
         return float(round(amount * unit)) if unit else amount
 

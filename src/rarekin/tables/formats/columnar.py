@@ -23,6 +23,7 @@ from rarekin.tables import names
 from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing import dates
 from rarekin.tables.parsing.raw import Origin, RawTable
+from rarekin.tables.parsing.strings import as_text
 
 BATCH_CELLS = 1 << 21
 # The mark, then a page's header or, in a file with no rows, the footer.
@@ -31,6 +32,7 @@ PARQUET = rb"PAR1[\x15\x19\x26\0]"
 _FOOTER_BYTES = 1 << 16
 # What pandas and Dask call an index that has no name.
 _INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_RANGE_INDEX = re.compile(rb'"index_columns": ?\[(\{.{0,1000}?\})\]')
 # These keep deleted and replaced rows in their files, and only their logs say which.
 _TABLE_FORMATS = {"Delta Lake": "_delta_log", "Hudi": ".hoodie", "Iceberg": "metadata/*.metadata.json"}
 
@@ -50,6 +52,8 @@ class Part:
     start: int = 0
     # The values that the names of its folders give, as in year=2024.
     constants: tuple[tuple[str, Any], ...] = ()
+    # A pandas index of evenly spaced integers, which only the file's metadata holds.
+    indexes: tuple[tuple[str, range], ...] = ()
 
     def read(self, start: int, stop: int, columns: Sequence[str] | None = None) -> RawTable:
         """Rows `start` to `stop` of this file: every column, or those that may be one of `columns`."""
@@ -68,6 +72,7 @@ class Part:
             if columns is not None:
                 table = table.select(pl.nth([i for i, name in enumerate(self.stored) if name in chosen]))
             found = {column.name: plain(column, self.origin.name) for column in table.collect()}
+            found |= {name: _counted(values[start:stop]) for name, values in self.indexes}
             constants, first = dict(self.constants), self.start + start + 1
             for name in wanted:
                 dtype = self.schema[name]
@@ -180,10 +185,11 @@ def read_file(source: Source) -> Iterator[RawTable]:
 
 def read_arrow_stream(source: Source) -> Iterator[RawTable]:
     """A stream has no index of its rows, so it is read whole."""
-    _allow_stored_types(source.head(1 << 20))
+    _allow_stored_types(metadata := source.head(1 << 20))
     with source.as_file() as path, _named_errors(source.name):
         frame = pl.read_ipc_stream(path)
-    frame = pl.DataFrame({column.name: plain(column, source.name) for column in frame})
+    indexes = {name: _counted(values) for name, values in _range_indexes(metadata, frame.schema, len(frame))}
+    frame = pl.DataFrame({column.name: plain(column, source.name) for column in frame} | indexes)
     yield RawTable(frame, pl.int_range(1, len(frame) + 1, eager=True), _origin(source.name, frame.schema))
 
 
@@ -240,8 +246,12 @@ def _scan(path: str, is_arrow: bool, stored: pl.Schema | None = None) -> pl.Lazy
 
 def _part(path: str, name: str, is_arrow: bool = False) -> Part:
     with _named_errors(name), Path(path).open("rb") as file:
-        in_arrow = None if is_arrow else pl.read_parquet_metadata(file).get("ARROW:schema", "")
-        _allow_stored_types(file.read(1 << 20) if in_arrow is None else base64.b64decode(in_arrow))
+        if is_arrow:
+            metadata = file.read(1 << 20)
+        else:
+            found = pl.read_parquet_metadata(file)
+            metadata = base64.b64decode(found.get("ARROW:schema", "")) or found.get("pandas", "").encode()
+        _allow_stored_types(metadata)
         table = _scan(path, is_arrow)
         stored = table.collect_schema()
         origin = _origin(name, stored)
@@ -254,7 +264,33 @@ def _part(path: str, name: str, is_arrow: bool = False) -> Part:
             raise RarekinError(
                 f"Column {column!r} of {name} holds decimals of over 38 digits. Store it as floats."
             )
-    return Part(path, stamp_of(path), is_arrow, n_rows, stored, origin, schema)
+    indexes = _range_indexes(metadata, stored, n_rows)
+    schema.update({column: pl.Int64() for column, _ in indexes})
+    return Part(
+        path=path,
+        stamp=stamp_of(path),
+        is_arrow=is_arrow,
+        n_rows=n_rows,
+        stored=stored,
+        origin=origin,
+        schema=schema,
+        indexes=indexes,
+    )
+
+
+def _range_indexes(metadata: bytes, stored: pl.Schema, n_rows: int) -> tuple[tuple[str, range], ...]:
+    """The name and values of pandas' RangeIndex, if it has a name and still describes the file's rows."""
+    with suppress(ValueError, TypeError, KeyError, OverflowError):
+        for entry in map(json.loads, _RANGE_INDEX.findall(metadata)[:1]):
+            name, values = entry["name"], range(entry["start"], entry["stop"], entry["step"])
+            fits = len(values) == n_rows and max(abs(values.start), abs(values.stop)) < 2**63
+            if fits and name is not None and str(name) not in stored:
+                return ((str(name), values),)
+    return ()
+
+
+def _counted(values: range) -> pl.Series:
+    return pl.int_range(values.start, values.stop, values.step, eager=True)
 
 
 def _allow_stored_types(schema: bytes) -> None:
@@ -314,7 +350,10 @@ def _partition_values(written: list[str | None]) -> pl.Series:
             return (
                 text.str.to_date("%Y-%m-%d") if (text.str.len_bytes() == 10).all() else text.str.to_datetime()
             )
-        return text.cast(pl.Float64 if text.str.contains(r"^-?\d+\.").any() else pl.Int64)
+        numbers = text.cast(pl.Float64 if text.str.contains(r"^-?\d+\.").any() else pl.Int64)
+        # Codes such as 007 and 1.10 would lose their spelling.
+        if ((numbers.cast(pl.String) == text) | (as_text(numbers) == text)).all():
+            return numbers
     return text
 
 

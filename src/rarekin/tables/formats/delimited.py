@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from typing import Any
 
 import polars as pl
@@ -19,6 +19,7 @@ from rarekin.core.notes import note, option
 from rarekin.tables.formats.layout import FIGURE, LINE, WIDTH, CellGrid, Row, count_names, rows_under_header
 from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing.dates import parse_dates
+from rarekin.tables.parsing.patterns import written_dates
 from rarekin.tables.parsing.raw import Origin, RawTable
 
 BLOCK_CHARACTERS = 2 << 20
@@ -26,6 +27,8 @@ AS_JSON_LINES = "Save the table as JSON Lines, with one object for each row on a
 
 # In a tie the comma loses, being the likeliest to stand inside a cell.
 _SEPARATORS = "\t;|,"
+# Cells rarely hold these, so many programs write them with no quoting.
+_UNQUOTED = "\t|"
 _SAMPLE_ROWS = 200
 
 
@@ -62,13 +65,17 @@ def _detect_separator(source: Source, block: str) -> str:
         return best
     rows = _sample(block, " ")
     n_spaced, width = _regularity(rows)
+    n_spaced += block.startswith('"') and len(rows) > 1 and len(rows[0]) == width - 1  # R's header
     figures = [sum(bool(FIGURE.fullmatch(cell)) for cell in row) for row in rows]
     looks_spaced = 2 * sum(count >= (1 if width > 2 else 2) for count in figures) >= len(rows) - 1
     if n_spaced < max(0.8 * len(rows), n_regular + (not is_aligned), 2) or n_names(rows) < n_names(
         samples[best]
     ):
         return best
-    are_dates = parse_dates(pl.Series([" ".join(row) for row in rows[1:][-5:]])).readable.all()
+    last = pl.Series([" ".join(row) for row in rows[1:][-5:]])
+    are_dates = parse_dates(last).readable.all() or (
+        width == 3 and written_dates(last) and last[0].endswith(".")
+    )
     if are_dates or not (looks_spaced or n_names(rows) > n_names(samples[best])):
         return best
     note(f"{source.name} was split at spaces. If that is wrong, give its {option('separator')}.")
@@ -80,15 +87,24 @@ def _spaced(text: str) -> str:
     return re.sub(r"(?<! ) ++(?=[\r\n]|$)", "", text.replace("\t", " "))
 
 
-def _sample(block: str, separator: str) -> list[Row]:
+def _sample(block: str, separator: str, is_quoted: bool = True) -> list[Row]:
+    """The first rows. Where a stray quote seems to swallow some, they are also split with no quoting."""
     rows: list[Row] = []
-    with suppress(csv.Error):
-        lines: Iterator[str] = io.StringIO(block, newline="")
-        is_spaced = separator == " "
-        reader = csv.reader(
-            map(_spaced, lines) if is_spaced else lines, delimiter=separator, skipinitialspace=is_spaced
-        )
+    lines: Iterator[str] = io.StringIO(block, newline="")
+    is_spaced = separator == " "
+    reader = csv.reader(
+        map(_spaced, lines) if is_spaced else lines,
+        delimiter=separator,
+        skipinitialspace=is_spaced,
+        quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+    )
+    try:
         rows.extend(islice((row for row in reader if "".join(row).strip()), _SAMPLE_ROWS))
+        swallows = separator in _UNQUOTED and any(separator in c and "\n" in c for row in rows for c in row)
+    except csv.Error:
+        swallows = separator in _UNQUOTED
+    if swallows and is_quoted:
+        return max(rows, _sample(block, separator, is_quoted=False), key=lambda found: _regularity(found)[0])
     return rows
 
 
@@ -110,12 +126,13 @@ class _Splitter:
 
     def __init__(self, source: Source, origin: Origin, separator: str, padded: bool) -> None:
         self._source, self._origin, self._separator, self._padded = source, origin, separator, padded
-        self._lines_done = 0
+        self._lines_done, self._width, self._has_strays = 0, 0, False
+        self._reader = partial(csv.reader, delimiter=separator, skipinitialspace=padded)
 
     def grids(self, block: str) -> Iterator[CellGrid]:
         # Each batch costs something for every column, so a wide table gets larger ones.
-        width = _regularity(_sample(block[: 1 << 18], self._separator))[1]
-        size = BLOCK_CHARACTERS * min(1 + width // 300, 16)
+        self._width = _regularity(_sample(block[: 1 << 18], self._separator))[1]
+        size = BLOCK_CHARACTERS * min(1 + self._width // 300, 16)
         if size > BLOCK_CHARACTERS:
             block += self._source.block(size)
         while block:
@@ -163,33 +180,57 @@ class _Splitter:
 
     def _records(self, block: str) -> Iterator[tuple[int, Row]]:
         lines = io.StringIO(_spaced(block) if self._separator == " " else block, newline="").readlines()
-        in_block = len(lines)
 
-        def overrun() -> Iterator[str]:
-            """A quoted line break may carry the last record past the block."""
+        def lines_from(start: int) -> Iterator[str]:
+            yield from map(lines.__getitem__, range(start, len(lines)))
+            # A quoted line break may carry the last record past the block.
             for line in iter(self._source.line, ""):
                 lines.append(line)
                 yield line
+            yield "\n"  # It shows up a quote that is still open in the file's last line.
 
-        reader_of = partial(csv.reader, delimiter=self._separator, skipinitialspace=self._padded)
-        # The extra line end shows up a quote that is still open in the file's last line.
-        reader = reader_of(chain(lines[:], overrun(), ["\n"]))
-        start = 0
-        try:
-            while start < in_block:
+        start, reader = 0, self._reader(lines_from(0))
+        while start < len(lines):
+            before, fault = reader.line_num, None
+            try:
                 row = next(reader)
-                if reader.line_num > start + 1:
+                if reader.line_num > before + 1:
                     # Leniency within a line is harmless. Across lines, a stray quote would swallow rows.
-                    next(reader_of(lines[start : reader.line_num], strict=True))
-                if row:
-                    yield self._lines_done + start + 1, row
-                start = reader.line_num
-        except csv.Error as error:
-            cause = 'opens a quote (") that is never closed properly. Close it, or remove it'
-            if "field limit" in str(error):
-                cause = f"is longer than rarekin's limit of {limits.CELL_CHARACTERS:,} characters, or {cause}"
-            raise RarekinError(f"{self._origin.at(self._lines_done + start + 1)}: a cell {cause}.") from None
+                    next(self._reader(lines[start : start + reader.line_num - before], strict=True))
+            except csv.Error as error:
+                row, fault = [], error
+            number, n_lines = self._lines_done + start + 1, reader.line_num - before
+            is_odd = n_lines > 1 or len(row) != self._width
+            if is_odd and self._has_stray_quote(lines[start : start + n_lines], is_closed=not fault):
+                if not self._has_strays:
+                    note(f'{self._origin.at(number)} has a stray quote ("), which was read as text.')
+                self._has_strays = True
+                row, n_lines, reader = self._unquoted(lines[start]), 1, self._reader(lines_from(start + 1))
+            elif fault:
+                cause = 'opens a quote (") that is never closed properly. Close it, or remove it'
+                if "field limit" in str(fault):
+                    cause = (
+                        f"is longer than rarekin's limit of {limits.CELL_CHARACTERS:,} characters, or {cause}"
+                    )
+                raise RarekinError(f"{self._origin.at(number)}: a cell {cause}.")
+            if row:
+                yield number, row
+            start += n_lines
         self._lines_done += start
+
+    def _has_stray_quote(self, lines: list[str], is_closed: bool) -> bool:
+        """Whether the lines that quoting makes one record are whole rows if quotes are plain characters."""
+        if '"' not in lines[0] or len(self._unquoted(lines[0])) != self._width:
+            return False
+        rows = [row for row in map(self._unquoted, lines) if len(row) == self._width]
+        if self._separator in _UNQUOTED:
+            return not is_closed or 2 * len(rows) > len(lines)
+        # Lines of prose may hold the right number of commas, but not a column of figures.
+        has_figures = any(all(map(FIGURE.fullmatch, column)) for column in zip(*rows, strict=True))
+        return is_closed and has_figures and 2 * len(rows) > max(len(lines), 6)
+
+    def _unquoted(self, line: str) -> Row:
+        return line.rstrip("\r\n").split(self._separator)
 
 
 def _require_width(width: int, origin: Origin) -> None:

@@ -1,4 +1,7 @@
-"""Finds the table in a grid of cells: its header, and its rows apart from comments, totals and footnotes."""
+"""Finds the table in a grid of cells: its header, and its rows apart from comments, totals and footnotes.
+
+A line below the header is a row unless there is strong evidence against it.
+"""
 
 import math
 import re
@@ -31,6 +34,8 @@ _STATISTIC = (
 _TOTAL = re.compile(rf"(?i){_STATISTIC}\W*")
 # "Total Energies" is a customer, so these need more evidence.
 _MAY_BE_TOTAL = re.compile(rf"(?i){_STATISTIC}\b.*|.* {_SUM}\W*")
+# The significant digits of matching sums that rule out chance, in a row that is not plainly labelled.
+_CONVINCING_DIGITS = 4
 _REMARK = re.compile(
     rf"(?i)(?:{_SUM}|notes?|sources?|generated|exported|printed|end of|copyright)\b.*[:\d]|[*†©]"
 )
@@ -51,19 +56,24 @@ def rows_under_header(
     """The table's rows in batches. `header` is the header's line, if the user gave it."""
     body: _Body | None = None
     held, done, share_read = pl.DataFrame(), 0.0, 0.0
+    empty = pl.DataFrame(schema={LINE: pl.Int64, WIDTH: pl.Int64})
     for grid in grids:
         frame = without_empty_rows(grid.frame)
         # A block is held until the next one shows that it isn't the last, where footnotes may stand.
         if len(frame) and len(held) > TOP_ROWS + (header or hints.layout.header or 0):
             body = body or _Body(held, origin, header, hints)
-            yield body.rows(held[:-_BOTTOM_ROWS], share_read - done)
-            held, done = held[-_BOTTOM_ROWS:], share_read
+            is_before = pl.col(LINE) < held[LINE][-_BOTTOM_ROWS]
+            yield body.rows(held.filter(is_before), empty.filter(is_before), share_read - done)
+            held, empty, done = held[-_BOTTOM_ROWS:], empty.filter(~is_before), share_read
+        if len(frame) < len(grid.frame):
+            places = grid.frame.select(LINE, WIDTH).cast(pl.Int64)
+            empty = pl.concat([empty, places.filter(~pl.col(LINE).is_in(frame[LINE].implode()))])
         held = pl.concat([held, frame], how="diagonal") if len(held) else frame
         share_read = grid.share_read
     if held.is_empty():
         raise RarekinError(f"{origin.name} is empty.")
     body = body or _Body(held, origin, header, hints)
-    yield body.rows(body.without_footer(held), 1 - done)
+    yield body.rows(*body.without_footer(held, empty), 1 - done)
 
 
 def top_rows(grid: pl.DataFrame) -> list[Row]:
@@ -119,34 +129,52 @@ class _Body:
     def __init__(self, top: pl.DataFrame, origin: Origin, header: int | None, hints: Hints) -> None:
         if header is None:
             header = _find_header(top, origin, hints)
-        self._header_line = header
-        found = top.filter(pl.col(LINE) == header) if header else top.head(1)
+        found = top.filter(pl.col(LINE) == header) if header else top[_n_titles(top, origin)]
         if found.is_empty():
             raise RarekinError(f"{origin.at(header)} is empty, so {option('header')} can't name it.")
+        self._header_line = header or found[LINE][0] - 1
         self._width: int = found[WIDTH][0]
         self._header = _rows_of(found)[0][: self._width] if header else [""] * self._width
+        below = top.filter(pl.col(LINE) > self._header_line).head(TOP_ROWS)
+        if header and _has_row_names(below, self._header):
+            note(f"{origin.at(header)} is one cell short, so the rows' first cells were taken as row names.")
+            self._width, self._header = self._width + 1, ["", *self._header]
         named = [index for index, name in enumerate(self._header) if name]
         self._least_width = named[-1] + 1 if named else self._width
         self._names, repeated = _distinct_names(self._header)
         unnamed = frozenset(name for name, given in zip(self._names, self._header, strict=True) if not given)
         self._origin = replace(origin, unnamed=unnamed, repeated_names=repeated)
-        below = top.filter(pl.col(LINE) > header).head(10)
-        if header and _starts_with_units(_rows_of(below)):
+        if header and _starts_with_units(_rows_of(below.head(10))):
             self._header_line = below[LINE][0]
             note(f"{origin.at(self._header_line)} was left out, as the units of the columns.")
+        # A program writes a case with no known values as an empty row. A person spaces a table out with them.
+        self._is_laid_out = top[LINE][0] < found[LINE][0] or _is_spaced_out(below)
 
-    def rows(self, grid: pl.DataFrame, share: float) -> RawTable:
+    def rows(self, grid: pl.DataFrame, empty: pl.DataFrame, share: float) -> RawTable:
+        """`empty` has the LINE and WIDTH of the empty rows among those of `grid`."""
         grid = grid.filter(pl.col(LINE) > self._header_line)
+        n_lines = len(grid)
         if self._least_width > 1 and len(grid):
             grid = self._without(grid, self._interruptions(grid), "a comment, dashes or a second header")
             grid = self._without(grid, _subtotals(grid), "a total")
         self._refuse_ragged(grid)
-        found, empty = grid.to_dict(), pl.repeat(None, len(grid), dtype=pl.String, eager=True)
-        frame = pl.DataFrame({name: found.get(str(index), empty) for index, name in enumerate(self._names)})
+        lines = self._whole_lines(empty)
+        if self._is_laid_out or len(grid) < n_lines:
+            self._without(grid, lines, "an empty row that spaces out the table")
+        elif len(lines):
+            more = f", like {len(lines) - 1:,} more," if len(lines) > 1 else ""
+            note(f"{self._origin.at(lines[0])}{more} has only empty cells, and was read as a row of gaps.")
+            grid = pl.concat([grid, lines.to_frame()], how="diagonal").sort(LINE)
+        found, gaps = grid.to_dict(), pl.repeat(None, len(grid), dtype=pl.String, eager=True)
+        frame = pl.DataFrame({name: found.get(str(index), gaps) for index, name in enumerate(self._names)})
         return RawTable(frame, grid[LINE], self._origin, share)
 
-    def without_footer(self, grid: pl.DataFrame) -> pl.DataFrame:
-        """Without the totals and footnotes at the end."""
+    def _whole_lines(self, empty: pl.DataFrame) -> pl.Series:
+        """The lines of those empty rows that have a cell for each column."""
+        return empty.filter(pl.col(LINE) > self._header_line, pl.col(WIDTH) >= self._least_width)[LINE]
+
+    def without_footer(self, grid: pl.DataFrame, empty: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The filled and the empty rows, without the totals, footnotes and padding at the end."""
         grid = grid.filter(pl.col(LINE) > self._header_line)
         rows, lines = _rows_of(grid.tail(_BOTTOM_ROWS)), grid[LINE].tail(_BOTTOM_ROWS).to_list()
         n_above = len(grid) - len(rows)
@@ -166,45 +194,51 @@ class _Body:
         for row, line in zip(rows[start:], lines[start:], strict=True):
             first = shown(next(filter(None, row)))
             note(f"{self._origin.at(line)} ({first}) was left out, as a total or a footnote.")
-        return grid.head(n_above + start)
+        grid = grid.head(n_above + start)
+        is_after = pl.col(LINE) > (grid[LINE][-1] if len(grid) else 0)
+        if start < len(rows):
+            empty = empty.filter(~is_after)
+        elif len(padding := self._whole_lines(empty.filter(is_after))) > 1:
+            empty = self._without(empty, padding, "an empty row after the table")
+        return grid, empty
 
     def _is_footer(self, row: Row, grid: pl.DataFrame) -> bool:
         """`row` is the last of `grid`."""
         (index, first), *others = filled = [(index, cell) for index, cell in enumerate(row) if cell]
         is_full = len(filled) >= sum(map(bool, self._header))
         if all(FIGURE.fullmatch(cell) for _, cell in filled):
-            # Sums with no label. One of them is enough only if the first column, which names cases, is empty.
-            sums = (_adds_up(grid[str(at)]) for at, _ in filled[:10])
-            return any(sums) if index and not is_full else len(filled) > 1 and all(sums)
+            return _are_totals(grid, [at for at, _ in filled])
         column = grid[str(index)].str.strip_chars()
         if (column == first).sum() > 1:
             return False
         above = [cell for cell in column.tail(TOP_ROWS).to_list()[:-1] if cell]
+        # A word below figures, or a sentence below codes. A name of two words below single ones is a name.
         is_out_of_place = len(above) > 2 and (
-            all(map(FIGURE.fullmatch, above)) or (" " in first and not any(" " in cell for cell in above))
+            all(map(FIGURE.fullmatch, above))
+            or (first.count(" ") > 1 and all(re.fullmatch(r"\S*\d\S*", cell) for cell in above))
         )
-        stands_apart = grid[LINE][-1] > grid[LINE][-2] + 1
+        n_breaks = "".join(_rows_of(grid[-2])[0]).count("\n") if self._origin.separator else 0
+        stands_apart = grid[LINE][-1] > grid[LINE][-2] + n_breaks + 1
+        is_sum = bool(re.fullmatch(rf"(?i){_SUM}\W*", first))
         if not others:
             if self._least_width < 2:
                 return False
             is_phrase = " " in first or not first[:1].isalnum()
             is_marked = stands_apart or grid[WIDTH][-1] == 1 or is_out_of_place or _REMARK.match(first)
-            return bool(is_phrase and is_marked)
+            return is_sum or bool(is_phrase and is_marked)
         figures = [at for at, cell in others if re.search(r"\d", cell)]
         if not _MAY_BE_TOTAL.fullmatch(first) or not figures:
             return False
         if all(FIGURE.fullmatch(cell) or cell.lower() in strings.ALL_MISSING for _, cell in others):
             # A full row may belong to a category named "total" or "average", unless its figures bear it out.
-            is_sum = re.fullmatch(rf"(?i)(?:{_SUM}|average|mean)\W*", first)
-            if (
-                (is_sum and (not is_full or len(grid) > TOP_ROWS))
-                or is_out_of_place
-                or (stands_apart and not is_full)
-            ):
+            if is_out_of_place or (not is_full and (is_sum or stands_apart)):
+                return True
+            # Of a long table only the last batch is at hand, so its sums can't be checked.
+            if is_sum and len(grid) > TOP_ROWS and any(_ends_highest(grid[str(at)]) for at in figures[:10]):
                 return True
         elif is_out_of_place and _TOTAL.fullmatch(first):
             return True
-        return any(_adds_up(grid[str(at)], first) for at in figures[:10])
+        return _are_totals(grid, figures, first)
 
     def _interruptions(self, grid: pl.DataFrame) -> pl.Series:
         """The lines of comments, rows of dashes, and the header where it comes again."""
@@ -217,9 +251,11 @@ class _Body:
         is_comment = first.str.starts_with("#") & (
             (pl.col(WIDTH) == 1) | (first.str.starts_with("# ") & (cells == first))
         )
-        return suspects.filter(is_comment | cells.str.contains("^-+$") | (cells == "".join(self._header)))[
-            LINE
-        ]
+        # Single dashes are gaps.
+        is_rule = cells.str.contains("^-+$") & (
+            pl.any_horizontal(_CELLS.str.contains("--")) | (pl.col(WIDTH) < self._least_width)
+        )
+        return suspects.filter(is_comment | is_rule | (cells == "".join(self._header)))[LINE]
 
     def _without(self, grid: pl.DataFrame, lines: pl.Series, what: str) -> pl.DataFrame:
         if lines.is_empty():
@@ -268,18 +304,79 @@ def _subtotals(grid: pl.DataFrame) -> pl.Series:
     return grid[LINE].clear()
 
 
-def _adds_up(column: pl.Series, label: str = "") -> bool:
-    """Whether the last figure is the sum of the others, or their mean if `label` says so."""
-    is_mean = re.match("(?i)average|avg|mean", label)
+def _are_totals(grid: pl.DataFrame, columns: list[int], label: str = "") -> bool:
+    """Whether the last row's figures in `columns` are the others' sums, or their means if `label` says so."""
+    is_mean = bool(re.match("(?i)average|avg|mean", label))
+    is_plain = bool(re.fullmatch(rf"(?i)(?:{_SUM}|average|avg|mean)\W*", label))
+    digits = [_matching_digits(grid[str(at)], is_mean, is_plain) for at in columns[:10]]
+    if is_plain and not is_mean:
+        return any(digits)
+    return (is_plain or sum(digits) >= _CONVINCING_DIGITS) and 2 * sum(map(bool, digits)) >= len(digits)
+
+
+def _matching_digits(column: pl.Series, is_mean: bool, is_plain: bool) -> int:
+    """The significant digits of the last figure if it is the sum, or the mean, of the others. Else 0."""
     for figures in parse_numbers(strings.trimmed(column)).values.readings.values():
         above, last = figures[:-1], figures[-1]
         # Totals are rounded. But with no plain label, only an exact one of several figures is evidence.
-        fewest, tolerance = (2, 0.002) if _TOTAL.fullmatch(label) else (3, 1e-6)
-        if last and (above != 0).sum() >= fewest:
+        fewest, tolerance = (2, 0.002) if is_plain else (3, 1e-6)
+        if last and (n_terms := (above != 0).sum()) >= fewest:
             expected = above.sum() / (above.count() if is_mean else 1)
             if math.isclose(last, expected, rel_tol=tolerance):
-                return True
-    return False
+                is_far_out = n_terms >= 10 and (above.abs() < abs(last)).all()
+                return _CONVINCING_DIGITS if is_far_out else len(re.sub(r"\D", "", f"{last:.12g}").strip("0"))
+    return 0
+
+
+def _ends_highest(column: pl.Series) -> bool:
+    sizes = parse_numbers(strings.trimmed(column)).values.by(None).abs()
+    return bool(sizes[-1] and (sizes[:-1] < sizes[-1]).all())
+
+
+def _n_titles(top: pl.DataFrame, origin: Origin) -> int:
+    """The number of titles and remarks above rows that have no header."""
+    rows = top_rows(top)
+    widths, lines = top[WIDTH].head(len(rows)).to_list(), top[LINE]
+    usual_width = Counter(reversed(widths)).most_common(1)[0][0]
+    figures = [{index for index, cell in enumerate(row) if FIGURE.fullmatch(cell)} for row in rows]
+    numeric = set.intersection(*figures[len(rows) // 2 :][:10]) if len(rows) > 2 else set()
+
+    def is_title(index: int) -> bool:
+        filled = {
+            at for at, cell in enumerate(rows[index]) if cell and cell.lower() not in strings.ALL_MISSING
+        }
+        has_odd_words = bool(numeric & filled - figures[index])
+        if widths[index] != usual_width:
+            return has_odd_words or (len(filled) == 1 and not figures[index])
+        return len(filled) == 1 < usual_width and (has_odd_words or lines[index + 1] > lines[index] + 1)
+
+    count = next((index for index in range(len(rows) - 1) if not is_title(index)), len(rows) - 1)
+    if count:
+        note(f"{origin.at(lines[count])} was taken as the first row, and the text above it left out.")
+    return count
+
+
+def _has_row_names(below: pl.DataFrame, header: Row) -> bool:
+    """Whether each row starts with a name of its own that the header has no cell for, as R writes them."""
+    rows = below.filter(pl.col(WIDTH) > 1)
+    if len(rows) < 2 or not (rows[WIDTH] == len(header) + 1).all():
+        return False
+    first, second, last = (strings.trimmed(rows[str(at)]).drop_nulls() for at in (0, 1, len(header)))
+    # Under a header that starts with an id, the extra cell more likely comes from an unquoted separator.
+    names_the_first = re.search(r"(?i)(?<![a-z])id$", header[0]) and second.n_unique() < len(rows)
+    return first.n_unique() == len(rows) and len(last) > 0 and not names_the_first
+
+
+def _is_spaced_out(rows: pl.DataFrame) -> bool:
+    """Whether an empty row can't be a case: every case starts with an id, or every other row is empty."""
+    if len(rows) > 5 and (rows[LINE].diff() > 1).all():
+        return True
+    first = rows["0"].fill_null("").str.strip_chars()
+    if len(rows) < 3 or not first.str.contains(r"^[\w-]*\d[\w-]*$").all() or first.is_duplicated().any():
+        return False
+    if first.str.contains(r"^0\d|^\p{L}").any():
+        return True
+    return len(rows) >= 10 and (first.cast(pl.Int64, strict=False).diff() == 1).sum() > len(rows) // 2
 
 
 def _find_header(top: pl.DataFrame, origin: Origin, hints: Hints) -> int:

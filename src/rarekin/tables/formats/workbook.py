@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import pairwise
 from typing import Literal, NamedTuple
+from xml.etree.ElementTree import ParseError
 
 import fastexcel
 import polars as pl
@@ -19,8 +20,9 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import did_you_mean
 from rarekin.core.notes import note, option
 from rarekin.tables import names
-from rarekin.tables.formats import layout
+from rarekin.tables.formats import layout, markup
 from rarekin.tables.formats.layout import LINE, WIDTH, CellGrid
+from rarekin.tables.formats.markup import Area
 from rarekin.tables.formats.opening import Source
 from rarekin.tables.parsing.dates import format_durations
 from rarekin.tables.parsing.numbers import GROUP_OR_FRACTION, parse_numbers
@@ -36,6 +38,7 @@ _DAMAGE = (
     OSError,
     RuntimeError,
     ValueError,
+    ParseError,
 )
 
 
@@ -43,24 +46,55 @@ def read_workbook(source: Source) -> Iterator[RawTable]:
     content = source.head(limits.WORKBOOK_BYTES + 1)
     limits.require(len(content), limits.WORKBOOK_BYTES, f"The size of {source.name} in bytes", _ADVICE)
     with _refusing_damage(source.name):
-        book = fastexcel.read_excel(
-            _checked_archive(content, source.name) if content[:2] == b"PK" else content
-        )
+        is_zip = content[:2] == b"PK"
+        book = fastexcel.read_excel(_checked_archive(content, source.name) if is_zip else content)
         sheet, text = _choose_sheet(book, source)
         name = source.name if len(book.sheet_names) == 1 else f"{source.name}, sheet {sheet!r}"
         if text.is_empty():
             raise RarekinError(f"{name} is empty.")
+        merged, uncalculated = _marked_cells(content, book, sheet) if is_zip else ([], [])
         numbers = _number_cells(book, sheet, text)
-        text = _with_durations(book, sheet, text)
+        text = _restored(_with_durations(book, sheet, text), numbers)
+    if uncalculated:
+        note(
+            f"{name} has gaps in place of formulas that were never calculated. Open it in a spreadsheet, "
+            "recalculate it and save it again."
+        )
+        text, numbers = (markup.cleared(cells, uncalculated) for cells in (text, numbers))
 
-    grid = CellGrid(_as_grid(_restored(text, numbers)), 1.0)
-    (raw,) = layout.rows_under_header(
-        iter([grid]), Origin(name, unit="row"), source.options.header, source.hints
-    )
-    columns = zip(raw.frame, numbers[raw.lines - 1], strict=True)
+    origin, grid = Origin(name, unit="row"), CellGrid(_unmerged_grid(text, merged), 1.0)
+    (raw,) = layout.rows_under_header(iter([grid]), origin, source.options.header, source.hints)
+    # Only now are cells spread sideways, since a title or a heading that is merged is one cell.
+    kept = [index for index, column in enumerate(raw.frame.columns) if column not in raw.origin.unnamed]
+    text, numbers = (markup.spread(cells, merged, kept)[raw.lines - 1] for cells in (text, numbers))
+    columns = zip(raw.frame.columns, text, numbers, strict=True)
     yield replace(
-        raw, frame=pl.DataFrame({cells.name: _typed(cells.alias(""), values) for cells, values in columns})
+        raw,
+        frame=pl.DataFrame({column: _typed(cells.alias(""), values) for column, cells, values in columns}),
     )
+
+
+def _marked_cells(content: bytes, book: fastexcel.ExcelReader, sheet: str) -> tuple[list[Area], list[Area]]:
+    """The sheet's merged cells and uncalculated formulas, counted from its first column that is loaded."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        part, is_stale = markup.sheet_part(archive, sheet)
+        marked = markup.marked_areas(_chunks(archive, part), is_stale) if part else ([], [])
+    if not any(marked):
+        return marked
+    first = book.load_sheet(sheet, header_row=None, n_rows=1).available_columns()[0].absolute_index
+    merged, uncalculated = (
+        [area.moved_left(first) for area in areas if area.left >= first] for areas in marked
+    )
+    return merged, uncalculated
+
+
+def _unmerged_grid(text: pl.DataFrame, merged: list[Area]) -> pl.DataFrame:
+    """With merged cells repeated downwards, and without the rows that hold nothing else or end the sheet."""
+    own = layout.without_empty_rows(_as_grid(text))[LINE]
+    grid = _as_grid(markup.spread(text, merged, ()))
+    repeating = layout.without_empty_rows(grid)[LINE]
+    is_row = pl.col(LINE).is_in(own.implode()) | ~pl.col(LINE).is_in(repeating.implode())
+    return grid.head(own[-1] if len(own) else 0).filter(is_row)
 
 
 @contextmanager
@@ -244,22 +278,10 @@ _TEXT_USED = re.compile(rb"""t=["']s["'][^<>]{0,200}>\s*<[\w:]*v>(\d{1,12})""")
 # The reader gives up on a sheet that has one of these, such as #SPILL!. They become #N/A.
 _NEW_ERROR = re.compile(rb"v>#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)(?:[A-Z_]+[!?]|GETTING_DATA)<")
 _TEXT_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
-# What looks filled in a spreadsheet and is read as empty, by a tag that is quick to find and a pattern.
-_HIDDEN_NULLS = {
-    "formulas that were never calculated. Open it in a spreadsheet and save it again.": (
-        b"</f>",
-        re.compile(rb'<c (?![^<>]*t="str")[^<>]*><f[^<>]*>[^<>]*</f>(?:<v ?/>|<v></v>)?</c>'),
-    ),
-    "cells that are merged down a column. If any are in the table, unmerge them and fill each row.": (
-        b"<mergeCell ",
-        re.compile(rb'<mergeCell ref="([A-Z]+)\d+:\1\d'),
-    ),
-}
 
 
 def _checked_archive(content: bytes, name: str) -> bytes:
-    """Refuse a workbook that would unpack to too much, and tell of cells that only seem filled."""
-    causes: set[str] = set()
+    """Refuse a workbook that would unpack to too much, and replace the errors that the reader lacks."""
     has_new_errors = False
     what = f"The unpacked size of {name} in bytes"
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -277,11 +299,8 @@ def _checked_archive(content: bytes, name: str) -> bytes:
                 if found := _FILLED_CELL.findall(chunk):
                     letters, numbers = zip(*found, strict=True)
                     rows = max(rows, *map(int, set(numbers)))
-                    columns = max(columns, *map(_column_number, set(letters)))
+                    columns = max(columns, *map(markup.column_number, set(letters)))
                     filled += len(found)
-                causes.update(
-                    f for f, (tag, sign) in _HIDDEN_NULLS.items() if tag in chunk and sign.search(chunk)
-                )
                 has_new_errors = has_new_errors or (b"v>#" in chunk and bool(_NEW_ERROR.search(chunk)))
                 # A text is stored once, and unpacked for each cell that shows it.
                 size += sum(lengths[n] for n in map(int, _TEXT_USED.findall(chunk)) if n < len(lengths))
@@ -292,8 +311,6 @@ def _checked_archive(content: bytes, name: str) -> bytes:
                 f"The number of empty cells before the last filled one, in a sheet of {name},",
                 "Clear any stray cell far from the table, or save the table as CSV.",
             )
-    for cause in sorted(causes):
-        note(f"{name} has gaps in place of {cause}")
     if not has_new_errors:
         return content
     with (
@@ -319,7 +336,3 @@ def _chunks(archive: zipfile.ZipFile, part: zipfile.ZipInfo) -> Iterator[bytes]:
         if file.tell() > declared:
             raise zipfile.BadZipFile
     yield rest
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**power for power, letter in enumerate(reversed(letters.upper())))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import polars as pl
 
 from rarekin.core.notes import option
+from rarekin.tables.parsing import patterns, strings
 from rarekin.tables.parsing.locale import Candidates, ParseContext, StyleResolver, refuse_unreadable
 from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.schema import kind_of
@@ -110,6 +111,10 @@ def parse_dates(text: pl.Series, year_first: bool = False) -> Candidates:
     return Candidates({order: cells[order] for order in by_order})
 
 
+def starts_with_short_year(text: pl.Series) -> bool:
+    return text.str.contains(r"^\d\d年").any()
+
+
 def parse_months(text: pl.Series) -> pl.Series:
     """The first day of a month or a quarter: 2011-12, 12/2011, Dec-2011, Dec-11, 2011Q4. Else null."""
     name = pl.coalesce("name", "name2", "name3").replace_strict(MONTHS, default=None, return_dtype=pl.Int64)
@@ -190,10 +195,12 @@ def format_durations(column: pl.Series) -> pl.Series:
 
 def _parts(text: pl.Series, pattern: str) -> pl.DataFrame:
     """The pattern's groups for each cell. Each distinct cell is matched once."""
-    cell = pl.col("text").str.normalize("NFKC").str.to_lowercase().str.replace_all(" +(del? )?", " ")
+    cell = pl.col("cell").str.to_lowercase().str.replace_all(" +(del? )?", " ")
     cell = cell.str.replace(r"^(\d\d)([a-z]{3})(\d{4})\b", "$1 $2 $3")  # 31JAN2024, from SAS
     cells = text.to_frame("text")
-    parts = cells.unique().with_columns(parts=cell.str.extract_groups(pattern)).unnest("parts")
+    distinct = text.unique()
+    parts = pl.DataFrame({"text": distinct, "cell": strings.normalized(distinct)})
+    parts = parts.select("text", parts=cell.str.extract_groups(pattern)).unnest("parts")
     return cells.join(parts, on="text", how="left", maintain_order="left")
 
 
@@ -235,14 +242,17 @@ class DateReader:
         self._context = context
         advice = f"Give {option('dates', 'dmy')} (day first) or {option('dates', 'mdy')} (month first)."
         self._orders = StyleResolver(context, context.options.dates, {"dmy", "mdy"}, advice)
+        # The columns whose pattern this source has shown, and those whose cells say which field is the year.
+        self._patterned: set[str] = set()
+        self._labelled_orders: dict[str, str] = {}
 
     def read(self, raw: RawTable, names: Sequence[str]) -> Iterator[pl.Series]:
         """Each column as Datetime without a zone. Values that had one are in UTC."""
         stored = {name: raw.frame[name] for name in names}
-        texts = {
-            name: self._context.text(raw, name) for name in names if kind_of(stored[name].dtype) != "date"
-        }
-        parsed = {name: self._parse(raw, name, text) for name, text in texts.items()}
+        texts, parsed = {}, {}
+        for name in names:
+            if kind_of(stored[name].dtype) != "date":
+                texts[name], parsed[name] = self._parse(raw, name)
         self._orders.observe(parsed)
         for name, column in stored.items():
             if name in parsed:
@@ -254,15 +264,37 @@ class DateReader:
                 self._check_zones(raw, name, has_zone.set(column.is_null(), None))
                 yield column.cast(DATETIME)  # A zoned value is stored in UTC, so this only drops the zone.
 
-    def _parse(self, raw: RawTable, name: str, text: pl.Series) -> Candidates:
+    def _parse(self, raw: RawTable, name: str, may_adopt: bool = True) -> tuple[pl.Series, Candidates]:
+        """The cells, respelled if they follow the column's pattern, and their readings."""
         context = self._context
-        order = context.options.dates or context.columns[name].style
+        text = written = context.text(raw, name)
+        given, pattern = context.options.dates, context.seen[name].pattern
+        if pattern:
+            # The user's order holds where the training rows' would read the same cells another way.
+            others = (
+                patterns.date_patterns(text, given) if given and given != patterns.order_of(pattern) else []
+            )
+            text = patterns.respelled(
+                text, next((p for p in others if patterns.order_of(p) == given), pattern)
+            )
+        order = given or context.columns[name].style
+        if order is None and starts_with_short_year(text):
+            order = self._labelled_orders[name] = "ymd"
         candidates = parse_dates(text, year_first=order == "ymd")
         if candidates.readable.sum() < text.count():
             counted = from_numbers(text.str.replace(",", ".").cast(pl.Float64, strict=False))
             candidates = candidates.filled_with(counted).filled_with(parse_months(text))
-            refuse_unreadable(raw, name, text.is_not_null() & ~candidates.readable, "which is not a date.")
+            is_stray = text.is_not_null() & ~candidates.readable
+            # A source has one pattern for each column, which need not be the training table's.
+            if may_adopt and is_stray.any() and name not in self._patterned:
+                is_open = is_stray | counted.is_not_null() | (text != written)
+                if found := patterns.date_patterns(written.filter(is_open), given):
+                    context.record(name, pattern=patterns.settled(raw, name, written, found))
+                    return self._parse(raw, name, may_adopt=False)
+            refuse_unreadable(raw, name, is_stray, "which is not a date.")
             context.note_once(raw, name, counted.is_not_null(), "and such numbers were read as dates.")
+        if pattern and (text != written).any():
+            self._patterned.add(name)
         if order is None:
             context.note_once(
                 raw,
@@ -271,10 +303,10 @@ class DateReader:
                 "and was read with the year last.",
                 f"If the year comes first, give {option('dates', 'ymd')}.",
             )
-        return candidates
+        return text, candidates
 
     def _resolved(self, raw: RawTable, name: str, text: pl.Series, candidates: Candidates) -> pl.Series:
-        order = self._orders.evident(name)
+        order = self._labelled_orders.get(name) or self._orders.evident(name)
         if order is None and candidates.is_ambiguous:
             order = self._likely_order(raw, name, text, candidates)
         if order == "ymd":

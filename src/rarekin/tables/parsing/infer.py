@@ -1,7 +1,7 @@
 """Infers what each column of a training table holds, and converts it."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import cast
 
@@ -10,9 +10,9 @@ import polars as pl
 from rarekin.core import notes
 from rarekin.core.notes import note, option
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.parsing import dates, strings
+from rarekin.tables.parsing import dates, patterns, strings
 from rarekin.tables.parsing.convert import Converter, exact_integers
-from rarekin.tables.parsing.numbers import CURRENCY, magnitudes, parse_numbers
+from rarekin.tables.parsing.numbers import CURRENCY, is_same_unit, magnitudes, parse_numbers
 from rarekin.tables.parsing.raw import CellError, RawTable, shown
 from rarekin.tables.schema import MAX_CATEGORIES, ColumnKind, ColumnSchema, kind_of
 
@@ -23,23 +23,41 @@ _FEW_CODES = 64
 _SAMPLE = 2000
 # "Sales to date" are no dates.
 _DATE_NAME = re.compile(r"(?i:(?<![a-z])(?<![^a-z]to[ _.-])(date|datum|fecha)(?![a-z]))|[a-z](?<!To)Date\b")
+_CALENDAR_NAME = re.compile(r"(?i)(?<![a-z])(day|month|period|time|timestamp|dt|dob|ymd|yy+mm(dd)?)(?![a-z])")
 _BIRTH_NAME = re.compile(r"(?i)birth|geb(urt|oren|oorte)|naissance|nacimiento|(?<![a-z])(dob|born)(?![a-z])")
 # A spreadsheet's count of days, from 2000 to 2040.
 _RECENT_DAYS = (36_526, 51_136)
 _READABLE: dict[ColumnKind, Callable[[pl.Series], pl.Series]] = {
-    "number": lambda text: parse_numbers(text).values.readable,
-    "date": lambda text: dates.parse_dates(text).readable,
+    # The dash in 3-day is no minus.
+    "number": lambda text: parse_numbers(text).values.readable & ~text.str.contains(r"\d-[a-z]"),
+    "date": lambda text: dates.parse_dates(text, dates.starts_with_short_year(text)).readable,
     "time": lambda text: dates.parse_times(text).is_not_null(),
     "duration": lambda text: dates.parse_durations(text).is_not_null(),
 }
+_YEAR = r"(?:19|20)\d\d"
 _UNKNOWN_DATE = (
-    r"^.{6,20}\b\d\d?[:.]\d\d[:.]\d\d\b.{0,20}$|^(19|20)\d\d-?W\d\d(-?\d)?$|^\d{1,4}[-/]\d\d?[-/]\d\d\d?\d?\b.{2,20}:"
+    r"^.{6,20}\b\d\d?[:.]\d\d[:.]\d\d\b.{0,20}$|^\d{1,4}[-/]\d\d?[-/]\d\d\d?\d?\b.{2,20}:"
+    rf"|^{_YEAR}(-?W\d\d(-?\d)?$| ?(\p{{Lo}}|\. )\D{{0,3}}\d)|^\d\d?[./-]\d\d?[./-]{_YEAR}\b"
     rf"|(?i)^(\d\d?\W+({'|'.join(dates.MONTHS)})|({'|'.join(dates.MONTHS)})\W+\d\d?)$"
 )
+# Cells that look like dates, and why they can't be read. The first that applies is told.
+_UNREAD_DATES = {
+    r"^\p{L}{0,4} ?\d{1,3} ?(\p{Lo} ?\d\d? ?){2}\p{Lo}": "whose short year may count from an era",
+    rf"^({_YEAR}(\D{{1,3}}\d\d?){{2}}|(\d\d?\D{{1,3}}){{2}}{_YEAR})(\D*\p{{L}}\D*\d|\D+\d.*\p{{L}})": (
+        "whose words beside the time may mean a zone or a half of the day"
+    ),
+    rf"^(\d\d?\W*[\p{{L}}\p{{M}}. ]{{3,20}}\W*{_YEAR}\b|{_YEAR}\W+\p{{L}}{{3,12}}\W+\d\d?\W*$)": (
+        "whose word may be a month in a language that rarekin doesn't know"
+    ),
+    _UNKNOWN_DATE: "which is no spelling of a date that rarekin knows",
+}
 _WORDS = "|".join([*dates.MONTHS, "mon|tue|wed|thu|fri|sat|sun"])
 _CURRENCY = CURRENCY.replace(r"\p{Sc}", "[$£€¥₹]")
 # How anything that the parsers can read starts. In Python's dialect, to spare plain text their cost.
-MAY_BE_VALUE = re.compile(rf"[\W_]*(?:\d|{_CURRENCY}\W*\d|(?i:(?:{_WORDS})\D*\d|q\d\W\d{{4}}|p(t|-?\d+d)))")
+MAY_BE_VALUE = re.compile(
+    rf"[\W_]*(?:\d|{_CURRENCY}\W*\d|(?i:(?:{_WORDS})\D*\d|q\d\W\d{{4}}|p(t|-?\d+d))"
+    r"|[^\W\d]{1,5}(?: ?\d+ ?[a-z]*[^\0-\x7f]|\.? \d+[.,]\d))"
+)
 
 Inferred = tuple[dict[str, pl.Series], dict[str, ColumnSchema]]
 
@@ -57,9 +75,11 @@ def infer(
         if column.name in roles:
             kinds[column.name] = roles[column.name]
         elif not raw.origin.typed:
-            kinds[column.name] = infer_kind(raw, column.name, missing)
+            kinds[column.name] = infer_kind(raw, column.name, options)
         elif keep_types:
             kinds[column.name] = "other" if column.dtype == pl.Binary else kind_of(column.dtype)
+        elif column.dtype.is_numeric() and _packed_pattern(raw, column.name, options):
+            kinds[column.name] = "date"
         else:
             # An empty column is text, so that whatever a later file holds there is accepted.
             kinds[column.name] = kind_of(column.dtype) if column.count() else "text"
@@ -90,7 +110,7 @@ def infer_stored_strings(raw: RawTable, options: ReadOptions) -> Inferred:
     kinds: dict[str, ColumnKind] = {}
     for column in raw.frame:
         try:
-            if (kind := _kind_of_strings(raw, column, options.missing_tokens)) != "text":
+            if (kind := _kind_of_strings(raw, column, options)) != "text":
                 kinds[column.name] = kind
         except CellError as error:
             note(f"{error.finding} As it is, each of its values is taken as a category.")
@@ -107,28 +127,30 @@ def infer_stored_strings(raw: RawTable, options: ReadOptions) -> Inferred:
     return inferred
 
 
-def infer_kind(raw: RawTable, name: str, missing: Collection[str]) -> ColumnKind:
-    """What a column of text holds. `missing` are the user's own markers of a missing value."""
+def infer_kind(raw: RawTable, name: str, options: ReadOptions) -> ColumnKind:
+    """What a column of text holds."""
     column = raw.frame[name]
     numbers = _as_floats(column)
-    if numbers is None or missing:
-        column = strings.trimmed(strings.as_text(column), {*missing, *strings.ALL_MISSING})
+    if numbers is None or options.missing:
+        column = strings.trimmed(strings.as_text(column), _gaps(options))
         numbers = _as_floats(column)
     if column.count() == 0:
         return "text"
     if numbers is None:
-        return _kind_of_text(raw, name, column)
+        return _kind_of_text(raw, name, column, options.dates)
+    if _packed_pattern(raw, name, options, numbers):
+        return "date"
     if column.dtype == pl.String and _are_codes(raw, name, column):
         return "text"
     return "date" if _are_days(raw, name, numbers) else "number"
 
 
-def _kind_of_strings(raw: RawTable, column: pl.Series, missing: Collection[str]) -> ColumnKind:
+def _kind_of_strings(raw: RawTable, column: pl.Series, options: ReadOptions) -> ColumnKind:
     """No reader leaves plain numbers as strings, so these may be codes that were made strings on purpose."""
     name, filled = column.name, column.is_not_null()
     if not column.str.contains(r"\d").any() or column.str.contains(r"^\d{16,}$").any():
         return "text"
-    kind = infer_kind(raw, name, missing)
+    kind = infer_kind(raw, name, options)
     if kind != "number" or _as_floats(column) is None:
         return kind
     if column.drop_nulls().n_unique() <= _FEW_CODES and column.str.contains(r"^\d+$").all():
@@ -144,7 +166,14 @@ def _convert(raw: RawTable, kinds: Mapping[str, ColumnKind], options: ReadOption
     columns = {name: ColumnSchema(kind, missing=options.missing_tokens) for name, kind in kinds.items()}
     for name, kind in kinds.items():
         if kind == "date":
-            columns[name] = replace(columns[name], century=century_of(raw.origin.label(name)))
+            pattern = _packed_pattern(raw, name, options)
+            columns[name] = replace(
+                columns[name], century=century_of(raw.origin.label(name)), pattern=pattern
+            )
+            if pattern:
+                remark = f"and was read as a {columns[name].describe()}."
+                advice = f"If it is no date, give {option('number', [name])}."
+                note(raw.message(name, raw.frame[name].is_not_null(), remark, advice))
     converter = Converter(columns, options)
     values = converter.convert(raw).to_dict()
     for name, kind in kinds.items():
@@ -181,6 +210,52 @@ def _note_codes(raw: RawTable, name: str, where: pl.Series, advice: str = "") ->
         note(raw.message(name, where, "which looks like a code, so the column was read as text.", advice))
 
 
+def _packed_pattern(
+    raw: RawTable, name: str, options: ReadOptions, numbers: pl.Series | None = None
+) -> str | None:
+    """The pattern of a column of packed dates. `numbers` are its values, if they are at hand."""
+    column, label = raw.frame[name], raw.origin.label(name)
+    numbers = column if numbers is None and column.dtype.is_numeric() else numbers
+    if column.dtype.is_temporal() or (numbers is not None and not (numbers.cast(pl.Float64) > 10_000).any()):
+        return None
+    if column.dtype == pl.String or options.missing:
+        # Trimming takes time, so a sample comes first.
+        if not patterns.packed_dates(
+            strings.trimmed(strings.as_text(column.drop_nulls().head(1000)), _gaps(options))
+        ):
+            return None
+        column = strings.trimmed(strings.as_text(column), _gaps(options))
+    if not (found := patterns.packed_dates(column, options.dates)):
+        return None
+    text = strings.as_text(column)
+    fits, has_year = patterns.fits(text, found[0]), "%Y" in found[0]
+    n_strays = text.filter(~fits).drop_nulls().n_unique()
+    is_named = bool(_DATE_NAME.search(label) or _CALENDAR_NAME.search(label))
+    if not patterns.is_beyond_chance(text, found[0]) or n_strays > 3:
+        # Five digits may as well be a spreadsheet's count of days.
+        is_plain = is_named if has_year else _DATE_NAME.search(label) and (text.str.len_bytes() == 6).any()
+        return patterns.settled(raw, name, text, found) if is_plain and not n_strays else None
+    if not (has_year or is_named or options.dates == patterns.order_of(found[0])):
+        # Codes of regions and products are made of pairs of digits too.
+        advice = f"If it holds dates, give their order, as in {option('dates', patterns.order_of(found[0]))}."
+        note(raw.message(name, fits, "which may be a date or a code, and was not read as a date.", advice))
+        return None
+    if n_strays and not is_named and text.filter(fits).n_unique() <= 2 * _FEW_VALUES:
+        return None
+    raw.refuse(
+        name,
+        text.is_not_null() & ~fits,
+        "but its other values are dates.",
+        f"Correct it; or give it with {option('missing')} if it stands for a gap; or give "
+        f"{option('number', [name])} if they are no dates.",
+    )
+    return patterns.settled(raw, name, text, found)
+
+
+def _gaps(options: ReadOptions) -> set[str]:
+    return {*options.missing_tokens, *strings.ALL_MISSING}
+
+
 def _are_days(raw: RawTable, name: str, numbers: pl.Series) -> bool:
     if _DATE_NAME.search(raw.origin.label(name)):
         return dates.from_numbers(numbers).count() == numbers.count()
@@ -195,7 +270,7 @@ def _are_days(raw: RawTable, name: str, numbers: pl.Series) -> bool:
     return False
 
 
-def _kind_of_text(raw: RawTable, name: str, text: pl.Series) -> ColumnKind:
+def _kind_of_text(raw: RawTable, name: str, text: pl.Series, order: str | None) -> ColumnKind:
     if (is_boolean := text.str.contains("(?i)^(true|false)$")).any():
         return "boolean" if _is_all(raw, name, text, is_boolean.fill_null(False), "boolean") else "text"
     with_digits = text.filter(text.str.contains(r"\d").fill_null(False))
@@ -214,15 +289,69 @@ def _kind_of_text(raw: RawTable, name: str, text: pl.Series) -> ColumnKind:
         if (kind != "duration" or sample.n_unique() > _FEW_VALUES) and 2 * readable(sample).sum() >= len(
             sample
         ):
-            return kind if _is_all(raw, name, text, readable(text), kind) else "text"
-    like_dates = text.str.contains(_UNKNOWN_DATE)
-    if 2 * like_dates.sum() > text.count():
-        remark = (
-            "which is no spelling of a date that rarekin knows, so its values are categories. "
-            "Write dates like 2024-01-31 17:30."
+            is_readable = readable(text)
+            if kind == "date":
+                is_readable |= _in_date_pattern(text, ~is_readable, order)
+            elif kind == "number" and is_readable.sum() < text.count():
+                is_readable |= _in_one_unit(text)
+            return kind if _is_all(raw, name, text, is_readable, kind) else "text"
+    return _kind_by_pattern(raw, name, text, sample, order)
+
+
+def _kind_by_pattern(
+    raw: RawTable, name: str, text: pl.Series, sample: pl.Series, order: str | None
+) -> ColumnKind:
+    """What a column holds that is in no common spelling. `sample` has some of its cells with digits."""
+    if patterns.written_dates(sample, order):
+        is_date = dates.parse_dates(text).readable
+        is_date |= _in_date_pattern(text, ~is_date, order)
+        return "date" if _is_all(raw, name, text, is_date, "date") else "text"
+    is_varied = sample.n_unique() > _FEW_VALUES
+    if 2 * _in_one_unit(sample).sum() > len(sample):
+        has_unit = _in_one_unit(text)
+        is_number = has_unit | (text == "0").fill_null(False)
+        strays = text.filter(~is_number).drop_nulls()
+        are_words = is_varied and 2 * len(strays) < text.count() and not strays.str.contains(r"\d").any()
+        if strays.is_empty() or are_words:
+            return "number" if _is_all(raw, name, text, is_number, "number") else "text"
+    causes = {regex: (cause, "Write dates like 2024-01-31 17:30.") for regex, cause in _UNREAD_DATES.items()}
+    if is_varied:
+        # A word that follows its figure closely is no run of hex digits.
+        causes[r"^([\d.,]+( |[a-f]?[g-z\p{Lo}])[^\d\s]* ?){1,3}\d?\d?$"] = (
+            "and figures in more than one unit",
+            "If they are amounts, write them all in one.",
         )
-        note(raw.message(name, like_dates, remark))
+        causes[r"^\p{L}{1,5}\.? \d+[.,][\d.,]+$"] = (
+            "which may be an amount or a code",
+            f"To read it as numbers, give {option('number', [name])}.",
+        )
+    for regex, (cause, advice) in causes.items():
+        is_common = 2 * sample.str.contains(regex).sum() > len(sample)
+        if is_common and 2 * (where := text.str.contains(regex)).sum() > text.count():
+            note(raw.message(name, where, f"{cause}, so its values are categories.", advice))
+            break
     return "text"
+
+
+def _in_date_pattern(text: pl.Series, is_open: pl.Series, order: str | None) -> pl.Series:
+    """Which cells are dates by the pattern of those that are still open."""
+    cells = text.filter(is_open).drop_nulls()
+    found = patterns.written_dates(cells, order) if len(cells) else []
+    return patterns.fits(text, found[0]) if found else pl.repeat(False, len(text), eager=True)
+
+
+def _in_one_unit(text: pl.Series) -> pl.Series:
+    """Which cells are a figure and then the column's commonest unit. 12B, 007号 and P12x are codes."""
+    cells = strings.normalized(text)
+    is_code = cells.str.contains(r"^[A-Za-z]|^\D*0\d|\d$|\d[A-Z]+$") & ~cells.str.contains(
+        r"^\d.*\p{Ll}[23]$"
+    )
+    values, units = parse_numbers(text.set(is_code.fill_null(False), None), any_unit=True)
+    if units is None:
+        return pl.repeat(False, len(text), eager=True)
+    usual = units.drop_nulls().mode().sort()[0]
+    same = [unit for unit in units.drop_nulls().unique() if is_same_unit(unit, usual)]
+    return units.is_in(same).fill_null(False) & values.readable
 
 
 def _are_durations(text: pl.Series) -> bool:

@@ -11,7 +11,7 @@ import polars as pl
 from rarekin.core.arrays import Array
 from rarekin.core.notes import option
 from rarekin.tables.options import DECIMALS
-from rarekin.tables.parsing import dates, strings
+from rarekin.tables.parsing import dates, patterns, strings
 from rarekin.tables.parsing.locale import Candidates, ParseContext, StyleResolver, refuse_unreadable
 from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.schema import ColumnSchema, kind_of
@@ -24,10 +24,12 @@ CURRENCY = (
 _MEASURE = (
     r"(?:°[CF]?|(?i:[kmμ]?g|[kcmμ]?m[23]?|km/h|lbs?|m?s|min|h|m?l|k?hz|v|k?wh?|[kmg]b|days?|months?|years?))"
 )
-_PARTS = (
-    rf"^(?P<open>\()?(?P<sign>[+-])? ?(?P<before>{CURRENCY}|%)? ?(?P<inner>[(-])?"
+# Beside an unknown word a dash is a hyphen, as in 5-star.
+_PARTS, _PARTS_WITH_ANY_UNIT = (
+    rf"^(?P<open>\()?(?P<sign>[+-])? ?(?P<before>{CURRENCY}|%{before})? ?(?P<inner>[({dash}])?"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?(?:[eE][+-]?\d+)?)"
-    rf"(?P<close>[)-])? ?(?P<after>{CURRENCY}|%|{_MEASURE})?(?P<last>\))?$"
+    rf"(?P<close>[){dash}])? ?(?P<after>{CURRENCY}|%|{after})?(?P<last>\))?$"
+    for before, dash, after in (("", "-", _MEASURE), (r"|\p{L}[\p{L}\p{M}]{0,15}\.?", "", patterns.UNIT))
 )
 _CURRENCY_CODES = {"$": "USD", "US$": "USD", "€": "EUR", "£": "GBP", "₹": "INR", "zł": "PLN", "Kč": "CZK"}
 # A spreadsheet's accounting format shows 0 as a dash beside the currency.
@@ -81,13 +83,12 @@ def plain_numbers(texts: pl.DataFrame) -> dict[str, Numbers]:
     return found
 
 
-def parse_numbers(text: pl.Series) -> Numbers:
-    """`text` is trimmed, with null for missing values."""
+def parse_numbers(text: pl.Series, any_unit: bool = False) -> Numbers:
+    """`text` is trimmed, with null for missing values. With `any_unit`, any word by a figure is a unit."""
     if plain := plain_numbers(text.to_frame("text")):
         return plain["text"]
     cell = (
-        pl.col("text")
-        .str.normalize("NFKC")
+        pl.col("cell")
         .str.replace_many(["\u2212", "\u2013", "\u2019"], ["-", "-", "'"])
         .str.replace_all("  +", " ")
         .str.replace(_ACCOUNTING_ZERO, "0 $1$2")
@@ -99,10 +100,10 @@ def parse_numbers(text: pl.Series) -> Numbers:
     by_point = pl.when(digits.str.contains(_WITH_POINT)).then(digits.str.replace_all(",", "", literal=True))
     by_comma = pl.when(digits.str.contains(_WITH_COMMA)).then(digits.str.replace_many([".", ","], ["", "."]))
     infinite = pl.when(pl.col("text").str.contains(r"(?i)^[+-]?inf(inity)?$")).then("text")
+    distinct = text.unique()
     parsed = (
-        text.unique()
-        .to_frame("text")
-        .with_columns(cell.str.extract_groups(_PARTS).alias("parts"))
+        pl.DataFrame({"text": distinct, "cell": strings.normalized(distinct)})
+        .with_columns(cell.str.extract_groups(_PARTS_WITH_ANY_UNIT if any_unit else _PARTS).alias("parts"))
         .unnest("parts")
         .with_columns(
             digits=pl.when(spaced).then(digits.str.replace_all("[ ']", "")).otherwise(digits), sign=sign
@@ -134,10 +135,17 @@ def magnitudes(values: Array) -> dict[str, Any]:
     return {"size": float(np.partition(found, middle)[middle]), "largest": float(found.max())}
 
 
-def unit_key(unit: str) -> str:
-    """The same for $ and USD, and for 1 day and 2 Days."""
-    unit = _CURRENCY_CODES.get(unit, unit).lower()
+def _unit_key(unit: str) -> str:
+    unit = _CURRENCY_CODES.get(unit, unit).lower().removesuffix(".")
     return unit.removesuffix("s") if len(unit) > 2 else unit
+
+
+def is_same_unit(one: str, other: str) -> bool:
+    """True of $ and USD, and of a word with another ending, as in Jahr and Jahre, or anno and anni."""
+    short, long = sorted(map(_unit_key, (one, other)), key=len)
+    stem = short[:-1] if len(short) > 3 else short
+    is_inflected = long.isalpha() and len(stem) > 2 and long.startswith(stem) and len(long) <= len(short) + 2
+    return short == long or (is_inflected and one.upper() != one)
 
 
 class NumberReader:
@@ -169,12 +177,17 @@ class NumberReader:
 
     def _parse(self, raw: RawTable, name: str) -> Numbers:
         text = self._context.text(raw, name)
-        numbers = parse_numbers(text)
+        numbers, column = parse_numbers(text), self._context.columns[name]
+        # Where the training numbers were bare, "about 5" is a slip and not a figure with a unit.
+        if numbers.values.readable.sum() < text.count() and (column.unit or column.size is None):
+            worded = parse_numbers(text, any_unit=True)
+            if worded.units is not None and worded.units.count() >= (worded.values.by(None) != 0).sum():
+                numbers = worded
         if (strays := text.is_not_null() & ~numbers.values.readable).any():
             # A flag of 0 and 1 comes back from a spreadsheet as FALSE and TRUE.
-            if self._context.columns[name].largest == 1 and text.str.contains("(?i)^(true|false)$").all():
+            if column.largest == 1 and text.str.contains("(?i)^(true|false)$").all():
                 return parse_numbers(strings.as_booleans(text).cast(pl.Int8).cast(pl.String))
-            if self._context.columns[name].size and dates.parse_dates(text.filter(strays)).readable.all():
+            if column.size and dates.parse_dates(text.filter(strays)).readable.all():
                 remark = (
                     "which is a date, but the training rows had numbers there. If those were a spreadsheet's "
                     "dates, format them as dates and fit again. If not, correct this cell."
@@ -229,10 +242,9 @@ class NumberReader:
             return None
         unit: str = units.drop_nulls().mode().sort()[0]
         column = self._context.seen[name]
-        if column.unit and unit_key(column.unit) != unit_key(unit):
+        if column.unit and not is_same_unit(column.unit, unit):
             raw.refuse(name, units == unit, f"but was in {column.unit} before. Write it in one unit.")
-        keys = {found: unit_key(found) for found in units.drop_nulls().unique()}
-        odd = units.replace(keys) != unit_key(unit)
+        odd = units.is_in([found for found in units.drop_nulls().unique() if not is_same_unit(found, unit)])
         if not units.str.contains(f"^{CURRENCY}$").all():
             odd = odd.fill_null(values != 0)
             if unit != "%" and column.size and not column.unit:

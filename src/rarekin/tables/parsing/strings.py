@@ -30,6 +30,9 @@ BOOLEANS = {
 # Text that was pasted from a web page carries zero-width characters.
 _BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u200e\u200f\u202a\u202c\u202d"
 _LOOKALIKES = str.maketrans({"ß": "ss", "\u2018": "'", "\u2019": "'", "\u2013": "-", "\u200b": ""})
+# The digits of other scripts, the Arabic marks in numbers, and the marks of writing direction.
+_IN_ASCII = {c: str(int(c)) for c in map(chr, range(0x660, 0x1C60)) if c.isdecimal()}
+_IN_ASCII |= {"\u066b": ".", "\u066c": ",", "\u066a": "%", "\u061c": "", "\u200e": "", "\u200f": ""}
 _WHOLE = re.compile(r"(-?\d+)[.,]0{1,2}")
 _NUMERAL = re.compile(r"\+?(-?)(?=\.?\d)(\d*)(?:\.(\d*))?")
 _ISO_DATE = re.compile(r"(\d{4}-\d\d-\d\d)(?:[t ](\d\d:\d\d:\d\d)(?:\.0+)?)?")
@@ -44,6 +47,13 @@ def trimmed(text: pl.Series, missing: Collection[str] = ()) -> pl.Series:
     text = text.str.strip_chars(_BLANKS if text.str.contains(r"[\x1c-\x1f\u200b-\u202d]").any() else None)
     is_missing = text.str.contains(f"(?i)^(?:|{'|'.join(map(pl.escape_regex, sorted(missing)))})$")
     return text.set(is_missing.fill_null(False), None) if is_missing.any() else text
+
+
+def normalized(text: pl.Series) -> pl.Series:
+    """In Unicode's compatibility form, with the digits of any script as 0 to 9."""
+    if not text.str.contains(r"[^\x00-\x7f]").any():
+        return text
+    return text.str.normalize("NFKC").str.replace_many(_IN_ASCII)
 
 
 def as_text(column: pl.Series) -> pl.Series:
