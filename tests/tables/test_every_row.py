@@ -18,6 +18,7 @@ PEOPLE = "name,age,visits,spend\nAnn,18,1,0.5\nBob,19,2,1.5\nCyd,20,0,0.2\nDan,2
         ("\t", {10: '"opens', 50: 'a nail of 5"'}),
         ("\t", {10: '"opens', 11: 'closes"', 12: '"', 52: '"'}),
         ("|", {10: '"opens', 50: '"again'}),
+        (";", {10: '"opens', 12: 'closes"'}),
         (",", {10: '"opens', 50: 'closes"'}),
     ],
 )
@@ -60,6 +61,7 @@ def test_a_title_above_rows_with_no_header(saved, title):
 
 def test_a_first_row_with_gaps_is_no_title(saved):
     assert read_table(saved("Eve,,\nAnn,1,2\nBob,3,4\nCy,5,6\n"), header=0).height == 4
+    assert read_table(saved(",\n1,2\n"), header=0).rows() == [(None, None), (1, 2)]
 
 
 @pytest.mark.usefixtures("small_batches")

@@ -227,7 +227,7 @@ class _Splitter:
             return not is_closed or 2 * len(rows) > len(lines)
         # Lines of prose may hold the right number of commas, but not a column of figures.
         has_figures = any(all(map(FIGURE.fullmatch, column)) for column in zip(*rows, strict=True))
-        return is_closed and has_figures and 2 * len(rows) > max(len(lines), 6)
+        return is_closed and has_figures and 2 * len(rows) > max(len(lines), 4)
 
     def _unquoted(self, line: str) -> Row:
         return line.rstrip("\r\n").split(self._separator)

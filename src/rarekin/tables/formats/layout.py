@@ -129,10 +129,11 @@ class _Body:
     def __init__(self, top: pl.DataFrame, origin: Origin, header: int | None, hints: Hints) -> None:
         if header is None:
             header = _find_header(top, origin, hints)
-        found = top.filter(pl.col(LINE) == header) if header else top[_n_titles(top, origin)]
+        n_titles = 0 if header else _n_titles(top, origin)
+        found = top.filter(pl.col(LINE) == header) if header else top[n_titles]
         if found.is_empty():
             raise RarekinError(f"{origin.at(header)} is empty, so {option('header')} can't name it.")
-        self._header_line = header or found[LINE][0] - 1
+        self._header_line = found[LINE][0] - 1 if n_titles else header
         self._width: int = found[WIDTH][0]
         self._header = _rows_of(found)[0][: self._width] if header else [""] * self._width
         below = top.filter(pl.col(LINE) > self._header_line).head(TOP_ROWS)
