@@ -1,17 +1,28 @@
-"""Kernel sums and DNN: python -m benchmarks.densities [pairs] [kde] [dnn] [cover]"""
+"""Kernel sums and DNN: python -m benchmarks.densities [pairs] [kde] [dnn] [cover] [growth] [million]"""
 
 import importlib.util
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from threading import Timer
 
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import logsumexp
+from sklearn.base import clone
 
 import rarekin
-from benchmarks.measuring import best_seconds, data_folder, large_table, peak_megabytes, seconds, standardised
+from benchmarks.measuring import (
+    best_seconds,
+    data_folder,
+    large_table,
+    peak_megabytes,
+    print_header,
+    print_row,
+    seconds,
+    standardised,
+)
 
 
 def pairs():
@@ -69,8 +80,49 @@ def cover():
     print(
         f"{len(X):,} rows: fit {fitting:.1f} s, 10,000 queries {predicting:.1f} s, {peak_megabytes():.0f} MB"
     )
-    waits = [seconds_to_stop(lambda: model.fit(X, y), after) for after in (0.2, 1, 3, 6)]
+    waits = [seconds_to_stop(lambda: model.fit(X, y), after) for after in (0.2, 0.4, 0.6)]
     print(f"Ctrl-C stops the fit within {max(waits):.2f} s")
+
+
+def growth():
+    """28,000 rows of `cover` against 280,000: the fit, and 1,000 queries."""
+    X, y = large_table("cover")
+    spanned = (X - X.min(axis=0)) / np.ptp(X, axis=0)
+    density = rarekin.KernelDensity(bandwidth="scott", adaptive=True)
+    cases = {
+        "DNN": (rarekin.DNNClassifier(), X, "predict"),
+        "DNN, adaptive": (rarekin.DNNClassifier(adaptive=True), X, "predict"),
+        "Variable widths, columns in [0, 1]": (
+            clone(density).set_params(bandwidth=0.4),
+            spanned,
+            "score_samples",
+        ),
+        "Variable widths, Scott's rule on z-scores": (density, standardised(X), "score_samples"),
+    }
+    print_header("Estimator", "Fit, s", "Ratio", "Queries, s", "Ratio")
+    for name, (model, rows, method) in cases.items():
+        times = np.array(
+            [
+                [
+                    best_seconds(partial(model.fit, rows[:n], y[:n]), least=1 + (n == 28_000)),
+                    best_seconds(partial(getattr(model, method), rows[-1000:])),
+                ]
+                for n in (28_000, 280_000)
+            ]
+        )
+        print_row(name, *(cell for a, b in times.T for cell in (f"{a:.3f}, {b:.3f}", f"{b / a:.1f}")))
+
+
+def million():
+    """Rows of `cover` with noise added, against every pair of 150,000, which any tighter rtol sums."""
+    X, y = large_table("cover")
+    rng = np.random.default_rng(0)
+    drawn = rng.integers(len(X), size=1_000_000)
+    X, y = X[drawn] + rng.normal(0, X.std(axis=0) / 20, (len(drawn), X.shape[1])), y[drawn]
+    rarekin.DNNClassifier().fit(X[:1000], y[:1000])
+    for n, rtol in (len(X), 1e-4), (150_000, 9e-5):
+        fitting = seconds(partial(rarekin.DNNClassifier(rtol=rtol).fit, X[:n], y[:n]))
+        print(f"{n:,} rows, rtol={rtol}: {fitting:.1f} s")
 
 
 def seconds_to_stop(work, after):
@@ -84,4 +136,4 @@ def seconds_to_stop(work, after):
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ["pairs", "kde", "dnn"]:
-        {"pairs": pairs, "kde": kde, "dnn": dnn, "cover": cover}[name]()
+        {"pairs": pairs, "kde": kde, "dnn": dnn, "cover": cover, "growth": growth, "million": million}[name]()

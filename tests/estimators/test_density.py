@@ -5,6 +5,7 @@ from scipy import integrate, special, stats
 from scipy.spatial.distance import cdist
 
 from rarekin import KernelDensity, RarekinError, load, save
+from rarekin.engine import thinning
 from rarekin.estimators.kde_kernels import KERNELS
 from tests.engine.oracles import log_kernel
 
@@ -110,3 +111,35 @@ def test_row_order_and_saving_change_no_digit(tmp_path):
 def test_mistakes_are_named(parameters):
     with pytest.raises(RarekinError, match=next(iter(parameters))):
         KernelDensity(**parameters).fit([[0.0]])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "width", "metric"),
+    [
+        ("gaussian", 2.0, "euclidean"),
+        ("gaussian", 0.15, "euclidean"),
+        ("gaussian", 0.001, "euclidean"),
+        ("exponential", 0.05, "euclidean"),
+        ("epanechnikov", 0.5, "euclidean"),
+        ("gaussian", 0.2, "manhattan"),
+    ],
+)
+def test_the_widths_of_a_large_table_are_near_the_exact_ones(kernel, width, metric, monkeypatch):
+    monkeypatch.setattr(thinning, "_SMALL_TABLE", 1000)
+    monkeypatch.setattr(thinning, "_FIRST_SIZE", 128)
+    rng = np.random.default_rng(0)
+    rows, weights = rng.standard_t(3, (1500, 2)), rng.integers(1, 4, 1500) * (1 + 999 * (np.arange(1500) < 3))
+    lengths = cdist(rows, rows, metric.replace("manhattan", "cityblock"))
+    pilot = np.log(np.exp(log_kernel(kernel, lengths / width)) @ weights)
+    widths = width * np.exp((np.average(pilot, weights=weights) - pilot) / 2)
+    terms = np.exp(log_kernel(kernel, lengths[:200] / widths)) / widths**2
+    exact = np.log(terms @ weights / weights.sum()) + log_density([(0, 0)], (0, 0), kernel=kernel)
+
+    def errors(rtol, order):
+        model = KernelDensity(kernel=kernel, bandwidth=width, metric=metric, adaptive=True, rtol=rtol)
+        return model.fit(rows[order], sample_weight=weights[order]).score_samples(rows[:200]) - exact
+
+    found = errors(1e-4, slice(None))
+    assert np.sqrt(np.mean(found**2)) < 0.04
+    assert_array_equal(errors(1e-4, rng.permutation(1500)), found)
+    assert_allclose(errors(0, slice(None)), 0, atol=1e-9)

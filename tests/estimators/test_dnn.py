@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_iris, make_blobs
 
 from rarekin import DNNClassifier, RarekinError, datasets, load, read_table, save
+from rarekin.engine import thinning
 from rarekin.estimators.kde_kernels import KERNELS
 from tests.engine.oracles import log_kernel
 
@@ -96,6 +97,49 @@ def test_weights_are_repeats_and_order_changes_no_digit(options):
         DNNClassifier(**options).fit(X, y, repeats).predict_proba(queries.round()),
         DNNClassifier(**options, n_jobs=1).fit(X[written], y[written]).predict_proba(queries.round()),
     )
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    monkeypatch.setattr(thinning, "_SMALL_TABLE", 1000)
+    monkeypatch.setattr(thinning, "_FIRST_SIZE", 256)
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("options", [{}, {"kernel": "epanechnikov"}, *OPTIONS[-3::2], {"kernel": "tophat"}])
+def test_thinned_densities_are_near_the_exact_ones_and_no_tolerance_thins_nothing(options):
+    X, y, queries = blobs([1500, 40])
+    own = plain_space(X, y, queries[:1], **options)[0][:, ::-1]
+    errors = [
+        (DNNClassifier(rtol=rtol, **options).fit(X, y).mapping(queries[0]).rows[:, :2] - own)
+        .std(axis=0)
+        .max()
+        for rtol in (1e-4, 0)
+    ]
+    assert errors[0] < 0.012
+    assert errors[1] < 1e-12
+    assert options or errors[0] > 1e-4  # The default kernel is wide enough to be thinned.
+
+
+@pytest.mark.usefixtures("as_if_large")
+@pytest.mark.parametrize("options", [{}, {"adaptive": True, "merge_classes": True}])
+def test_a_thinned_model_ignores_row_order_and_is_saved_whole(options, tmp_path, monkeypatch):
+    X, y, queries = blobs([1500, 1100, 30])
+    model, order = DNNClassifier(**options).fit(X, y), np.random.default_rng(0).permutation(len(y))
+    shuffled = DNNClassifier(**options, n_jobs=1).fit(X[order], y[order])
+    save(model, tmp_path / "a.rarekin")
+    monkeypatch.undo()
+    for other in shuffled, load(tmp_path / "a.rarekin"):
+        assert_array_equal(other.predict_proba(queries), model.predict_proba(queries))
+        assert_array_equal(other.mapping(queries[0]).query, model.mapping(queries[0]).query)
+
+
+def test_a_large_table_is_thinned_and_still_gets_the_exact_rules_classes():
+    X, y = make_blobs([20_000, 200], n_features=3, centers=[[0, 0, 0], [2, 2, 2]], random_state=0)
+    queries = np.random.default_rng(0).normal(1, 1, (500, 3))
+    thinned, whole = (DNNClassifier(rtol=rtol).fit(X, y) for rtol in (1e-4, 9e-5))
+    assert 1e-4 < np.abs(thinned.mapping(X[0]).rows - whole.mapping(X[0]).rows).max() < 0.01
+    assert np.mean(thinned.predict(queries) == whole.predict(queries)) > 0.98
 
 
 def test_the_iris_example():

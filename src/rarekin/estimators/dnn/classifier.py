@@ -51,8 +51,11 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
     """Wang and Yang's density-based nearest neighbour rule.
 
     Each row is mapped to its class densities and its distance from the query. The neighbourhood grows in
-    that space until a negative row follows a positive one, and the rows in it vote. `fit` is quadratic in the
-    rows. Tables may hold text, dates and missing values.
+    that space until a negative row follows a positive one, and the rows in it vote. Tables may hold text,
+    dates and missing values.
+
+    Beyond 20,000 distinct rows, a class's density is summed over a weighted sample of it, if one is found
+    whose root mean square error at 512 rows is within 1% of the density's range. Every row still votes.
 
     Parameters
     ----------
@@ -71,7 +74,8 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
     pos_label : label, default=None
         The positive class. None takes the rarest.
     rtol : float, default=1e-4
-        The densities' tolerance. The rule is discontinuous, so this can move a border; 0 is exact.
+        The kernel sums' tolerance. The rule is discontinuous, so this can move a border. Below the default,
+        no class is sampled and `fit` is quadratic in the rows; 0 is exact.
     n_jobs : int, default=None
         Threads to use. None takes every usable CPU, up to `OMP_NUM_THREADS`.
 
@@ -96,8 +100,8 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
 
     References
     ----------
-    .. [1] Wang Caiwen and Yang Youlong, Xidian University, 2020. Only the paper's prose was opened, not its
-       formulas or tables. The manual's page on methods marks the steps that fill those in.
+    .. [1] Wang Caiwen and Yang Youlong, Xidian University, 2020. The manual's page on methods marks the
+       steps that may differ from the paper's.
 
     Examples
     --------
@@ -305,7 +309,7 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
         rules = [self._flat, *(node.rule for node in self._nodes[: len(self._merges)])]
         state["positives"] = np.array([rule.positive for rule in rules], np.int64)
         for number, rule in enumerate(rules):
-            state[f"log_densities_{number}"], state[f"width_factors_{number}"] = rule.fitted
+            state |= {f"{name}_{number}": value for name, value in rule.fitted._asdict().items()}
         return state
 
     def _import_state(self, state: SavedState) -> None:
@@ -313,8 +317,11 @@ class DNNClassifier(ClassifierMixin, BaseEstimator):
             name = f"log_densities_{number}"
             logs = state.array(name, (n_rows, n_classes), high=1e300, finite=False)
             state.require(not np.isnan(logs).any(), name, "holds values that are not numbers")
-            name = f"width_factors_{number}"
-            return FittedDensities(logs, state.array(name, (n_rows,), low=5e-324) if self.adaptive else None)
+            factors = state.array(f"width_factors_{number}", (n_rows,), low=5e-324) if self.adaptive else None
+            name = f"multipliers_{number}"
+            return FittedDensities(
+                logs, factors, state.array(name, (n_rows,), low=0) if state.has(name) else None
+            )
 
         params, self.encoder_ = self._params(), state.value("encoder", TableEncoder)
         state.require(self.encoder_.n_features_in_ == self.n_features_in_, "encoder", "takes other columns")

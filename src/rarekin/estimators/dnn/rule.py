@@ -10,11 +10,14 @@ import numpy as np
 from rarekin.core import notes
 from rarekin.core.arrays import Array
 from rarekin.engine.counts import MappedSpace
+from rarekin.engine.thinning import may_thin
 from rarekin.estimators.kde_kernels import KernelMixture, silverman_factor
 from rarekin.tables.labels import choose_positive
 
 # Coordinates are clipped here, so that their squares still add up.
 _CLIP = 1e150
+# A sample may stand for a class if, at this many rows, its density is off by this share of the range.
+_N_PROBES, _THINNING_ERROR = 512, 0.01
 
 
 class DNNParams(NamedTuple):
@@ -43,10 +46,12 @@ class RowsByClass(NamedTuple):
 
 
 class FittedDensities(NamedTuple):
-    """What takes quadratic time to find."""
+    """What takes long to find."""
 
     log_densities: Array
     width_factors: Array | None
+    # Where classes were thinned, what each row's kernel is multiplied by.
+    multipliers: Array | None
 
 
 class MappedQuery(NamedTuple):
@@ -75,15 +80,15 @@ class DNNRule:
             KernelMixture(self.rows[part], data.weights[part], params.kernel, self.bandwidth)
             for part in data.slices
         ]
-        factors = None if fitted is None else fitted.width_factors
-        if params.adaptive and fitted is None:
-            factors = np.concatenate([kernels.width_factors(params.n_jobs) for kernels in self._kernels])
+        factors, multipliers = self._fit_kernels() if fitted is None else fitted[1:]
         by_class = [None if factors is None else factors[part] for part in data.slices]
         self._indexes = [
-            kernels.index(its_factors, params.rtol, params.n_jobs)
-            for kernels, its_factors in zip(self._kernels, by_class, strict=True)
+            kernels.index(
+                its_factors, params.rtol, params.n_jobs, 1.0 if multipliers is None else multipliers[part]
+            )
+            for kernels, its_factors, part in zip(self._kernels, by_class, data.slices, strict=True)
         ]
-        self.fitted = fitted or FittedDensities(self._own_log_densities(by_class), factors)
+        self.fitted = fitted or FittedDensities(self._own_log_densities(by_class), factors, multipliers)
         self._choose_density_scales()
         self.densities = self._coordinates(self.fitted.log_densities)
         self._space = MappedSpace(self.rows, self.densities, data.weights, data.sizes)
@@ -132,6 +137,38 @@ class DNNRule:
         # Where nothing varies, every query equals every row.
         self._unit[ranges == 0] = math.inf
 
+    def _fit_kernels(self) -> tuple[Array | None, Array | None]:
+        """The rows' width factors and multipliers, where they have any."""
+        params, slices, factors = self._params, self.data.slices, None
+        thins = may_thin(len(self.rows), params.rtol)
+        if params.adaptive:
+            factors = np.concatenate([each.width_factors(thins, params.n_jobs) for each in self._kernels])
+        if not thins:
+            return factors, None
+        # As many of each class, so that the rare rows are checked too. The order in a class is a hash's.
+        probes = np.concatenate([np.r_[part][: -(-_N_PROBES // len(slices))] for part in slices])
+        multipliers = [
+            self._thinned(kernels, None if factors is None else factors[part], probes, part)
+            for kernels, part in zip(self._kernels, slices, strict=True)
+        ]
+        return factors, np.concatenate(multipliers)
+
+    def _thinned(self, kernels: KernelMixture, factors: Array | None, probes: Array, part: slice) -> Array:
+        """The multipliers of the first sample of a class that is close enough at the rows `probes`, or 1s."""
+        params = self._params
+        own = np.where((part.start <= probes) & (probes < part.stop), probes - part.start, -1)
+
+        def log_sums(multipliers: Array | float) -> Array:
+            index = kernels.index(factors, params.rtol, params.n_jobs, multipliers)
+            return index.log_sums(self.rows[probes], own, params.n_jobs)
+
+        exact = None
+        for multipliers, _ in kernels.samples(factors, params.n_jobs):
+            exact = log_sums(1.0) if exact is None else exact
+            if _is_close(log_sums(multipliers), exact, params.density_scale):
+                return multipliers
+        return np.ones(len(kernels.rows))
+
     def _own_log_densities(self, factors: list[Array | None]) -> Array:
         """Each class's density at each row. One copy of a row is left out of its own class's."""
         logs = np.empty((len(self.rows), len(self._totals)))
@@ -167,6 +204,17 @@ class DNNRule:
     def _densities_at(self, queries: Array) -> Array:
         sums = [index.log_sums(queries, None, self._params.n_jobs) for index in self._indexes]
         return self._coordinates(np.column_stack(sums) - np.log(self._totals))
+
+
+def _is_close(logs: Array, exact: Array, density_scale: str) -> bool:
+    """Whether the root mean square error, in the mapped space, is within `_THINNING_ERROR`."""
+    if not (is_finite := np.isfinite(exact)).any():
+        return False
+    with np.errstate(over="ignore"):
+        pair = np.array([logs, exact]) - exact.max()
+        # A sample's density is 0 wherever the class's is.
+        found, wanted = pair[:, is_finite] if density_scale == "log" else np.exp(pair)
+        return bool(np.sqrt(np.mean((found - wanted) ** 2)) <= _THINNING_ERROR * np.ptp(wanted))
 
 
 class HierarchyNode(NamedTuple):

@@ -71,7 +71,7 @@ class KNeighborsClassifier(ClassifierMixin, KNeighborsPredictor):
 
     References
     ----------
-    .. [1] T. Cover and P. Hart, "Nearest neighbor pattern classification", 1967. Not opened.
+    .. [1] T. Cover and P. Hart, "Nearest neighbor pattern classification", 1967.
 
     Examples
     --------

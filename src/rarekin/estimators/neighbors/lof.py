@@ -72,7 +72,7 @@ class LocalOutlierFactor(OutlierMixin, NeighborsBase):
     References
     ----------
     .. [1] M. M. Breunig, H.-P. Kriegel, R. T. Ng and J. Sander, "LOF: identifying density-based local
-       outliers", 2000. Not opened.
+       outliers", 2000.
 
     Examples
     --------

@@ -55,7 +55,7 @@ class NearestNeighbors(NeighborsBase):
     References
     ----------
     .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
-       logarithmic expected time", 1977, for the pruning by boxes. Not opened.
+       logarithmic expected time", 1977, for the pruning by boxes.
 
     Examples
     --------

@@ -54,7 +54,7 @@ class KNeighborsRegressor(RegressorMixin, KNeighborsPredictor):
 
     References
     ----------
-    .. [1] C. J. Stone, "Consistent nonparametric regression", 1977. Not opened.
+    .. [1] C. J. Stone, "Consistent nonparametric regression", 1977.
 
     Examples
     --------

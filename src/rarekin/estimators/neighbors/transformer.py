@@ -39,7 +39,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, N
     References
     ----------
     .. [1] J. B. Tenenbaum, V. de Silva and J. C. Langford, "A global geometric framework for nonlinear
-       dimensionality reduction", 2000, for a use of the graph. Not opened.
+       dimensionality reduction", 2000, for a use of the graph.
 
     Examples
     --------
