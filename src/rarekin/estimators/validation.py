@@ -1,5 +1,6 @@
 """Checks of the estimators' inputs and parameters."""
 
+import datetime as dt
 import math
 import re
 from numbers import Integral, Real
@@ -103,6 +104,16 @@ def require_number(name: str, value: Any, *, zero: bool = False, most: float = m
     if not (is_number and (value >= 0 if zero else value > 0) and value <= most):
         bounds = ("from 0 up" if zero else "above 0") + (f" and at most {most:g}" if most < math.inf else "")
         raise RarekinError(f"{name} must be a number {bounds}; got {value!r}.")
+
+
+def checked_gap(gap: Any) -> float:
+    """A length of time from 0 up: a number as it is, a timedelta in days, and None as 0."""
+    if isinstance(gap, dt.timedelta | np.timedelta64):
+        gap = float(np.timedelta64(gap) / np.timedelta64(1, "D"))
+    if gap is None:
+        return 0.0
+    require_number("gap", gap, zero=True)
+    return float(gap)
 
 
 def require_choice(name: str, value: Any, *choices: object) -> None:

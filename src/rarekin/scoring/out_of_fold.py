@@ -1,5 +1,6 @@
 """Out-of-fold probabilities, and the quality that they foretell for new samples."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
@@ -15,6 +16,7 @@ _TAIL = 0.05
 # The number of bootstrap draws, at least and at most, and the work that they may take in all.
 _DRAWS = (30, 400)
 _CELLS_DRAWN = 50_000_000
+_DRAWS_IN_A_PERIOD = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,11 +31,15 @@ class HeldOut:
     weights : ndarray of shape (n_rows,)
         How many times each row counts.
     basis : {"rows", "groups", "time"}
-        What was held out: single rows, whole groups, or the latest rows.
+        What was held out: single rows, whole groups, or later rows.
     units : ndarray of int, shape (n_rows,), or None
         The same number for rows that are not independent, such as those of one group.
     copies : ndarray of shape (n_rows,), or None
         Where rows repeat naturally, how many independent ones each row is. `units` then plays no part.
+    periods : ndarray of int, shape (n_rows,), or None
+        Under the basis "time", the period that each row lies in.
+    tied : ndarray of shape (n_rows, n_classes), or None
+        `proba`, but with the final model's own answer for any row that is very common. See `decisive`.
     """
 
     proba: Floats
@@ -42,6 +48,17 @@ class HeldOut:
     basis: Basis = "rows"
     units: Integers | None = None
     copies: Floats | None = None
+    periods: Integers | None = None
+    tied: Floats | None = None
+
+    @property
+    def decisive(self) -> Floats:
+        """The probabilities to set and judge a threshold by.
+
+        Equal rows get different scores in different folds, and one score in use. A threshold within that
+        noise would seem to flag some of them, and flag all or none.
+        """
+        return self.proba if self.tied is None else self.tied
 
     def _resampled(self, random: np.random.Generator) -> Floats:
         """The weights in one draw of a Bayesian bootstrap."""
@@ -56,7 +73,7 @@ class HeldOut:
         return float(rows.sum() if self.units is None else len(np.unique(self.units[rows])))
 
     def export(self) -> dict[str, Any]:
-        names = ("proba", "codes", "weights", "basis", "units", "copies")
+        names = ("proba", "codes", "weights", "basis", "units", "copies", "periods", "tied")
         return {f"held_out.{name}": getattr(self, name) for name in names}
 
     @classmethod
@@ -65,17 +82,25 @@ class HeldOut:
         state.require(basis in get_args(Basis), "held_out.basis", "is unknown")
         codes = state.indices("held_out.codes", ("held out",), n_classes)
         state.require(len(np.unique(codes)) > 1, "held_out.codes", "hold fewer than two classes")
+
+        def numbered(name: str) -> Integers | None:
+            return state.indices(name, ("held out",), len(codes)) if state.has(name) else None
+
+        def proba(name: str) -> Floats:
+            return state.array(name, ("held out", n_classes), low=0, high=1)
+
+        has_copies = state.has("held_out.copies")
         return cls(
-            state.array("held_out.proba", ("held out", n_classes), low=0, high=1),
-            codes,
-            state.array("held_out.weights", ("held out",), low=1e-300, high=1e100),
-            cast(Basis, basis),
-            state.indices("held_out.units", ("held out",), len(codes))
-            if state.has("held_out.units")
+            proba=proba("held_out.proba"),
+            codes=codes,
+            weights=state.array("held_out.weights", ("held out",), low=1e-300, high=1e100),
+            basis=cast(Basis, basis),
+            units=numbered("held_out.units"),
+            copies=state.array("held_out.copies", ("held out",), low=1e-3, high=1e100)
+            if has_copies
             else None,
-            state.array("held_out.copies", ("held out",), low=1e-3, high=1e100)
-            if state.has("held_out.copies")
-            else None,
+            periods=numbered("held_out.periods"),
+            tied=proba("held_out.tied") if state.has("held_out.tied") else None,
         )
 
 
@@ -134,19 +159,17 @@ class Quality:
 def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> Quality:
     """Score decisions (indices into the classes) on samples of at least two classes.
 
-    The intervals come from a Bayesian bootstrap, which never draws a resample without a rare sample.
+    The intervals come from a Bayesian bootstrap, which never draws a resample without a rare sample. If
+    there are periods, the intervals also hold how much another period would differ.
     """
     codes = np.unique(held_out.codes).tolist() if positive is None else [positive]
-    problems = [BinaryMetrics(held_out.codes == c, decisions == c, held_out.proba[:, c]) for c in codes]
-
-    def scores(weights: Floats) -> Floats:
-        each = (problem.scores(weights) for problem in problems)
-        return np.asarray(np.mean([(s.auc, s.ap, s.precision, s.recall, s.f1) for s in each], axis=0))
-
+    scores = _scorer(held_out, decisions, codes)
     random = np.random.default_rng(0)
     n_draws = int(np.clip(_CELLS_DRAWN // (len(decisions) * len(codes)), *_DRAWS))
     draws = np.array([scores(held_out._resampled(random)) for _ in range(n_draws)])
     values = scores(held_out.weights)
+    if held_out.periods is not None:
+        draws += _between_periods(held_out, decisions, codes) * random.normal(size=(n_draws, 1))
 
     # A bootstrap can't draw what it never saw: five rare samples, all found, don't prove a recall of 1. So
     # each end gets one more sample, of the worst kind. For a share, that is Clopper and Pearson's interval.
@@ -165,6 +188,37 @@ def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> 
     auc, average_precision, precision, recall, f1 = (
         Estimate(*figures) for figures in np.clip([values, low, high], 0, 1).T.tolist()
     )
-    n_positive = min(held_out.weights[problem.truth].sum() for problem in problems)
+    n_positive = min(held_out.weights[held_out.codes == code].sum() for code in codes)
     n_rows = round(held_out.weights.sum())
     return Quality(auc, average_precision, precision, recall, f1, held_out.basis, n_rows, round(n_positive))
+
+
+def _scorer(held_out: HeldOut, decisions: Integers, codes: list[int]) -> Callable[[Floats], Floats]:
+    """From weights to the five measures of `Quality`, as means over these classes."""
+    problems = [BinaryMetrics(held_out.codes == c, decisions == c, held_out.proba[:, c]) for c in codes]
+
+    def scores(weights: Floats) -> Floats:
+        each = (problem.scores(weights) for problem in problems)
+        return np.asarray(np.mean([(s.auc, s.ap, s.precision, s.recall, s.f1) for s in each], axis=0))
+
+    return scores
+
+
+def _between_periods(held_out: HeldOut, decisions: Integers, codes: list[int]) -> Floats:
+    """For each measure, the standard deviation of a new period's true value around the periods' mean.
+
+    It is the method-of-moments estimate of a random-effects model: what the periods vary beyond chance.
+    """
+    random, values, noise = np.random.default_rng(0), [], []
+    for period in np.unique(cast(Integers, held_out.periods)).tolist():
+        rows = held_out.periods == period
+        own = HeldOut(held_out.proba[rows], held_out.codes[rows], held_out.weights[rows])
+        present = [code for code in codes if 0 < (own.codes == code).sum() < len(own.codes)]
+        if present:
+            scores = _scorer(own, decisions[rows], present)
+            values.append(scores(own.weights))
+            noise.append(np.var([scores(own._resampled(random)) for _ in range(_DRAWS_IN_A_PERIOD)], axis=0))
+    if len(values) < 2:
+        return np.zeros(5)
+    excess = np.var(values, axis=0, ddof=1) - np.mean(noise, axis=0)
+    return np.asarray(np.sqrt(np.maximum(excess, 0) * (1 + 1 / len(values))))

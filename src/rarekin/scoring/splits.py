@@ -1,5 +1,6 @@
 """Splits samples for validation: into stratified folds, by group, or by time."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ NEVER_TESTED = -1
 MIN_CLASS_SIZE = 3
 LATEST_SHARE = 0.25
 _N_PERIODS = 20
+# Forward validation fits a model at each of these shares of the rows, which scores the rows up to the next.
+_ORIGINS = (0.5, 0.75)
+_SCORED_PERIODS = 6
 
 
 class Folds(NamedTuple):
@@ -94,11 +98,12 @@ def time_split(
     is_positive: Booleans,
     weights: Floats,
     groups: Integers | None = None,
+    gap: float = 0.0,
 ) -> tuple[Booleans, Booleans]:
     """Masks of the earlier rows to learn from, and of the latest quarter to score.
 
     Rows with equal times stay together, and no group is on both sides. The cut moves as far as it must to
-    leave a few positive and a few other rows on each side.
+    leave a few positive and a few other rows on each side. The earlier rows end `gap` before the latest.
     """
     times, step = np.unique(when, return_inverse=True)
     usable = np.ones(len(times), dtype=bool)
@@ -107,18 +112,56 @@ def time_split(
         usable &= (so_far >= MIN_CLASS_SIZE) & (so_far[-1] - so_far >= MIN_CLASS_SIZE)
     share = np.bincount(step, weights).cumsum() / weights.sum()
     earlier = step <= np.where(usable, np.abs(1 - LATEST_SHARE - share), np.inf).argmin()
-    latest = ~earlier
-    if groups is not None:
-        scored = np.unique(groups[latest])
-        # Where most groups run through the whole period, half of them stay behind to learn from.
-        if np.isin(groups[earlier], scored).mean() > 0.5:
-            scored = scored[::2]
-        earlier, latest = earlier & ~np.isin(groups, scored), latest & np.isin(groups, scored)
-    fewest = min((rows & side).sum() for rows in (earlier, latest) for side in (is_positive, ~is_positive))
-    if fewest < MIN_CLASS_SIZE:
+    earlier, latest = _kept_apart(when, earlier, ~earlier, groups, gap)
+    if not (_has_both(earlier, is_positive) and _has_both(latest, is_positive)):
         raise RarekinError(
             f"No time split leaves {MIN_CLASS_SIZE} rare and {MIN_CLASS_SIZE} other rows on both sides"
-            f"{'' if groups is None else ', in different groups'}, so the latest rows can't be held out. "
-            "Fit without the time, or add rows."
+            f"{' of the gap' * (gap > 0)}{'' if groups is None else ', in different groups'}, so the "
+            "latest rows can't be held out. Fit without the time, or add rows."
         )
     return earlier, latest
+
+
+def forward_splits(
+    when: Floats, is_positive: Booleans, weights: Floats, groups: Integers | None = None, gap: float = 0.0
+) -> list[tuple[Booleans, Booleans]]:
+    """Rolling-origin validation: for consecutive later stretches, masks of the rows to learn from and score.
+
+    Where the rare rows are too few for that, there is the one `time_split`.
+    """
+    cuts = np.unique(np.quantile(when, _ORIGINS, weights=weights, method="inverted_cdf"))
+    splits = [
+        _kept_apart(when, when <= start, (when > start) & (when <= end), groups, gap)
+        for start, end in pairwise([*cuts, np.inf])
+    ]
+    splits = [
+        (fitted, tested) for fitted, tested in splits if _has_both(fitted, is_positive) and tested.any()
+    ]
+    if splits and _has_both(np.any([tested for _, tested in splits], axis=0), is_positive):
+        return splits
+    return [time_split(when, is_positive, weights, groups, gap)]
+
+
+def scored_periods(when: Floats, weights: Floats) -> Integers:
+    """Numbers a few consecutive periods of about equal weight, by which to judge how much scores vary."""
+    levels = np.arange(1, _SCORED_PERIODS) / _SCORED_PERIODS
+    edges = np.quantile(when, levels, weights=weights, method="inverted_cdf")
+    return np.unique(edges.searchsorted(when), return_inverse=True)[1].astype(np.int64)
+
+
+def _kept_apart(
+    when: Floats, earlier: Booleans, later: Booleans, groups: Integers | None, gap: float
+) -> tuple[Booleans, Booleans]:
+    if gap and later.any():
+        earlier = earlier & (when <= when[later].min() - gap)
+    if groups is None:
+        return earlier, later
+    scored = np.unique(groups[later])
+    # Where most groups run through the whole period, half of them stay behind to learn from.
+    if 2 * np.isin(groups[earlier], scored).sum() > earlier.sum():
+        scored = scored[::2]
+    return earlier & ~np.isin(groups, scored), later & np.isin(groups, scored)
+
+
+def _has_both(rows: Booleans, is_positive: Booleans) -> bool:
+    return bool(min((rows & is_positive).sum(), (rows & ~is_positive).sum()) >= MIN_CLASS_SIZE)

@@ -117,7 +117,7 @@ def rule_for(goal: Goal, held_out: HeldOut | None, positive: int, priors: Floats
         if goal.name == "f1" and held_out is not None and scored(code):
             truth = held_out.codes == code
             weights = _before_oversampling(held_out.weights, truth) if code == positive else held_out.weights
-            return _f1_threshold(held_out.proba[:, code], truth, weights)
+            return _f1_threshold(held_out.decisive[:, code], truth, weights)
         return 0.5 if goal.name == "accuracy" else float(priors[code])
 
     if goal.name in _PLAIN:
@@ -131,7 +131,7 @@ def rule_for(goal: Goal, held_out: HeldOut | None, positive: int, priors: Floats
         shortfall = f"There are too few rare rows to aim at {goal}. Rows near them are flagged instead."
         return DecisionRule(positive, float(priors[positive]), ones, shortfall)
 
-    curve = ThresholdCurve(held_out.proba[:, positive])
+    curve = ThresholdCurve(held_out.decisive[:, positive])
     if goal.name == "top":
         return _top_rule(goal, curve, held_out.weights, DecisionRule.at(1.0, len(priors), positive))
     tp = curve.cumulative(held_out.weights * (held_out.codes == positive))

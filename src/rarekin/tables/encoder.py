@@ -1,5 +1,6 @@
 """Turns a table with text, dates and missing values into an array of finite numbers."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, NamedTuple, Self
@@ -246,6 +247,13 @@ class TableEncoder(TransformerMixin, BaseEstimator):
         self._medians[is_gone], self._centres[is_gone], self._spreads[is_gone] = 0, 0, 1
         self._kept, self._flagged = self._kept[~is_gone[self._kept]], self._flagged[~is_gone[self._flagged]]
         self._omit_categories([column for column in self._text_columns if column in gone])
+
+    def _ignore_units(self, columns: Collection[int]) -> None:
+        """Take these columns for codes, whose new values may be of any size without a note."""
+        schemas = list(self._reader.columns)
+        for column in columns:
+            schemas[column] = replace(schemas[column], size=None, largest=None)
+        self._reader = replace(self._reader, columns=schemas)
 
     def _names_in(self) -> list[str]:
         unnamed = [f"x{column}" for column in range(self.n_features_in_)]

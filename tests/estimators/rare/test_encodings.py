@@ -102,7 +102,7 @@ def test_reasons_name_the_word_and_similar_rows_share_the_code(model):
 def test_codes_too_long_for_a_float_are_told_apart():
     code = np.arange(600) % 40
     X = pl.DataFrame({"card": 2**60 + code, "noise": np.sin(np.arange(600.0))})
-    assert RareClassifier().fit(X, code % 5 == 0).quality_.auc.value > 0.95
+    assert RareClassifier(auto=False).fit(X, code % 5 == 0).quality_.auc.value > 0.95
 
 
 def test_shuffled_labels_promise_nothing():
@@ -159,7 +159,7 @@ def test_a_number_with_one_sharp_threshold_stays_a_number():
 def test_a_code_of_each_group_teaches_nothing_about_new_groups():
     customer = np.repeat(np.arange(150), 6)
     X = pd.DataFrame({"customer": [f"name {c}" for c in customer], "noise": np.sin(np.arange(900.0))})
-    assert RareClassifier().fit(X, customer % 5 == 0).quality_.auc.value > 0.95
+    assert RareClassifier(auto=False).fit(X, customer % 5 == 0).quality_.auc.value > 0.95
     assert RareClassifier().fit(X, customer % 5 == 0, groups=customer).quality_.auc.value < 0.65
 
 
@@ -208,7 +208,7 @@ def test_a_bad_day_is_learned_and_later_days_are_still_ranked():
     is_storm = (day % 17 == 3) & (day < 100)
     y = random.random(4000) < expit(2 * size - 4 + 4 * is_storm)
     X = pd.DataFrame({"when": np.datetime64("2024-01-01") + day, "size": size})
-    risk = RareClassifier().fit(X[:2000], y[:2000]).predict_proba(X)[:, 1]
+    risk = RareClassifier(auto=False).fit(X[:2000], y[:2000]).predict_proba(X)[:, 1]
     assert roc_auc_score(y[2000:3000], risk[2000:3000]) > roc_auc_score(y[2000:3000], size[2000:3000]) + 0.02
     assert roc_auc_score(y[3000:], risk[3000:]) > roc_auc_score(y[3000:], size[3000:]) - 0.03
 

@@ -1,5 +1,6 @@
 """The scikit-learn face of the method: tables in, decisions and their reasons out."""
 
+import datetime as dt
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,16 +26,17 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note
 from rarekin.core.state import SavedState
 from rarekin.engine.threads import thread_count
-from rarekin.estimators.choices import export_choices, restore_choices
+from rarekin.estimators.choices import export_choices, kept_columns, restore_choices
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
 from rarekin.estimators.explanations import explanation
 from rarekin.estimators.protocols import Choice, ColumnUse, FitSummary
-from rarekin.estimators.rare import sampling, sparse_input
+from rarekin.estimators.rare import choosing, sampling, sparse_input
+from rarekin.estimators.rare.columns import PlanOptions
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
 from rarekin.estimators.rare.fitting import EncodedModel, FitProblem, SampledTable
-from rarekin.estimators.validation import require_count
+from rarekin.estimators.validation import checked_gap, require_choice, require_count
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
 from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
 from rarekin.tables.encoder import TableEncoder
@@ -70,7 +72,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     pos_label : label, default=None
         The class to find. None takes the rarest.
     random_state : int, RandomState or None, default=0
-        The same seed and rows, in any order, give the same model.
+        The same seed and rows give the same model. Their order counts only as a sign of a serial number or
+        a date of record.
     n_jobs : int, default=None
         The number of threads. None uses every CPU that the process may use.
     auto : bool, default=True
@@ -135,6 +138,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
 
     classes_: Array
     n_features_in_: int
+    choices_: list[Choice]
     # For every training row or, after a fit in passes, for the kept ones. A model file may lack them.
     _oof: Array | None
 
@@ -161,6 +165,8 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         time: ArrayLike | None = None,
+        gap: float | dt.timedelta | np.timedelta64 | None = None,
+        candidate_groups: ArrayLike | None = None,
     ) -> Self:
         """Fit the encodings and the ensemble, and score held-out rows.
 
@@ -175,8 +181,14 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         groups : array-like of shape (n_samples,), default=None
             Rows that belong together, such as one customer's. They are held out together.
         time : array-like of shape (n_samples,), default=None
-            Numbers or dates. The threshold and the estimate then come from the latest quarter of the rows,
-            scored by a model of the earlier ones. The final model learns from all of them.
+            Numbers or dates. The threshold and the estimate then come from the later rows, each
+            scored by a model of earlier ones. The final model learns from all of them. None takes the date
+            of record, if `X` has one.
+        gap : float or timedelta, default=None
+            How long a label takes to be known: those models learn only from rows at least this much earlier
+            than the ones that they score. A number is in the unit of `time`, or in days for dates.
+        candidate_groups : array-like of shape (n_samples,), default=None
+            Ids that are not in `X`. They are taken for `groups` if they repeat, and the estimate needs it.
 
         Returns
         -------
@@ -190,12 +202,14 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         weights, n_rows = as_repeats(sample_weight, len(codes)), len(codes)
         positive = self._positive_among(classes, codes, weights)
         whole = Chunk(
-            inputs.table,
-            codes,
-            weights,
-            None if groups is None else group_codes(groups, n_rows),
-            None if time is None else parse_times(time, n_rows),
-            np.arange(n_rows),
+            X=inputs.table,
+            y=codes,
+            sample_weight=weights,
+            groups=None if groups is None else group_codes(groups, n_rows),
+            time=None if time is None else parse_times(time, n_rows),
+            rows=np.arange(n_rows),
+            candidate_groups=None if candidate_groups is None else group_codes(candidate_groups, n_rows),
+            gap=checked_gap(gap),
         )
         sample, reduce = sampling.Sample(whole, None, n_rows), in_memory(whole)
         if inputs.rest is None and sampling.budgets(np.bincount(codes[weights > 0])) is not None:
@@ -407,7 +421,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             or (positive is not None and positive not in held_out.codes)
         ):
             return None
-        return quality_of(held_out, rule.decide(held_out.proba), positive)
+        return quality_of(held_out, rule.decide(held_out.decisive), positive)
 
     @property
     def oof_proba_(self) -> Floats:
@@ -449,7 +463,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         sample = sampling.draw(reduce, seed)
         X, y, weights, groups, time, *_ = kept = sample.chunk
         if sample.factors is None:
-            self.fit(X, y, weights, groups, time)
+            self.fit(X, y, weights, groups, time, kept.gap, kept.candidate_groups)
             return kept
         classes, codes = encode_labels(y)
         totals = np.bincount(codes, sample.factors)
@@ -489,6 +503,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     def _checked_seed(self) -> int:
         Goal.parse(self.goal)
         thread_count(self.n_jobs)
+        require_choice("auto", self.auto, True, False)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _positive_among(self, classes: Array, codes: Integers, weights: Floats) -> int:
@@ -527,29 +542,44 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             if inputs.rest is not None
             else getattr(named, "feature_names_in_", None)
         )
-        problem = FitProblem(
-            inputs,
-            None if names is None else list(names),
-            sampling.codes_of(kept.y, labels),
-            weights,
-            factors,
-            None if kept.groups is None else group_codes(kept.groups, n_kept),
-            kept.time,
-            len(labels),
-            positive,
-            source,
-            seed,
-            self.n_jobs,
+        options = PlanOptions(
+            keep=kept_columns(self.keep, inputs.table.reader.names),
+            fades=self.auto,
+            gap=checked_gap(kept.gap),
         )
-        learned, self._has_estimate = problem.solve()
+        problem = FitProblem(
+            inputs=inputs,
+            names=None if names is None else list(names),
+            codes=sampling.codes_of(kept.y, labels),
+            weights=weights,
+            factors=factors,
+            groups=None if kept.groups is None else group_codes(kept.groups, n_kept),
+            times=kept.time,
+            n_classes=len(labels),
+            positive=positive,
+            source=source,
+            seed=seed,
+            n_jobs=self.n_jobs,
+            options=options,
+        )
+        if self.auto:
+            ids = None if kept.candidate_groups is None else group_codes(kept.candidate_groups, n_kept)
+            solution = choosing.solve(problem, ids, may_change_positive=self.pos_label is None)
+        else:
+            solution = choosing.Solution(problem, *problem.solve(), choices=[])
+        problem, learned, self._has_estimate, self.choices_ = solution
+        learned = problem.with_ties(learned)
         validate_data(self, X, skip_check_array=True)
-        self.choices_: list[Choice] = []
         merged, self._sample = learned.merged, None if source is None else kept.rows
         self._oof = learned.oof_by_row.astype(np.float32)
         similar = SimilarRows(
-            learned.predictor, learned.signatures, merged.inverse, weights * factors, merged.parents
+            predictor=learned.predictor,
+            signatures=learned.signatures,
+            inverse=merged.inverse,
+            weights=problem.weights * factors,
+            parents=merged.parents,
         )
-        self._adopt(similar, Attribution.of(learned, inputs, positive), learned.held_out)
+        self._adopt(similar, Attribution.of(learned, inputs, problem.positive), learned.held_out)
 
     def _adopt(self, similar: SimilarRows, attribution: Attribution, held_out: HeldOut | None) -> None:
         self._predictor, self._positive = similar.predictor, attribution.positive

@@ -1,5 +1,6 @@
 """Decides how each column is used: which are ids, codes or text, and which would mislead on later rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import combinations
 
@@ -19,6 +20,7 @@ from rarekin.estimators.rare.categories import (
     select_combinations,
 )
 from rarekin.estimators.rare.cross_fitting import CrossFit, shrunk_log_odds
+from rarekin.estimators.rare.fading import Timeline
 from rarekin.estimators.rare.text import TextFit
 from rarekin.scoring.splits import LATEST_SHARE
 from rarekin.tables.encoder import TableEncoder
@@ -60,6 +62,21 @@ def id_columns(table: ConformedTable, n_distinct_rows: int) -> list[int]:
     return found
 
 
+@dataclass(frozen=True)
+class PlanOptions:
+    """`keep` is learned from whatever the tests say. `left_out` holds the treatments of some of the ids.
+
+    Whole numbers among the `codes` are categories, and have no size.
+    With times, rates may fade if `fades`, and a label is known only `gap` after its sample's time.
+    """
+
+    keep: frozenset[int] = frozenset()
+    left_out: Mapping[int, str] = field(default_factory=dict)
+    codes: frozenset[int] = frozenset()
+    fades: bool = False
+    gap: float = 0.0
+
+
 @dataclass
 class ColumnPlan:
     """What is made of each column, beside `TableEncoder`'s output. It is chosen by out-of-fold gain."""
@@ -68,6 +85,7 @@ class ColumnPlan:
     fit: CrossFit
     # For each column, the width of the bins that are its categories, or 0 if its values are.
     widths: Floats
+    options: PlanOptions = field(default_factory=PlanOptions)
     keys: dict[int, Keys] = field(default_factory=dict)
     sizes: dict[int, int] = field(default_factory=dict)
     # Each category column's out-of-fold log odds and their gain.
@@ -90,37 +108,48 @@ class ColumnPlan:
     idle: set[int] = field(default_factory=set)
     # Those that mark a stretch of time, and tell nothing about other stretches. They are left out whole.
     periodic: set[int] = field(default_factory=set)
+    # The categories whose rates come from earlier samples only, with their half-lives.
+    fading: dict[int, float] = field(default_factory=dict)
+    timeline: Timeline | None = None
     # Parts of dates that are left out, by `TableEncoder`'s suffixes.
     flat_parts: set[tuple[int, str]] = field(default_factory=set)
 
     def make(self, ids: list[int], times: Floats | None) -> None:
         """`times` are the samples', if they have any."""
-        table, self.idle = self.table, set(ids)
+        table, self.idle, keep = self.table, set(ids), self.options.keep
         whole = ((table.numbers == np.floor(table.numbers)) | np.isnan(table.numbers)).all(axis=0)
         for column, kind in enumerate(table.reader.kinds):
             if kind == "text" and column not in ids:
                 self._plan_text(column)
         numbers = map(np.ascontiguousarray, table.numbers.T)
         for column, values, is_whole in zip(table.reader.number_columns, numbers, whole, strict=True):
-            if times is not None and _moves_on(values, times):
+            if column in ids or (times is not None and column not in keep and _moves_on(values, times)):
                 self.unordered.add(column)
                 continue
-            if is_whole:
+            if is_whole and column in self.options.codes:
+                self._plan_code(column)
+            elif is_whole:
                 self._plan_whole_number(column, values)
             if self._can_test and (column,) not in self.encoded:
                 self._plan_bins(column, values)
-        for column, days in table.days.items():
-            self._plan_date(column, days, times)
+        for column in sorted(table.days.keys() - set(ids)):
+            self._plan_date(column, table.days[column], times)
         if times is not None:
             order = np.argsort(times, kind="stable")
             self.months = [c for c in self.months if not self._marks_periods(month_of(table.days[c]), order)]
-            for column in self.keys.keys() - table.days.keys():
+            for column in self.keys.keys() - table.days.keys() - keep:
                 if self._marks_periods(self.keys[column], order):
                     self.periodic.add(column)
                     self.idle.add(column)
                     self.odds.pop(column, None)
-        for pair in combinations(list(table.days)[:_MAX_DATES_COMPARED], 2):
-            if self.fit.binned_gain(table.days[pair[1]] - table.days[pair[0]], 8) >= _FAIR_GAIN:
+            if self.options.fades and self._can_test:
+                self._plan_fading(Timeline(self.fit, times, self.options.gap))
+        self.unordered -= keep
+        self.idle -= keep
+        for pair in combinations(sorted(table.days.keys() - set(ids))[:_MAX_DATES_COMPARED], 2):
+            apart = table.days[pair[1]] - table.days[pair[0]]
+            is_trend = times is not None and _moves_on(apart, times)
+            if not is_trend and self.fit.binned_gain(apart, 8) >= _FAIR_GAIN:
                 self.differences.append(pair)
         if self._can_test:
             self._plan_combinations()
@@ -139,7 +168,8 @@ class ColumnPlan:
     def uses(self, column: int, suffix: str) -> bool:
         """Whether an output of `TableEncoder` is kept."""
         is_size = column in self.unordered and suffix in ("", " (days)")
-        return not (is_size or column in self.periodic or (column, suffix) in self.flat_parts)
+        is_faded = column in self.fading and not self.widths[column]
+        return not (is_size or is_faded or column in self.periodic or (column, suffix) in self.flat_parts)
 
     def keys_of(self, columns: Columns) -> Keys:
         parts = [self.keys[c] if c in self.keys else column_keys(self.table, [c])[0] for c in columns]
@@ -163,6 +193,11 @@ class ColumnPlan:
 
     def _own_use(self, column: int, plain: TableEncoder) -> str:
         stored, is_code = self.table.reader.kinds[column], (column,) in self.encoded
+        if column in self.options.left_out:
+            return self.options.left_out[column]
+        if column in self.fading and not self.widths[column]:
+            rates = "recent" if np.isfinite(self.fading[column]) else "earlier"
+            return f"a code with {self.sizes[column]:,} values, by their {rates} rates"
         if column in self.periodic:
             return "left out: what it says about one period doesn't hold in others"
         if column in self.prose:
@@ -232,7 +267,8 @@ class ColumnPlan:
             n_targets = len(fit.targets)
             by_words = max(fit.gain(text.oof[:, :n_targets]), fit.gain(text.oof[:, n_targets:-2]))
             by_length = fit.binned_gain(text.oof[:, -1], 8)
-            if max(by_words, by_length / 2) >= (_FAIR_GAIN if self._can_test else 2):
+            needed = 0 if column in self.options.keep else _FAIR_GAIN if self._can_test else 2
+            if max(by_words, by_length / 2) >= needed:
                 self.texts[column] = text
                 self.phrases |= {column} if spaces >= 0.5 else set()
         is_telling = column in self.texts
@@ -242,6 +278,12 @@ class ColumnPlan:
             is_telling = is_telling or fit.binned_gain(fit.log_counts(index).oof[:, 0], 4) >= _FAIR_GAIN
         if not is_telling:
             self.idle.add(column)
+
+    def _plan_code(self, column: int) -> None:
+        self.odds[column] = self.fit.log_odds(self._group(column)).oof
+        self.gains[column] = self.fit.gain(self.odds[column])
+        self.encoded.append((column,))
+        self.unordered.add(column)
 
     def _plan_whole_number(self, column: int, values: Floats) -> None:
         is_long = bool((np.abs(values) >= 2**53).any())
@@ -290,7 +332,8 @@ class ColumnPlan:
 
     def _plan_date(self, column: int, days: Floats, times: Floats | None) -> None:
         distinct = np.unique(np.floor(days))
-        if (times is not None and _moves_on(days, times)) or (len(distinct) > 1 and self._is_flat(days)):
+        is_trend = times is not None and _moves_on(days, times)
+        if is_trend or (len(distinct) > 1 and self._is_flat(days)):
             self.unordered.add(column)
         known = distinct[~np.isnan(distinct)]
         # Within one year, later rows would bring only months that were never seen.
@@ -300,10 +343,23 @@ class ColumnPlan:
         self.flat_parts |= {
             (column, part) for part, own in cycles.items() if self._is_flat(own, is_cyclic=True)
         }
-        if len(distinct) > 2 and self._can_test and self._is_code(column, np.floor(days), distinct):
+        may_be_code = len(distinct) > 2 and self._can_test and not is_trend
+        if may_be_code and self._is_code(column, np.floor(days), distinct):
             self.encoded.append((column,))
         self.odds.pop(column, None)
         self.idle.discard(column)
+
+    def _plan_fading(self, timeline: Timeline) -> None:
+        """A code that fades has no other features, as those would remember what its rate forgets."""
+        self.timeline = timeline
+        for column in [column for column in self.odds if self.sizes[column] > 2]:
+            half_life = timeline.half_life(Grouping.of(self.keys[column]).inverse, self.gains[column])
+            if half_life is not None:
+                self.fading[column] = half_life
+                del self.odds[column]
+                self.texts.pop(column, None)
+                self.idle.discard(column)
+                self.encoded += [(column,)] * ((column,) not in self.encoded)
 
     def _marks_periods(self, values: Array, order: Integers) -> bool:
         """Whether it has few values that each last a while, as a month's name does, and no out-of-fold gain.
@@ -373,7 +429,7 @@ class ColumnPlan:
 
     def _plan_small_pairs(self) -> None:
         """Pairs of small columns that tell far more together than apart, which greedy splits hardly find."""
-        small = sorted(self.keys.keys() - self.table.days.keys() - self.periodic)
+        small = sorted(self.keys.keys() - self.table.days.keys() - self.periodic - self.fading.keys())
         small = [column for column in small if 2 < self.sizes[column] <= MAX_ONE_HOT][:_MAX_PAIRED]
         indices = {column: Grouping.of(self.keys[column]).inverse for column in small}
         alone = {column: max(self.fit.excess_chi_square(index), 0) for column, index in indices.items()}
@@ -407,6 +463,7 @@ class ColumnPlan:
     def _plan_whole_row(self) -> None:
         """Where rows repeat in different folds, the row as a whole is a category."""
         left_out = {column for column in self.idle if self.sizes.get(column, np.inf) > MAX_ONE_HOT}
+        left_out |= self.fading.keys() | self.periodic
         columns = tuple(sorted(set(range(len(self.table.reader.kinds))) - left_out - self.unordered))
         most = 0.998 * self.fit.counts.sum()
         numbers = [column for column in columns if column in self.table.reader.number_columns]

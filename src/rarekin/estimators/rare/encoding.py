@@ -5,7 +5,7 @@ terms that add up. So a row that mixes the columns of two others, as Shapley val
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -17,7 +17,7 @@ from rarekin.core import progress
 from rarekin.core.arrays import Array, Booleans, Floats, Integers
 from rarekin.core.state import SavedState
 from rarekin.estimators.rare.categories import CLEAR_GAIN, Columns, Grouping, Keys, LookupTables, column_keys
-from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, month_of
+from rarekin.estimators.rare.columns import MAX_ONE_HOT, ColumnPlan, PlanOptions, month_of
 from rarekin.estimators.rare.cross_fitting import CategoryTotals, CrossFit
 from rarekin.estimators.rare.text import SIGNATURE, TextFit, TextModel
 from rarekin.tables.encoder import TableEncoder
@@ -75,6 +75,8 @@ class SupervisedEncoder:
     sum_shares: Floats
     kinds: list[str]
     uses: list[str]
+    # Those of the codes whose rates fade. They are for the fit's report, and aren't saved.
+    half_lives: dict[int, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.plain._other_uses = dict(enumerate(self.uses))
@@ -88,13 +90,14 @@ class SupervisedEncoder:
         ids: list[int],
         times: Floats | None,
         unsampled: Unsampled | None,
+        options: PlanOptions | None = None,
     ) -> tuple[Self, Floats, Integers, NDArray[np.uint32]]:
         """Also gives the samples' features, their `TrainingSet.scored_classes`, and the signatures.
 
         The features are out-of-fold where they use labels.
         """
         table, n_targets, n_columns = inputs.table, len(fit.targets), len(inputs.table.reader.kinds)
-        plan = ColumnPlan(table, fit, np.zeros(n_columns))
+        plan = ColumnPlan(table, fit, np.zeros(n_columns), options or PlanOptions())
         with progress.task("Learning from codes and text", None):
             plan.make(ids, times)
             tables = _TableFits(plan, unsampled)
@@ -107,6 +110,7 @@ class SupervisedEncoder:
         used = {*plain.sources_[plan.kept_outputs(plain)].tolist(), *plan.months, *plan.texts}
         used.update(*tables.values, *plan.differences)
         plain._forget([column for column in range(n_columns) if column not in used])
+        plain._ignore_units(plan.unordered | plan.fading.keys())
         kept = plan.kept_outputs(plain)
         if inputs.rest is not None:
             rest = fit.logistic(inputs.rest, np.arange(table.n_rows), _SPARSE_STRENGTH)
@@ -134,6 +138,7 @@ class SupervisedEncoder:
             np.array(shares).reshape(-1, n_columns),
             [plan.kind(column) for column in range(n_columns)],
             uses,
+            {column: half_life for column, half_life in plan.fading.items() if np.isfinite(half_life)},
         )
         # Each block of features, and how many scores of every target it starts with. The whole row's may
         # rightly work in reverse: in a table without duplicates, a row's twin is of the other class.
@@ -327,9 +332,8 @@ class _TableFits:
     def __init__(self, plan: ColumnPlan, unsampled: Unsampled | None) -> None:
         fit, n_rows, n_targets = plan.fit, plan.table.n_rows, len(plan.fit.targets)
         keys = {c: plan.keys_of(c) for c in dict.fromkeys(plan.encoded + plan.linear)}
-        tallies = (
-            unsampled({c: keys[c] for c in plan.encoded}, plan.widths) if unsampled and plan.encoded else {}
-        )
+        counted = {columns: keys[columns] for columns in plan.encoded if columns[0] not in plan.fading}
+        tallies = unsampled(counted, plan.widths) if unsampled and counted else {}
         self.values: dict[Columns, tuple[Keys, Floats]] = {}
         self.oof: dict[Columns, Floats] = {}
         blocks = []
@@ -342,7 +346,11 @@ class _TableFits:
             if tally is not None:
                 folds, codes = np.r_[fit.folds, tally.folds], np.r_[fit.codes, tally.codes]
                 tally = CategoryTotals(grouping.inverse, folds, codes, np.r_[fit.counts, tally.weights])
-            if columns in plan.encoded:
+            if plan.timeline is not None and columns[0] in plan.fading:
+                self.oof[columns], values[:, :-n_targets] = plan.timeline.encode(
+                    index, plan.fading[columns[0]]
+                )
+            elif columns in plan.encoded:
                 fitted = fit.log_odds(index, tally, jitter=True), fit.log_counts(index, tally)
                 self.oof[columns], values[:, :-n_targets] = map(np.column_stack, zip(*fitted, strict=True))
             if columns in plan.linear:

@@ -203,13 +203,15 @@ class UnsampledRows:
     """Counts the categories of the rows that were not kept, as the kept ones are counted for one fit.
 
     A row weighs its weight over its class's `scales`. One of a known group or period goes in that one's fold,
-    or is left out if that is -1, as is a row after the time `until`.
+    or is left out if that is -1, as is a row after the time `until`. Chunks without a time take it from
+    the date `time_column`.
     """
 
     reader: FrameReader
     kept: Integers
     labels: list[Any]
     scales: Floats
+    time_column: int | None = None
     until: float = np.inf
     edges: Floats | None = None
     units: Keys | None = None
@@ -238,6 +240,8 @@ class UnsampledRows:
         self, wanted: dict[Columns, tuple[Keys, float]], widths: Floats, chunk: Chunk
     ) -> dict[Columns, tuple[Keys, Floats]]:
         table = chunk.X if isinstance(chunk.X, ConformedTable) else self.reader.read(chunk.X)
+        if self.time_column is not None:
+            chunk = chunk._replace(time=table.days[self.time_column])
         codes, folds = codes_of(chunk.y, self.labels), np.full(table.n_rows, N_FOLDS)
         if self.units is not None and self.folds is not None:
             at, is_known = _find(self.units, self._units(chunk))
