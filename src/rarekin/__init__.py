@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from rarekin.core.errors import RarekinError as RarekinError
     from rarekin.core.errors import RarekinWarning as RarekinWarning
     from rarekin.estimators.density import KernelDensity as KernelDensity
+    from rarekin.estimators.detector import RareDetector as RareDetector
     from rarekin.estimators.dnn import DNNClassifier as DNNClassifier
     from rarekin.estimators.history import HistoryEncoder as HistoryEncoder
     from rarekin.estimators.neighbors import KNeighborsClassifier as KNeighborsClassifier

@@ -18,6 +18,7 @@ ESTIMATORS = {
     "LocalOutlierFactor": "rarekin.estimators.neighbors",
     "NearestNeighbors": "rarekin.estimators.neighbors",
     "RareClassifier": "rarekin.estimators.rare",
+    "RareDetector": "rarekin.estimators.detector",
     "TableEncoder": "rarekin.tables.encoder",
     "C45Classifier": RIVALS,
     "CCWClassifier": RIVALS,

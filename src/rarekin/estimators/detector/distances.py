@@ -1,0 +1,195 @@
+"""Outlier scores that need no labels, from distances to random runs of training rows.
+
+The distance to the nearest of a few random rows is a neighbour distance that a cluster of outliers can't
+hide from (Sugiyama and Borgwardt, 2013). Of long runs, it is nearly a k-nearest-neighbour distance.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
+from rarekin.core.state import SavedState
+from rarekin.engine.kernels.landmarks import STEP, interpolated_ranks, mean_nearest
+from rarekin.engine.threads import gen_batches, run_blocks
+from rarekin.estimators.detector.encoding import FARTHEST, row_keys
+
+ROWS_IN_A_BLOCK = 2048
+# The scores are: the distance to the more usual half of the rows in each of the three `Spaces`, the distance
+# to the nearest rows of all, and its ratio to those rows' own. With no labels, they have these weights.
+PRIOR_WEIGHTS = np.array([2.0, 2.0, 1.0, 0.0, 0.0])
+# How many runs each of the first three has, and of how many rows.
+_SHAPES = ((32, 8), (32, 8), (8, 64))
+# The nearest rows are sought among as many as this many operations allow for the whole table, within limits.
+_LOCAL_RUNS, _LOCAL_SIZES, _LOCAL_OPERATIONS = 8, (32, 512), 1e9
+_N_KNOTS, _MAX_AXES, _MAX_WHITENED_ROWS = 25, 128, 4000
+_RIDGE = 0.02  # Added to each axis's variance, as a share of their mean.
+
+
+class Spaces(NamedTuple):
+    """Standardised rows with their tails compressed, their ranks, and the former whitened."""
+
+    compressed: Array
+    ranks: Array
+    whitened: Array
+
+
+class Whitening(NamedTuple):
+    """Multiplies by `rest`, and along each of the principal `axes` by its own factor instead."""
+
+    axes: Floats
+    factors: Floats
+    rest: float
+
+    @classmethod
+    def fit(cls, rows: Array) -> Self:
+        centred = rows - rows.mean(axis=0, dtype=np.float64)
+        width, total = rows.shape[1], (centred**2).sum() / len(rows)
+        _, singular, axes = randomized_svd(centred, min(*rows.shape, _MAX_AXES), n_iter=1, random_state=0)
+        variances, ridge = singular**2 / len(rows), _RIDGE * (total or 1) / width
+        rest = max(total - variances.sum(), 0) / max(width - len(axes), 1)
+        return cls(axes, (variances + ridge) ** -0.5, float((rest + ridge) ** -0.5))
+
+    def apply(self, rows: Array) -> Array:
+        """In float64, so that rounding to float32 hides how the product was blocked."""
+        rows = rows.astype(np.float64)
+        along = rows @ self.axes.T * (self.factors - self.rest)
+        return np.asarray(along @ self.axes + self.rest * rows, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class OutlierScores:
+    """`runs` index the `landmarks`, and `radii` are the distances of the last one's to their own nearest.
+
+    A score is the log of a distance plus its `floors`, standardised.
+    """
+
+    knots: Array
+    whitening: Whitening
+    landmarks: Array
+    is_single: Booleans
+    runs: list[Integers]
+    radii: Array
+    floors: Floats
+    centres: Floats
+    spreads: Floats
+
+    @classmethod
+    def fit(
+        cls, rows: Array, pool: Integers, n_rows: int, random: np.random.Generator, n_jobs: int | None
+    ) -> tuple[Self, Spaces, Floats]:
+        """Also gives the spaces and scores of `rows`. Those in `pool` are a uniform sample of `n_rows`."""
+        ordered = np.sort(rows[pool].T, axis=1)
+        knots = np.ascontiguousarray(
+            ordered[:, np.linspace(0, len(pool) - 1, _N_KNOTS).round().astype(int)].T
+        )
+        compressed, ranks, is_single = compress(rows), interpolated_ranks(rows, knots), _are_single(rows)
+
+        def draw(among: Integers, n_runs: int, size: int) -> Integers:
+            size = max(min(size, len(among) // 2) // STEP, 1) * STEP
+            return np.resize(random.permutation(among), (n_runs, size))
+
+        def nearest(space: Array, runs: Integers, radii: Array | None = None, of: Any = slice(None)) -> Array:
+            radii, queries = np.zeros(runs.shape) if radii is None else radii, space[of]
+            arguments = space[runs], is_single[runs], radii
+            blocks = gen_batches(len(queries), ROWS_IN_A_BLOCK)
+            found = run_blocks(lambda at: mean_nearest(queries[at], *arguments), blocks, n_jobs, "Measuring")
+            return np.concatenate(found, axis=1, dtype=np.float64)
+
+        first = [nearest(space, draw(pool, *_SHAPES[0]), of=pool)[0] for space in (compressed, ranks)]
+        by_score = pool[np.argsort(sum(own / (own.std() or 1) for own in first), kind="stable")]
+        usual = by_score[: (len(pool) + 1) // 2]
+        inliers = random.permutation(by_score[: len(pool) - len(pool) // 5])[:_MAX_WHITENED_ROWS]
+        whitening = Whitening.fit(compressed[inliers])
+        spaces = Spaces(compressed, ranks, whitening.apply(compressed))
+
+        runs = [draw(usual, *shape) for shape in _SHAPES]
+        affordable = np.clip(_LOCAL_OPERATIONS / (n_rows * rows.shape[1]), *_LOCAL_SIZES)
+        local = draw(pool, _LOCAL_RUNS, min(int(affordable), len(pool) // _LOCAL_RUNS))
+        radii = nearest(spaces.whitened, local, of=local.ravel())[0].reshape(local.shape).astype(np.float32)
+        distances = [nearest(space, own)[0] for space, own in zip(spaces, runs, strict=True)]
+        raw = np.column_stack([*distances, *nearest(spaces.whitened, local, radii)])
+
+        used = np.unique(np.concatenate([own.ravel() for own in (*runs, local)]))
+        floors = 0.05 * raw[pool].mean(axis=0)[[0, 1, 2, 3, 3]] + 1e-6
+        logs = _logs(raw[pool], floors)
+        fitted = cls(
+            knots=knots,
+            whitening=whitening,
+            landmarks=rows[used],
+            is_single=is_single[used],
+            runs=[used.searchsorted(own) for own in (*runs, local)],
+            radii=radii,
+            floors=floors,
+            centres=logs.mean(axis=0),
+            spreads=np.maximum(logs.std(axis=0), 0.02),
+        )
+        return fitted, spaces, fitted._standardised(raw)
+
+    def spaces(self, rows: Array) -> Spaces:
+        compressed = compress(rows)
+        return Spaces(compressed, interpolated_ranks(rows, self.knots), self.whitening.apply(compressed))
+
+    def scores(self, spaces: Spaces) -> Floats:
+        """(rows, 5), each with mean 0 and deviation 1 on the training rows, and higher for an outlier."""
+        found = [mean_nearest(a, *b) for a, b in zip((*spaces, spaces.whitened), self._runs, strict=True)]
+        return self._standardised(np.array([*(own[0] for own in found), found[-1][1]], np.float64).T)
+
+    def _standardised(self, raw: Floats) -> Floats:
+        return np.asarray((_logs(raw, self.floors) - self.centres) / self.spreads)
+
+    @cached_property
+    def _runs(self) -> list[tuple[Array, Array, Array]]:
+        spaces = self.spaces(self.landmarks)
+        radii = [*(np.zeros(own.shape, np.float32) for own in self.runs[:-1]), self.radii]
+        parts = zip((*spaces, spaces.whitened), self.runs, radii, strict=True)
+        return [(space[runs], self.is_single[runs], own) for space, runs, own in parts]
+
+    def export(self) -> dict[str, Any]:
+        names = ("knots", "landmarks", "is_single", "radii", "floors", "centres", "spreads")
+        runs = {f"runs.{at}": own.astype(np.int32) for at, own in enumerate(self.runs)}
+        return {name: getattr(self, name) for name in names} | self.whitening._asdict() | runs
+
+    @classmethod
+    def restore(cls, state: SavedState, width: int) -> Self:
+        limits: dict[str, Any] = {"dtype": np.float32, "low": -2 * FARTHEST, "high": 2 * FARTHEST}
+        landmarks, shape = state.array("landmarks", ("landmarks", width), **limits), PRIOR_WEIGHTS.shape
+        runs = [
+            state.indices(f"runs.{at}", (f"runs {at}", f"size {at}"), len(landmarks), np.int32)
+            for at in range(len(_SHAPES) + 1)
+        ]
+        state.require(all(own.size and own.shape[1] % STEP == 0 for own in runs), "runs", "have odd sizes")
+        return cls(
+            knots=state.array("knots", (_N_KNOTS, width), **limits),
+            whitening=Whitening(
+                state.array("axes", ("axes", width), low=-2, high=2),
+                state.array("factors", ("axes",), low=0, high=1e30),
+                state.number("rest", 0, 1e30),
+            ),
+            landmarks=landmarks,
+            is_single=state.array("is_single", ("landmarks",), np.bool_),
+            runs=runs,
+            radii=state.array("radii", runs[-1].shape, np.float32, low=0),
+            floors=state.array("floors", shape, low=1e-6, high=1e30),
+            centres=state.array("centres", shape, low=-1e3, high=1e3),
+            spreads=state.array("spreads", shape, low=0.01),
+        )
+
+
+def compress(rows: Array) -> Array:
+    """The inverse hyperbolic sine, by operations that NumPy has vectorised on every CPU."""
+    return np.asarray(np.copysign(np.log(np.abs(rows) + np.sqrt(rows * rows + 1)), rows))
+
+
+def _logs(raw: Floats, floors: Floats) -> Floats:
+    logs: Floats = np.log(raw + floors)
+    logs[:, -1] = logs[:, -2] - logs[:, -1]
+    return logs
+
+
+def _are_single(rows: Array) -> Booleans:
+    _, inverse, counts = np.unique(row_keys(rows), return_inverse=True, return_counts=True)
+    return np.asarray(counts[inverse] == 1)
