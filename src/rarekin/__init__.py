@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from rarekin.comparison.compare import compare as compare
     from rarekin.core.errors import RarekinError as RarekinError
     from rarekin.core.errors import RarekinWarning as RarekinWarning
+    from rarekin.estimators.amounts import RareRegressor as RareRegressor
     from rarekin.estimators.density import KernelDensity as KernelDensity
     from rarekin.estimators.detector import RareDetector as RareDetector
     from rarekin.estimators.dnn import DNNClassifier as DNNClassifier

@@ -19,6 +19,7 @@ ESTIMATORS = {
     "NearestNeighbors": "rarekin.estimators.neighbors",
     "RareClassifier": "rarekin.estimators.rare",
     "RareDetector": "rarekin.estimators.detector",
+    "RareRegressor": "rarekin.estimators.amounts",
     "TableEncoder": "rarekin.tables.encoder",
     "C45Classifier": RIVALS,
     "CCWClassifier": RIVALS,

@@ -107,7 +107,9 @@ class HeldOutAmounts:
     units : ndarray of int, shape (n_rows,)
         The same number for rows that are not independent, such as those of one group.
     basis : {"rows", "groups", "time"}
-        What was held out: single rows, whole groups, or the latest rows.
+        What was held out: single rows, whole groups, or later rows.
+    periods : ndarray of int, shape (n_rows,), or None
+        Under the basis "time", the period that each row lies in.
     """
 
     predicted: Floats
@@ -115,15 +117,18 @@ class HeldOutAmounts:
     weights: Floats
     units: Integers
     basis: Basis
+    periods: Integers | None = None
 
     def quality(self) -> AmountQuality:
-        """The scores, with intervals from a Bayesian bootstrap of the units."""
+        """The scores, with intervals from a Bayesian bootstrap of the units and of the periods."""
         metrics = _AmountMetrics(self.amounts, self.predicted, self.weights)
         random, n_units = np.random.default_rng(0), self.units.max() + 1
-        draws = [
-            list(metrics.scores(self.weights * random.exponential(size=n_units)[self.units]).values())
-            for _ in range(np.clip(_CELLS_DRAWN // len(self.units), *_DRAWS))
-        ]
+        draws = []
+        for _ in range(np.clip(_CELLS_DRAWN // len(self.units), *_DRAWS)):
+            weights = self.weights * random.exponential(size=n_units)[self.units]
+            if self.periods is not None:
+                weights *= random.exponential(size=self.periods.max() + 1)[self.periods]
+            draws.append(list(metrics.scores(weights).values()))
         scores = metrics.scores(self.weights)
         values = np.array(list(scores.values()))
         low, high = np.quantile(draws, [_TAIL, 1 - _TAIL], axis=0)
@@ -148,6 +153,9 @@ class HeldOutAmounts:
             weights=state.array("held_out.weights", amounts.shape, low=1e-300, high=1e100),
             units=state.indices("held_out.units", amounts.shape, len(amounts)),
             basis=cast(Basis, basis),
+            periods=state.indices("held_out.periods", amounts.shape, len(amounts))
+            if basis == "time"
+            else None,
         )
 
 

@@ -1,4 +1,7 @@
-"""Gradient boosting on the logistic loss, with oblivious trees: one split for each depth, as in CatBoost.
+"""Gradient boosting with oblivious trees: one split for each depth, as in CatBoost.
+
+Labels get the logistic loss. Amounts get the Tweedie deviance of power 1.5 with a log link, and their means
+then take the place of the odds throughout.
 
 A sample's gradient and hessian are rounded to fixed point and packed into one 64-bit integer. One addition
 then sums both, and the sums don't depend on their order.
@@ -71,12 +74,16 @@ class BoostingData(NamedTuple):
 
     The log odds rise with a feature whose `monotone` constraint is 1, and fall if it is -1. That is only
     approximate where one tree has several splits with constraints.
+
+    With float32 `means`, `truth` holds amounts from 0 up. Boosting starts from those means, and updates them
+    in place, for the samples of no weight too.
     """
 
     table: Array
     truth: Array
     weights: Array
     monotone: Array | None = None
+    means: Array | None = None
 
 
 class _Run(NamedTuple):
@@ -100,6 +107,7 @@ class _Run(NamedTuple):
     sums: Array
     cumulative: Array
     factors: Array
+    is_tweedie: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,29 +135,37 @@ class BoostedTrees:
             slopes, thresholds = np.zeros((2, *shape), np.float32)
             values = np.zeros((shape[0], 1 << shape[1]), np.float32)
             trees = ObliviousTrees(columns, partners, slopes, thresholds, values)
-            table, truth, weights, monotone = data_of(number)
-            scale, n_rows = _FIXED_POINT / (weights.sum() or 1), len(truth)
-            odds = (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5)
+            table, truth, weights, monotone, means = data_of(number)
+            total, n_rows = weights.sum(), len(truth)
+            if means is None:
+                odds = np.full(
+                    n_rows, (weights[truth].sum() + 0.5) / (weights[~truth].sum() + 0.5), np.float32
+                )
+            else:
+                # Twice the sum of the hessians. It bounds the gradients' sum, and falls with the loss.
+                odds, total = means, weights @ ((truth + means) / np.sqrt(means))
+            scale = _FIXED_POINT / (total or 1)
             most = min(params.subsample + 1, n_rows)
             run = _Run(
-                read_only(table),
-                truth.astype(np.float32),
-                (weights * scale).astype(np.float32),
-                np.zeros(len(table), np.float32) if monotone is None else monotone.astype(np.float32),
-                np.full(n_rows, odds, np.float32),
-                np.zeros(len(table)),
-                np.full(1, seeds[number]),
-                np.empty(n_rows, np.int64),
-                np.empty(n_rows, np.int32),
-                np.empty(n_rows, np.uint32),
-                np.empty(n_rows + 1, np.uint32),
-                np.empty(most, np.float32),
-                np.empty(most, np.int64),
-                np.empty((len(table), most), np.float32),
-                np.empty(len(table), bool),
-                np.empty((2, _COPIES << shape[1]), np.int64),
-                np.empty(len(table)),
-                np.empty(1 << shape[1], np.float32),
+                table=read_only(table),
+                truth=truth.astype(np.float32),
+                weights=(weights * scale).astype(np.float32),
+                monotone=(np.zeros(len(table)) if monotone is None else monotone).astype(np.float32),
+                odds=odds,
+                gains=np.zeros(len(table)),
+                random=np.full(1, seeds[number]),
+                packed=np.empty(n_rows, np.int64),
+                sizes=np.empty(n_rows, np.int32),
+                leaves=np.empty(n_rows, np.uint32),
+                sampled=np.empty(n_rows + 1, np.uint32),
+                inverse_weights=np.empty(most, np.float32),
+                sampled_packed=np.empty(most, np.int64),
+                gathered=np.empty((len(table), most), np.float32),
+                is_gathered=np.empty(len(table), bool),
+                sums=np.empty((2, _COPIES << shape[1]), np.int64),
+                cumulative=np.empty(len(table)),
+                factors=np.empty(1 << shape[1], np.float32),
+                is_tweedie=means is not None,
             )
             scaled = params._replace(l2_regularization=params.l2_regularization * scale)
             shared = params.trees_per_subsample
@@ -229,7 +245,7 @@ def _find_leaves(
 
 
 @inlined
-def _derivatives(truth: Array, weights: Array, odds: Array, packed: Array, sizes: Array) -> None:
+def _logistic_derivatives(truth: Array, weights: Array, odds: Array, packed: Array, sizes: Array) -> None:
     """The log likelihood's gradient and negated second derivative, and each sample's size for the draw."""
     one, tenth = np.float32(1), np.float32(0.1)
     for row in range(len(odds)):
@@ -238,6 +254,17 @@ def _derivatives(truth: Array, weights: Array, odds: Array, packed: Array, sizes
         hessian = weights[row] * against * (odds[row] * against)
         packed[row] = (np.int64(np.int32(np.rint(gradient))) << 32) + np.int32(np.ceil(hessian))
         sizes[row] = np.int32(np.ceil(np.sqrt(gradient * gradient + tenth * weights[row] * hessian)))
+
+
+@inlined
+def _tweedie_derivatives(truth: Array, weights: Array, means: Array, packed: Array, sizes: Array) -> None:
+    """The same for the Tweedie log likelihood, by the log of the mean."""
+    half, hundredth = np.float32(0.5), np.float32(0.01)
+    for row in range(len(means)):
+        factor = weights[row] / np.sqrt(means[row])
+        gradient, hessian = factor * (truth[row] - means[row]), half * factor * (truth[row] + means[row])
+        packed[row] = (np.int64(np.int32(np.rint(gradient))) << 32) + np.int32(np.ceil(hessian))
+        sizes[row] = np.int32(np.ceil(np.sqrt(gradient * gradient + hundredth * hessian * hessian)))
 
 
 @inlined
@@ -308,7 +335,10 @@ def _boost(run: _Run, feature_probs: Floats, params: BoostingParams, trees: Obli
         for column in range(len(table)):
             total += (1 - share) * feature_probs[column] + share * gains[column] / all_gains
             run.cumulative[column] = total
-        _derivatives(run.truth, run.weights, odds, run.packed, run.sizes)
+        if run.is_tweedie:
+            _tweedie_derivatives(run.truth, run.weights, odds, run.packed, run.sizes)
+        else:
+            _logistic_derivatives(run.truth, run.weights, odds, run.packed, run.sizes)
         if tree % params.trees_per_subsample == 0:
             n_sampled = _subsample(run.sizes, params.subsample, uniform(random), sampled, run.inverse_weights)
             for column in range(len(table)):
