@@ -39,6 +39,11 @@ class SparseFilter:
     def __init__(self, rows: Any, metric: SpatialMetric) -> None:
         self._metric, self._rows = metric, _as_sparse_rows(rows := _canonical(rows))
         self._longest = int(np.diff(rows.indptr).max())
+        # A column with an offset is stored in most rows. Centring it keeps the bounds tight, and rows sparse.
+        sample = rows[:: -(-rows.shape[0] // 64)]
+        full = np.flatnonzero(2 * np.bincount(sample.indices) > sample.shape[0])
+        medians = np.quantile(sample[:, full].toarray(), 0.5, axis=0, method="lower")
+        self._centre = sparse.csr_array((medians, full, [0, len(full)]), (1, rows.shape[1]))
         points, self._squares = self._embedded(rows)
         self._by_column = (points * -2).T.tocsr()
 
@@ -65,9 +70,12 @@ class SparseFilter:
     def _embedded(self, vectors: sparse.csr_array) -> tuple[sparse.csr_array, Array]:
         """Points and squares such that two squares, less twice the points' product, bound a distance below.
 
-        The squares, the product and the exact sum are each off by under 2 d + 8 roundings of the two squares.
+        Centring, the squares, the product and the exact sum each lose under 2 d + 8 roundings of the squares.
         """
-        owners, count = np.arange(vectors.shape[0]).repeat(np.diff(vectors.indptr)), vectors.shape[0]
+        count = vectors.shape[0]
+        if self._metric != COSINE:
+            vectors = vectors - self._centre[np.zeros(count, int)]
+        owners = np.arange(count).repeat(np.diff(vectors.indptr))
         if self._metric == COSINE:
             values = vectors.data / abs(vectors).max(axis=1).toarray().ravel()[owners]
             values /= np.sqrt(2 * np.bincount(owners, values**2))[owners]
@@ -76,7 +84,7 @@ class SparseFilter:
             with np.errstate(over="ignore"):
                 squares = np.bincount(owners, vectors.data**2, count)
             squares = np.where(squares < _LARGEST, squares, -math.inf)
-            values = vectors.data * np.isfinite(squares)[owners]
+            values = np.where(np.isfinite(squares)[owners], vectors.data, 0)
         points = sparse.csr_array((values, vectors.indices, vectors.indptr), vectors.shape)
         return points, squares * (1 - 8 * (vectors.shape[1] + 4) * DOUBLE_ROUNDOFF)
 

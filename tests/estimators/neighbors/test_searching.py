@@ -65,7 +65,7 @@ def test_sparse_rows_give_the_dense_answers(metric, rows_as, queries_as):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @settings(max_examples=60)
-@given(tables(scales=(1.0, 1.0, 1e-170, 1e-9, 1e30, 1e160)), st.sampled_from([0, 0.3, 0.9]), st.booleans())
+@given(tables(scales=(1.0, 1.0, 1e-170, 1e-9, 1e30, 1e160)), st.sampled_from([0, 0.3, 0.9, 1]), st.booleans())
 def test_sparse_rows_are_as_exact_as_dense_ones(metric, table, share_of_zeros, has_near_copies):
     rng, (rows, queries) = np.random.default_rng(0), table
     rows, queries = (part * (rng.random(part.shape) >= share_of_zeros) for part in (rows[:700], queries))
