@@ -16,6 +16,7 @@ from rarekin.engine.kernels.simd import (
     mask_le,
     maximum,
     minimum,
+    prefetch,
     put,
     reduce_max,
     reduce_min,
@@ -24,6 +25,8 @@ from rarekin.engine.kernels.simd import (
     splat,
     store,
 )
+
+_VALUES_PER_LINE, _VALUES_AHEAD = 8, 512
 
 
 class RadiusCounts(NamedTuple):
@@ -140,9 +143,13 @@ def dnn_counts(
 ) -> None:
     """`distances`, of shape (TILE, slots), keeps the last tile's. An exact match changes `densities`."""
     width, n_slots, last = lanes(distances), distances.shape[1], len(queries) - 1
+    chunk_size = width * queries.shape[1]
     for first in range(0, len(queries), TILE):
         tile = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
         for chunk in range(n_slots // width):
+            # A large table doesn't fit in the cache, and the hardware's own prefetching falls behind.
+            for i in range(chunk * chunk_size, (chunk + 1) * chunk_size, _VALUES_PER_LINE):
+                prefetch(mapped.coordinates, i + _VALUES_AHEAD)
             sums = tile_distances(UnfusedSquaredL2(2.0), mapped.coordinates, chunk, queries, tile)
             for member in range(TILE):
                 store(distances, member * n_slots + chunk * width, sums[member])

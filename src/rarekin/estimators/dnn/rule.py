@@ -16,7 +16,7 @@ from rarekin.tables.labels import choose_positive
 
 # Coordinates are clipped here, so that their squares still add up.
 _CLIP = 1e150
-# A sample may stand for a class if, at this many rows, its density is off by this share of the range.
+# A sample may stand for a class if, at this many rows, its density is off by at most this share of the range.
 _N_PROBES, _THINNING_ERROR = 512, 0.01
 
 
@@ -146,7 +146,8 @@ class DNNRule:
         if not thins:
             return factors, None
         # As many of each class, so that the rare rows are checked too. The order in a class is a hash's.
-        probes = np.concatenate([np.r_[part][: -(-_N_PROBES // len(slices))] for part in slices])
+        count = -(-_N_PROBES // len(slices))
+        probes = np.unique([np.linspace(part.start, part.stop - 1, count, dtype=int) for part in slices])
         multipliers = [
             self._thinned(kernels, None if factors is None else factors[part], probes, part)
             for kernels, part in zip(self._kernels, slices, strict=True)
