@@ -241,7 +241,7 @@ def test_a_long_table_is_sampled_alike_in_memory_and_in_passes(monkeypatch, past
     ("y", "message"),
     [
         ([7] * 50, "Every row has the amount 7"),
-        ([0] * 41 + [5] * 9, "Only 9 of the 50 amounts are not zero"),
+        ([0] * 41 + [5] * 9, "Only 9 of the amounts are not zero"),
         ([*range(49), "pending"], "row 49 holds text: 'pending'"),
         ([*range(48), None, 3], "gaps: 1, the first at row 48"),
         ([*range(49), np.inf], "infinity"),

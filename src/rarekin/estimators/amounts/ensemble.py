@@ -8,12 +8,13 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from rarekin.core.arrays import Booleans, Floats
+from rarekin.core.arrays import Booleans, Floats, Integers
 from rarekin.core.state import SavedState
-from rarekin.estimators.amounts.members import BoostingMember, LinearMember, TreeShape
+from rarekin.estimators.amounts.members import BoostingMember, LinearMember, TreeShape, out_of_fold
 from rarekin.estimators.amounts.scale import AmountScale, quantiles_of
 from rarekin.estimators.amounts.tweedie import MAX_LOG_MEAN, deviance, event_size, fit_tweedie
 from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of
+from rarekin.estimators.rare.members import N_FOLDS
 from rarekin.estimators.rare.training_set import TrainingSet
 
 # Each booster fits a power of the targets, capped at a quantile of those above 0. Low powers and caps are far
@@ -25,7 +26,7 @@ _BOOSTERS = {
     "amounts": (1.0, 1.0, TreeShape(depth=4, learning_rate=0.06, max_trees=500)),
 }
 _N_MEMBERS = 1 + len(_BOOSTERS)
-_STACKER_PENALTY = 4.0
+_STACKER_PENALTY = 8.0
 # The latest rows' level counts as far as it differs from the others' by more than this many standard errors.
 _TREND_Z = 2.0
 # About this many nearest samples share most of the similarity.
@@ -47,20 +48,30 @@ class Stacker:
 
     @classmethod
     def fit(
-        cls, scores: Floats, amounts: Floats, weights: Floats, scale: AmountScale, is_latest: Booleans | None
+        cls,
+        scores: Floats,
+        amounts: Floats,
+        weights: Floats,
+        folds: Integers,
+        scale: AmountScale,
+        is_latest: Booleans | None,
     ) -> tuple[Self, Floats]:
-        """A Tweedie regression on out-of-fold scores, rescaled to the true total, and the samples' index."""
+        """A Tweedie regression on out-of-fold scores, rescaled to the true total, and the samples' index.
+
+        That index is cross-fitted too. Otherwise the member with the luckiest folds would flatter it.
+        """
         targets, n_members = scale.targets(amounts), scores.shape[1]
         noise = event_size(targets, weights) * min(deviance(targets, scores.mean(axis=1), weights), 1)
-        (coef,), _ = fit_tweedie(
+        by_fold, _ = fit_tweedie(
             scores,
             targets,
-            weights[None],
-            _STACKER_PENALTY * noise + 1e-9,
-            np.zeros(n_members),
-            1 / n_members,
+            weights * (folds != np.arange(N_FOLDS)[:, None]),
+            penalty=_STACKER_PENALTY * noise + 1e-9,
+            lowest=np.zeros(n_members),
+            prior=1 / n_members,
         )
-        index = (scores @ coef).clip(-MAX_LOG_MEAN, MAX_LOG_MEAN)
+        coef = by_fold.mean(axis=0)
+        index = out_of_fold(by_fold @ scores.T, folds).clip(-MAX_LOG_MEAN, MAX_LOG_MEAN)
         slope, intercept = scale.restoring(np.exp(index), amounts, weights)
         trend = 0.0 if is_latest is None else _trend(targets, np.exp(index), weights, is_latest)
         limits = np.array([amounts.min(), amounts.max()])
@@ -130,7 +141,9 @@ class AmountModel:
             members[name], scores[:, at], own = BoostingMember.fit(train, tempered, shape, random, n_jobs)
             gains += own / (own.sum() or 1)
         scores = scores.clip(-MAX_LOG_MEAN, MAX_LOG_MEAN)
-        stacker, index = Stacker.fit(scores, amounts, train.weights, scale, is_latest)
+        stacker, index = Stacker.fit(
+            scores, amounts, train.weights, train.folds(N_FOLDS, random), scale, is_latest
+        )
         model = cls(
             features=features,
             train=_as_one_class(train.rows, train.weights),

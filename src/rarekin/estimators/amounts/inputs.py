@@ -54,19 +54,18 @@ def require_enough(amounts: Floats, weights: Floats) -> None:
     if amounts.min() == amounts.max():
         rows = "There is only 1 sample, with" if len(amounts) == 1 else "Every row has"
         raise RarekinError(f"{rows} the amount {amounts[0]:g}. A constant target leaves nothing to learn.")
-    n_nonzero, parts = np.count_nonzero(amounts), np.abs(amounts) * weights / weights.max()
+    n_nonzero, sizes = np.count_nonzero(amounts), np.abs(amounts)
     if n_nonzero < _MIN_NONZERO:
-        problem = (
-            f"Only {n_nonzero} of the {len(amounts):,} amounts {'is' if n_nonzero == 1 else 'are'} not zero"
-        )
+        problem = f"Only {n_nonzero} of the amounts {'is' if n_nonzero == 1 else 'are'} not zero"
         # A table of a few rows, as in a trial run, is still fitted.
         if len(amounts) > 3 * _MIN_NONZERO:
             raise RarekinError(f"{problem}, and at least {_MIN_NONZERO} are needed to learn from. Add rows.")
         note(f"{problem}. Predictions from fewer than {_MIN_NONZERO} are little more than a guess.")
-    elif n_nonzero >= _MANY and (share := parts.max() / parts.sum()) > _DOMINANT_SHARE:
+    largest, parts = sizes.argmax(), sizes / sizes.max() * weights
+    if n_nonzero >= _MANY and (share := parts[largest] / parts.sum()) > _DOMINANT_SHARE:
         note(
-            f"One amount, {amounts[parts.argmax()]:,.6g}, is {share:.0%} of the total. It is spread over all "
-            "predictions and doesn't change their order. Check that it is no mistake."
+            f"One amount, {amounts[largest]:,.6g}, is {share:.0%} of the total. It is spread over all "
+            "predictions, and hardly changes their order. Check that it is no mistake."
         )
 
 

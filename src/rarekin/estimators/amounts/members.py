@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from rarekin.core.arrays import Array, Floats
+from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.engine.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
@@ -36,6 +36,15 @@ class TreeShape(NamedTuple):
     max_trees: int
 
 
+def out_of_fold(scores: Array, folds: Integers) -> Floats:
+    """Each sample's entry of `scores` (folds, samples), with every fold's model moved to their mean level.
+
+    A model's own level falls with the amounts that it leaves out, which would rank the largest ones low.
+    """
+    levels = scores.mean(axis=1, dtype=np.float64)
+    return np.asarray(np.choose(folds, scores) + levels.mean() - levels[folds])
+
+
 @dataclass(frozen=True, eq=False)
 class LinearMember:
     """A ridge Tweedie regression on the features' values and ranks, averaged over the folds."""
@@ -55,7 +64,7 @@ class LinearMember:
             penalty=_LINEAR_PENALTY * event_size(targets, train.weights),
             lowest=np.where(np.tile(train.scored_classes, 2) >= 0, 0, -np.inf),
         )
-        oof = np.choose(folds, coef.astype(np.float32) @ features.T) + intercepts[folds]
+        oof = out_of_fold(coef.astype(np.float32) @ features.T + intercepts[:, None], folds)
         return cls(coef.mean(axis=0), float(intercepts.mean())), oof
 
     def scores(self, points: Points, n_jobs: int | None) -> Floats:
@@ -113,7 +122,7 @@ class BoostingMember:
             n_new, seeds = max(_FIRST_STAGE, n_trees // 2), random.integers(1 << 62, size=N_FOLDS).tolist()
             probs = (even + gains / gains.sum()) / 2 if gains.any() else even
             new_runs, new_gains = grow(seeds, (n_new, shape.depth), feature_probs=probs)
-            scores: Array = np.log(np.choose(folds, means), dtype=np.float64)
+            scores = out_of_fold(np.log(means), folds)
             if (loss := deviance(targets, scores.clip(-MAX_LOG_MEAN), train.weights)) >= least:
                 break
             runs += new_runs
