@@ -20,15 +20,15 @@ _RIVALS_THE_MODEL = 0.5
 _CLEARLY_BETTER = 0.03
 
 
-class Solution(NamedTuple):
+class AmountSolution(NamedTuple):
     fit: AmountFit
     held_out: HeldOutAmounts | None
     choices: list[Choice]
 
 
-def solve(problem: AmountProblem, candidate_groups: Integers | None, *, auto: bool) -> Solution:
+def solve(problem: AmountProblem, candidate_groups: Integers | None, *, auto: bool) -> AmountSolution:
     if not auto:
-        return Solution(*problem.estimated(), [])
+        return AmountSolution(*problem.estimated(), [])
     found: list[Choice] = []
     if problem.inputs.rest is None:
         problem = replace(problem, options=choosing._without_serials(problem, found).options)
@@ -42,7 +42,7 @@ def solve(problem: AmountProblem, candidate_groups: Integers | None, *, auto: bo
         fit, held_out = problem.estimated()
     for column, half_life in fit.learned.predictor.encoder.half_lives.items():
         found.append(Choice("fading", choosing._named(problem, column), {"half_life": float(half_life)}))
-    return Solution(fit, held_out, sorted(found, key=lambda choice: choices.CODES.index(choice.code)))
+    return AmountSolution(fit, held_out, sorted(found, key=lambda choice: choices.CODES.index(choice.code)))
 
 
 def _without_leaks(problem: AmountProblem, found: list[Choice]) -> AmountProblem:

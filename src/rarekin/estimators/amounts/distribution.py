@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from rarekin.core.arrays import Floats, Integers
 from rarekin.core.state import SavedState
 from rarekin.engine.duplicates import group_sum
-from rarekin.estimators.amounts.members import BoostingMember, TreeShape
+from rarekin.estimators.amounts.members import TreeShape, TweedieBooster
 from rarekin.estimators.rare.features import Points
 from rarekin.estimators.rare.training_set import TrainingSet
 
@@ -98,7 +98,7 @@ class ConditionalDistribution:
     """
 
     marginal: Marginal
-    spread: BoostingMember
+    spread: TweedieBooster
     moments: Floats
     survivals: Floats
     coef: Floats
@@ -119,7 +119,7 @@ class ConditionalDistribution:
         # A spread may fall as a category's rate rises.
         unordered = replace(train, scored_classes=np.full_like(train.scored_classes, -1))
         errors = np.abs(np.sqrt(targets / fitted) - 1) + 1e-9
-        spread, spreads, _ = BoostingMember.fit(unordered, errors, _SPREAD_TREES, random, n_jobs)
+        spread, spreads, _ = TweedieBooster.fit(unordered, errors, _SPREAD_TREES, random, n_jobs)
         moments = np.array([index.mean(), index.std() + 1e-6])
         predictors, chosen = _predictors(index, spreads, moments), _thresholds(marginal, amounts)
         model, coef = LogisticRegression(solver="newton-cholesky", tol=1e-5), []
@@ -163,7 +163,7 @@ class ConditionalDistribution:
         state.require(is_sound, "thresholds", "are empty or out of order")
         return cls(
             marginal=Marginal.restore(state),
-            spread=BoostingMember.restore(state, "spread", n_features),
+            spread=TweedieBooster.restore(state, "spread", n_features),
             moments=moments,
             survivals=survivals,
             coef=state.array("thresholds.coef", ("thresholds", _N_PREDICTORS + 1), low=-1e9, high=1e9),

@@ -10,7 +10,7 @@ from scipy.special import softmax
 
 from rarekin.core.arrays import Booleans, Floats, Integers
 from rarekin.core.state import SavedState
-from rarekin.estimators.amounts.members import BoostingMember, LinearMember, TreeShape, out_of_fold
+from rarekin.estimators.amounts.members import LinearMember, TreeShape, TweedieBooster, out_of_fold
 from rarekin.estimators.amounts.scale import AmountScale, quantiles_of
 from rarekin.estimators.amounts.tweedie import MAX_LOG_MEAN, deviance, event_size, fit_tweedie
 from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of
@@ -114,7 +114,7 @@ class AmountModel:
 
     features: FeatureTransform
     train: TrainingSet
-    members: dict[str, LinearMember | BoostingMember]
+    members: dict[str, LinearMember | TweedieBooster]
     stacker: Stacker
     column_gains: Floats
 
@@ -131,14 +131,14 @@ class AmountModel:
         """The model, and each sample's out-of-fold index. The weights have a mean of 1."""
         features, targets = FeatureTransform.fit(np.asarray(train.rows, np.float64)), scale.targets(amounts)
         train = replace(train, rows=features.transform(train.rows))
-        members: dict[str, LinearMember | BoostingMember] = {}
+        members: dict[str, LinearMember | TweedieBooster] = {}
         scores, gains = np.empty((len(targets), _N_MEMBERS)), np.zeros(len(features.sizes))
         members["linear"], scores[:, 0] = LinearMember.fit(train, np.sqrt(targets), random)
         for at, (name, (power, level, shape)) in enumerate(_BOOSTERS.items(), 1):
             tempered = (
                 np.minimum(targets, quantiles_of(targets, train.weights * (targets > 0), level)) ** power
             )
-            members[name], scores[:, at], own = BoostingMember.fit(train, tempered, shape, random, n_jobs)
+            members[name], scores[:, at], own = TweedieBooster.fit(train, tempered, shape, random, n_jobs)
             gains += own / (own.sum() or 1)
         scores = scores.clip(-MAX_LOG_MEAN, MAX_LOG_MEAN)
         stacker, index = Stacker.fit(
@@ -196,7 +196,7 @@ class AmountModel:
     def restore(cls, state: SavedState, n_features: int) -> Self:
         points = state.array("points", ("examples", 2 * n_features), np.float32, low=-1e6, high=1e6)
         state.require(len(points), "points", "is empty")
-        boosters = {name: BoostingMember.restore(state, name, n_features) for name in _BOOSTERS}
+        boosters = {name: TweedieBooster.restore(state, name, n_features) for name in _BOOSTERS}
         return cls(
             features=FeatureTransform.restore(state, n_features),
             train=_as_one_class(points, state.array("weights", ("examples",), low=5e-324, high=1e100)),

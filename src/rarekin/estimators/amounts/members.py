@@ -81,7 +81,7 @@ class LinearMember:
 
 
 @dataclass(frozen=True, eq=False)
-class BoostingMember:
+class TweedieBooster:
     """The trees of all folds. They are added in stages, until the out-of-fold deviance stops falling."""
 
     trees: BoostedTrees
