@@ -50,6 +50,8 @@ def trial(X, y, new, truth, seed):
     found["rare rows"] = int(y.sum() + truth.sum())
     if seed == 0:
         encoder, fitted = model._predictor
+        if fitted.pockets is not None:  # The first stacker was another ensemble's.
+            return found
         held_out_scores = stacking.call_args_list[0].args[0]
         points = fitted.features.transform(encoder.transform(model._read(new))).clip(*ensemble._range)
         found |= ablation(ensemble, held_out_scores, ensemble.scores(points, None), truth)

@@ -75,14 +75,14 @@ def test_precision_has_about_the_exact_binomial_interval(hits, flagged, rare):
     assert found[1:] == pytest.approx(tuple(binomtest(hits, flagged).proportion_ci(0.9)), abs=0.03)
 
 
-def test_the_interval_widens_only_if_periods_differ():
+def test_the_interval_widens_by_how_much_periods_differ():
     (proba, codes), periods = scored(6000), np.arange(6000) // 1000
 
     def width(codes, periods):
         auc = quality_of(HeldOut(proba, codes, np.ones(6000), "time", periods=periods), codes, 1).auc
         return auc.high - auc.low
 
-    assert width(codes, periods) < 2.2 * width(codes, None)
+    assert width(codes, periods) < 2.5 * width(codes, None)
     drifted = np.where(periods % 2, codes, codes[::-1])
     aucs = [metrics.roc_auc_score(drifted[periods == p], proba[periods == p, 1]) for p in range(6)]
     assert width(drifted, periods) == pytest.approx(3.29 * np.std(aucs, ddof=1) * np.sqrt(7 / 6), rel=0.15)

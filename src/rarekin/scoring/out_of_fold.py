@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self, cast, get_args
 
 import numpy as np
+from scipy.special import chdtri
 
 from rarekin.core.arrays import Booleans, Floats, Integers
 from rarekin.core.state import SavedState
@@ -16,7 +17,9 @@ _TAIL = 0.05
 # The number of bootstrap draws, at least and at most, and the work that they may take in all.
 _DRAWS = (30, 400)
 _CELLS_DRAWN = 50_000_000
-_DRAWS_IN_A_PERIOD = 30
+_DRAWS_IN_A_PERIOD = 40
+# The least standard deviation of a measure between periods, on the logit scale.
+_LEAST_BETWEEN_PERIODS = 0.06
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +172,7 @@ def quality_of(held_out: HeldOut, decisions: Integers, positive: int | None) -> 
     draws = np.array([scores(held_out._resampled(random)) for _ in range(n_draws)])
     values = scores(held_out.weights)
     if held_out.periods is not None:
-        draws += _between_periods(held_out, decisions, codes) * random.normal(size=(n_draws, 1))
+        draws += _between_periods(held_out, decisions, codes, values) * random.normal(size=(n_draws, 1))
 
     # A bootstrap can't draw what it never saw: five rare samples, all found, don't prove a recall of 1. So
     # each end gets one more sample, of the worst kind. For a share, that is Clopper and Pearson's interval.
@@ -204,10 +207,11 @@ def _scorer(held_out: HeldOut, decisions: Integers, codes: list[int]) -> Callabl
     return scores
 
 
-def _between_periods(held_out: HeldOut, decisions: Integers, codes: list[int]) -> Floats:
+def _between_periods(held_out: HeldOut, decisions: Integers, codes: list[int], pooled: Floats) -> Floats:
     """For each measure, the standard deviation of a new period's true value around the periods' mean.
 
-    It is the method-of-moments estimate of a random-effects model: what the periods vary beyond chance.
+    It is a random-effects model. A few periods show their variance only roughly, so what counts is the part
+    that clearly exceeds chance; and a little is always assumed.
     """
     random, values, noise = np.random.default_rng(0), [], []
     for period in np.unique(cast(Integers, held_out.periods)).tolist():
@@ -218,7 +222,8 @@ def _between_periods(held_out: HeldOut, decisions: Integers, codes: list[int]) -
             scores = _scorer(own, decisions[rows], present)
             values.append(scores(own.weights))
             noise.append(np.var([scores(own._resampled(random)) for _ in range(_DRAWS_IN_A_PERIOD)], axis=0))
-    if len(values) < 2:
-        return np.zeros(5)
-    excess = np.var(values, axis=0, ddof=1) - np.mean(noise, axis=0)
-    return np.asarray(np.sqrt(np.maximum(excess, 0) * (1 + 1 / len(values))))
+    variances = (_LEAST_BETWEEN_PERIODS * pooled * (1 - pooled)) ** 2
+    if (freedom := len(values) - 1) > 0:
+        chance = np.mean(noise, axis=0) * chdtri(freedom, _TAIL) / freedom
+        variances = np.maximum(variances, np.var(values, axis=0, ddof=1) - chance)
+    return np.asarray(np.sqrt(variances * (1 + 1 / max(len(values), 1))))

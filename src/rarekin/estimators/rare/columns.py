@@ -353,7 +353,8 @@ class ColumnPlan:
         """A code that fades has no other features, as those would remember what its rate forgets."""
         self.timeline = timeline
         for column in [column for column in self.odds if self.sizes[column] > 2]:
-            half_life = timeline.half_life(Grouping.of(self.keys[column]).inverse, self.gains[column])
+            index, is_small = Grouping.of(self.keys[column]).inverse, self.sizes[column] <= MAX_ONE_HOT
+            half_life = timeline.half_life(index, self.gains[column], is_one_hot=is_small)
             if half_life is not None:
                 self.fading[column] = half_life
                 del self.odds[column]

@@ -16,6 +16,7 @@ from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of
 from rarekin.estimators.rare.few_shot import KDEFallback
 from rarekin.estimators.rare.kernel_member import KernelMember
 from rarekin.estimators.rare.members import DeepBoosting, ExtraTreesMember, Member, MemberFit, ShallowBoosting
+from rarekin.estimators.rare.pockets import Pockets
 from rarekin.estimators.rare.training_set import TrainingSet
 from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.out_of_fold import HeldOut
@@ -184,6 +185,8 @@ class RareModel:
     train: TrainingSet
     learned: Booleans
     ensemble: StackedEnsemble | None
+    # If there are any, the ensemble's points are extended by their rates.
+    pockets: Pockets | None = None
 
     @classmethod
     def fit(
@@ -207,6 +210,18 @@ class RareModel:
         )
         return cls(features, train, learned, ensemble), oof, held_out
 
+    def with_pockets(
+        self, pockets: Pockets, class_scales: Floats, random: np.random.Generator, n_jobs: int | None
+    ) -> tuple[Self, Floats]:
+        """Fitted again with their rates, and its out-of-fold probabilities. Every class must be learned."""
+        train = replace(pockets.train, is_encoded=True)
+        ensemble, oof = StackedEnsemble.fit(train, class_scales, random, n_jobs)
+        return replace(self, ensemble=ensemble, pockets=pockets), oof
+
+    def extended(self, points: Points, n_jobs: int | None) -> Points:
+        """The points as the ensemble takes them."""
+        return points if self.pockets is None else self.pockets.extended(points, n_jobs)
+
     @cached_property
     def class_weights(self) -> Floats:
         return np.asarray(np.bincount(self.train.codes, self.train.weights, len(self.learned)), np.float64)
@@ -223,13 +238,20 @@ class RareModel:
             proba = self._fallback.proba(points, n_jobs)
             rest = proba[:, self.learned].sum(axis=1, keepdims=True)
         if self.ensemble is not None:
-            proba[:, self.learned] = np.minimum(rest, 1) * self.ensemble.proba(points, n_jobs)
+            learned = self.ensemble.proba(self.extended(points, n_jobs), n_jobs)
+            proba[:, self.learned] = np.minimum(rest, 1) * learned
         return proba
 
     def distances(self, points: Points) -> Floats:
-        """(points, train): the mean difference in the features' ranks, weighted by their importance."""
+        """(points, train): the mean difference in the features' ranks, weighted by their importance.
+
+        Samples outside the point's neighbourhood in a pocket are farther still, by that pocket's importance.
+        """
         scales, known = self._scaled_ranks
-        return np.asarray(cdist(ranks_of(points) * scales, known, "cityblock"))
+        distances = cdist(ranks_of(points) * scales, known, "cityblock")
+        for pocket, share in zip(self.pockets.pockets if self.pockets else (), self._gains[1], strict=True):
+            distances += share * pocket.remoteness(points)
+        return np.asarray(distances)
 
     @cached_property
     def _scaled_ranks(self) -> tuple[Floats, Floats]:
@@ -242,6 +264,7 @@ class RareModel:
         """(points, train): each class's probability, shared among its samples by similarity.
 
         `overlap` shortens the distances. The forest knows nothing of it, so it gives way by `overlap_share`.
+        It gives way to the pockets too, as it takes samples of equal rates in other pockets for alike.
         """
         codes = self.train.codes
         shared = (
@@ -251,8 +274,9 @@ class RareModel:
         )
         if self.ensemble is not None:
             distances = (self.distances(points) - overlap)[:, self.learned[codes]]
+            forest_share = ((1 - overlap_share) * (1 - self._gains[1].sum())) ** 4
             shared[:, self.learned[codes]] = self.ensemble.similarity(
-                points, distances, (1 - overlap_share) ** 4
+                self.extended(points, n_jobs), distances, forest_share
             )
         proba = self.proba(points, n_jobs)
         for code in np.flatnonzero(self.class_weights):
@@ -264,7 +288,12 @@ class RareModel:
     @property
     def column_gains(self) -> Floats:
         """How much each encoded column helps to tell the classes apart."""
-        return np.ones(len(self.features.sizes)) if self.ensemble is None else self.ensemble.gains
+        return self._gains[0]
+
+    @cached_property
+    def _gains(self) -> tuple[Floats, Floats]:
+        gains = np.ones(len(self.features.sizes)) if self.ensemble is None else self.ensemble.gains
+        return (gains, np.zeros(0)) if self.pockets is None else self.pockets.split_gains(gains)
 
     def export(self) -> dict[str, Any]:
         saved = {"points": self.train.rows, "codes": self.train.codes, "weights": self.train.weights}
@@ -274,6 +303,7 @@ class RareModel:
             | {"learned": self.learned, "factors": self.train.factors}
             | self.features.export()
             | ensemble
+            | ({} if self.pockets is None else self.pockets.export())
         )
 
     @classmethod
@@ -290,8 +320,12 @@ class RareModel:
         present = np.bincount(codes, minlength=n_classes) > 0
         state.require(present.sum() > 1, "codes", "hold fewer than two classes")
         state.require(learned.sum() != 1 and present[learned].all(), "learned", "disagrees with the rows")
-        ensemble = StackedEnsemble.restore(state, train.take(learned[codes])) if learned.any() else None
-        return cls(FeatureTransform.restore(state, n_columns), train, learned, ensemble)
+        pockets = Pockets.restore(state, train) if state.has("pockets") else None
+        state.require(pockets is None or learned.all(), "pockets", "need every class")
+        extended = train if pockets is None else pockets.train
+        ensemble = StackedEnsemble.restore(state, extended.take(learned[codes])) if learned.any() else None
+        features = FeatureTransform.restore(state, n_columns)
+        return cls(features=features, train=train, learned=learned, ensemble=ensemble, pockets=pockets)
 
 
 def single_threaded_blas() -> AbstractContextManager[object]:

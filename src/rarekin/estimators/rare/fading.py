@@ -18,9 +18,10 @@ _MAX_LAG = 2
 # The half-lives that are tried, as shares of the table's span.
 _HALF_LIVES = (1 / 32, 1 / 16, 1 / 8, 1 / 4)
 _PRIOR = 10.0
-# Fading must multiply the gain by the first number. A code whose gain from earlier rows is under the second
-# share of its gain from all other rows marks passing episodes.
-_BETTER, _PASSING = 1.05, 0.15
+# What fading must multiply the gain by.
+_BETTER, _FAR_BETTER = 1.05, 1.25
+# A code whose gain from earlier rows is under this share of that from all other rows marks passing episodes.
+_PASSING = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +32,7 @@ class Timeline:
     times: Floats
     gap: float
 
-    def half_life(self, index: Integers, cross_fitted_gain: float) -> float | None:
+    def half_life(self, index: Integers, cross_fitted_gain: float, *, is_one_hot: bool) -> float | None:
         """The best for these categories, which may be infinite. None where one rate serves all periods."""
         span = float(np.ptp(np.quantile(self.times, [0.01, 0.99])))
         if not span:
@@ -41,7 +42,11 @@ class Timeline:
             for half_life in (np.inf, *(share * span for share in _HALF_LIVES))
         }
         best = max(gains, key=gains.__getitem__)
-        if gains[best] >= _BETTER * gains[np.inf] + CLEAR_GAIN:
+        # One-hot features also serve interactions, so a rate that replaces them must be far better.
+        needed = (
+            _FAR_BETTER * max(gains[np.inf], cross_fitted_gain) if is_one_hot else _BETTER * gains[np.inf]
+        )
+        if gains[best] >= needed + CLEAR_GAIN:
             return best
         return np.inf if gains[best] + CLEAR_GAIN < _PASSING * cross_fitted_gain else None
 

@@ -18,6 +18,7 @@ from rarekin.estimators.rare.columns import PlanOptions, id_columns
 from rarekin.estimators.rare.cross_fitting import N_FOLDS, CrossFit
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder, Unsampled
 from rarekin.estimators.rare.ensemble import RareModel, single_threaded_blas
+from rarekin.estimators.rare.pocket_search import Axes, find_pockets
 from rarekin.estimators.rare.sampling import UnsampledRows
 from rarekin.estimators.rare.training_set import MergedRows, group_splits, without_dominant
 from rarekin.scoring.out_of_fold import Basis, HeldOut
@@ -203,6 +204,9 @@ class FitProblem:
             train, rows=rows, scored_classes=scored, is_encoded=encoder.leans_on_labels(rows, fit)
         )
         model, oof, held_out = RareModel.fit(train, merged.class_scales, random, self.n_jobs)
+        if held_out is not None and model.learned.all():
+            model, oof = self._with_pockets(EncodedModel(encoder, model), oof, fit.folds, merged, random)
+            held_out = replace(held_out, proba=oof)
         is_held = model.learned[train.codes]
         if held_out is not None and merged.copies is not None:
             held_out = replace(held_out, copies=merged.copies[is_held])
@@ -214,6 +218,33 @@ class FitProblem:
             oof=oof,
             signatures=signatures,
         )
+
+    def _with_pockets(
+        self,
+        predictor: EncodedModel,
+        oof: Floats,
+        folds: Integers,
+        merged: MergedRows,
+        random: np.random.Generator,
+    ) -> tuple[RareModel, Floats]:
+        """The model fitted again with the pockets in its errors, if it has any and that lowers its loss."""
+        encoder, model = predictor
+        with single_threaded_blas():
+            found = find_pockets(
+                model.train,
+                Axes.of(encoder),
+                code=self.positive,
+                risk=oof[:, self.positive],
+                gains=model.column_gains,
+                folds=folds,
+                n_jobs=self.n_jobs,
+            )
+        if found is None:
+            return model, oof
+        second, second_oof = model.with_pockets(found, merged.class_scales, random, self.n_jobs)
+        own_class = np.arange(len(oof)), model.train.codes
+        gain = model.train.weights @ np.log((second_oof[own_class] + 1e-12) / (oof[own_class] + 1e-12))
+        return (second, second_oof) if gain > 0 else (model, oof)
 
     def _merged(self, weights: Floats, units: Integers | None, random: np.random.Generator) -> MergedRows:
         def n_cells() -> float:
