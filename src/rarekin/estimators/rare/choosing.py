@@ -21,6 +21,7 @@ from rarekin.scoring.splits import MIN_CLASS_SIZE
 _MIN_RARE_FOR_TIME = 20
 # Groups are worth a test if their own rates correlate with the labels this nearly as well as the model does.
 _RIVALS_THE_MODEL = 0.5
+_MUCH_ALIKE = 0.3
 
 
 class Solution(NamedTuple):
@@ -165,8 +166,7 @@ def _over_groups(problem: FitProblem, repeated: RepeatedId, found: list[Choice])
     if new.held_out is None or not has_estimate:
         return known
     before, after = (_average_precision(own, problem.positive) for own in (known.held_out, new.held_out))
-    chance = np.average(new.held_out.codes == problem.positive, weights=new.held_out.weights)
-    if not choices.collapses(before, after, float(chance)):
+    if not choices.collapses(before, after, _chance(new.held_out, problem.positive)):
         return known
     values = {"known": before, "new": after, "n_groups": _n_groups(repeated)}
     found.append(Choice("new_groups", _named(problem, repeated.column), values))
@@ -197,12 +197,18 @@ def _forwards_over_groups(problem: FitProblem, repeated: RepeatedId, found: list
         problem = replace(problem, fold_times=np.where(groups < 0, times, firsts[groups]), source=None)
     learned = problem.backtested(problem.learn(problem.weights), splits)
     held_out, is_known = cast(HeldOut, learned.held_out), is_known[learned.held_rows]
-    if _rivals(repeated, held_out, problem.positive):
-        known, new = (_average_precision(held_out, problem.positive, rows) for rows in (is_known, ~is_known))
+    known, new = (_average_precision(held_out, problem.positive, rows) for rows in (is_known, ~is_known))
+    # Where one kind of row is too scarce to score, the groups matter if their rows are much alike.
+    matters = choices.collapses(known, new, _chance(held_out, problem.positive))
+    if matters or (np.isnan(known + new) and repeated.correlation >= _MUCH_ALIKE):
         values = {"known": known, "new": new, "n_groups": _n_groups(repeated), "known_share": share}
         code = "new_groups" if share < 0.5 else "known_groups"
         found.append(Choice(code, _named(problem, repeated.column), values))
     return learned
+
+
+def _chance(held_out: HeldOut, positive: int) -> float:
+    return float(np.average(held_out.codes == positive, weights=held_out.weights))
 
 
 def _n_groups(repeated: RepeatedId) -> float:

@@ -185,7 +185,7 @@ class _Screen:
         """The sum of the products of two errors in one cell, over its deviation under random signs."""
         squares, total, fourths = self._squares
         sums, masses = np.bincount(cells, self._drawn[1]), np.bincount(cells, squares)
-        return float((sums @ sums - total) / np.sqrt(2 * max(masses @ masses - fourths, 0) + 1e-9))
+        return float((sums @ sums - total) / np.sqrt(2 * max(float(masses @ masses) - fourths, 0) + 1e-9))
 
 
 def _bins(ranks: Array, n_bins: int) -> Integers:
