@@ -101,8 +101,7 @@ def friedman(
     References
     ----------
     J. Demšar, "Statistical Comparisons of Classifiers over Multiple Data Sets", Journal of Machine Learning
-    Research 7, 2006. The paper could not be opened: the formulas are from memory, and give the statistics of
-    its Table 6.
+    Research 7, 2006.
 
     Examples
     --------

@@ -43,7 +43,8 @@ def orders(n, seed):
 
 @pytest.fixture(scope="module")
 def model():
-    return RareClassifier().fit(*orders(1500, 0)[:2])
+    """New orders come from the same merchants, which the table alone can't show."""
+    return RareClassifier(auto=False).fit(*orders(1500, 0)[:2])
 
 
 def cross_fit(y, weights=None):
@@ -70,7 +71,7 @@ def test_unseen_and_missing_values_get_a_middling_risk(model):
 def test_order_frame_threads_and_saving_change_nothing(model, tmp_path):
     (X, y, _), new = orders(1500, 0), orders(30, 1)[0]
     order = np.random.default_rng(0).permutation(len(y))
-    other = RareClassifier(n_jobs=1).fit(pl.from_pandas(X.iloc[order]), y[order])
+    other = RareClassifier(n_jobs=1, auto=False).fit(pl.from_pandas(X.iloc[order]), y[order])
     save(other, tmp_path / "model.rarekin")
     other = load(tmp_path / "model.rarekin")
     np.testing.assert_array_equal(other.predict_proba(new), model.predict_proba(new))
