@@ -19,6 +19,7 @@ from importlib import import_module
 
 import numpy as np
 import pandas as pd
+from joblib import parallel_backend
 from measuring import data_folder, print_header, print_row, seconds
 from sklearn.ensemble import IsolationForest, RandomForestClassifier
 from sklearn.feature_extraction.text import TfidfVectorizer
@@ -149,7 +150,9 @@ def speed():
         ("RareDetector, 20 verdicts", RareDetector(), known),
     ]:
         steps = partial(model.fit, X, y), partial(model.score_samples, X)
-        print_row(name, *(f"{min(seconds(step), seconds(step)):.2f}" for step in steps))
+        # The isolation forest scores on several threads only under this backend.
+        with parallel_backend("threading", n_jobs=-1):
+            print_row(name, *(f"{min(seconds(step) for _ in range(3)):.2f}" for step in steps))
 
 
 if __name__ == "__main__":

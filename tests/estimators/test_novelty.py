@@ -1,6 +1,7 @@
 import numpy as np
 import polars as pl
 import pytest
+from scipy.spatial.distance import cdist
 
 from rarekin import RarekinWarning, datasets, read_table
 from rarekin.estimators.novelty import NoveltyDetector
@@ -17,15 +18,16 @@ def test_no_training_row_is_unusual_and_few_new_ones_are(credit):
     assert detector.is_unusual(credit[3000:]).mean() < 0.01
 
 
-def test_a_large_table_is_judged_as_a_small_one_is(credit, monkeypatch):
+def test_a_row_is_far_if_no_landmark_is_within_the_radius(credit):
     new = credit[3000:].with_columns(pl.col("Age", "Seniority", "Amount", "Time").shuffle(0) * 1.3)
-    small = NoveltyDetector.fit(credit[:3000])
-    marks = small.is_unusual(new)
-    monkeypatch.setattr("rarekin.estimators.novelty._FEW_PAIRS", 0)
-    large = NoveltyDetector.fit(credit[:3000])
-    assert marks.any()
-    np.testing.assert_array_equal(large.landmarks, small.landmarks)
-    np.testing.assert_array_equal(large.is_unusual(new), marks)
+    detector = NoveltyDetector.fit(credit[:3000])
+    is_far = cdist(detector.encoder.transform(new), detector.landmarks).min(axis=1) > detector.radius
+    marks = detector.is_unusual(new)
+    assert is_far.any()
+    assert marks[is_far].all()
+    assert not any(
+        "combination" in detector.why_unusual(new[row]) for row in np.flatnonzero(marks & ~is_far).tolist()
+    )
 
 
 def test_the_order_of_the_training_rows_makes_no_difference(credit):

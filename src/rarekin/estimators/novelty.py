@@ -14,12 +14,12 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
-from scipy.spatial.distance import cdist
 
-from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.arrays import Array, Booleans, Floats, Integers
 from rarekin.core.notes import note
 from rarekin.core.state import SavedState
-from rarekin.engine.neighbors import NeighborIndex
+from rarekin.engine.kernels.landmarks import STEP, mean_nearest
+from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.tables.encoder import TableEncoder
 from rarekin.tables.keys import is_serial_number
 
@@ -34,8 +34,8 @@ MAX_CHANCE = 0.02  # A new category or a missing value is unusual only if it had
 _USUAL, _FAR = -2, -1
 _FARTHEST = 1e6  # Standard deviations. Clipping to it keeps squares finite.
 _BLOCK_CELLS = 1 << 21
-# Up to so many pairs of rows, and pairs of cells, are measured one by one.
-_FEW_PAIRS, _FEW_CELLS = 6_000_000, 200_000_000
+# Most rows are near one of the first so many landmarks, and need no others.
+_FIRST_LANDMARKS = 16 * STEP
 _PERIOD_NAME = re.compile(
     r"(?i)(?<![a-z])(?<!per[ _.-])"
     r"(year|yr|quarter|month|week|period|season|jahr|monat|ann[eé]e|mois|año)(?![a-z])"
@@ -45,23 +45,25 @@ _MAX_PERIOD = 53
 _YEARS = [(1900 * scale, 2101 * scale) for scale in (1, 10, 100, 10_000)]
 
 
-@dataclass(frozen=True, eq=False)
 class _Landmarks:
-    """A search that leaves the engine alone for a small table: compiling it is a third of a first `fit`."""
+    """The detector's search, with all landmarks in one run. If they `are_single`, none finds itself."""
 
-    rows: Floats
+    def __init__(self, rows: Array, *, are_single: bool = False) -> None:
+        numbers = np.resize(np.arange(len(rows)), (1, len(rows) + -len(rows) % STEP))
+        self._run = rows[numbers].astype(np.float32), np.full(numbers.shape, are_single), numbers
 
-    def nearest(self, queries: Floats, k: int) -> tuple[Floats, Integers]:
-        """The squared distances to the `k` nearest rows, and those rows."""
-        if len(queries) * len(self.rows) > _FEW_PAIRS or len(queries) * self.rows.size > _FEW_CELLS:
-            return self._engine.nearest(queries, k)
-        squares = cdist(queries, self.rows, "sqeuclidean")
-        nearest = squares.argmin(axis=1)[:, None] if k == 1 else squares.argsort(axis=1)[:, :k]
-        return np.take_along_axis(squares, nearest, axis=1), nearest
+    def nearest(self, queries: Floats, among: int | None = None) -> tuple[Array, Array]:
+        """The distance to the nearest landmark, or to the nearest of the first `among`, and its number."""
+        return mean_nearest(queries, *(part[:, :among] for part in self._run))
 
-    @cached_property
-    def _engine(self) -> NeighborIndex:
-        return NeighborIndex(self.rows)
+    def are_beyond(self, queries: Floats, radius: float) -> Booleans:
+        def search(block: slice) -> Booleans:
+            is_beyond = self.nearest(queries[block], _FIRST_LANDMARKS)[0] > radius
+            if is_beyond.any():
+                is_beyond[is_beyond] = self.nearest(queries[block][is_beyond])[0] > radius
+            return is_beyond
+
+        return np.concatenate(run_blocks(search, gen_batches(len(queries), 4096), None, "Comparing rows"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +93,9 @@ class NoveltyDetector:
         projection = (rows * np.random.default_rng(0).normal(size=rows.shape[1])).sum(axis=1)
         distinct = np.unique(projection, return_index=True)[1]
         sample = rows[np.random.default_rng(0).permutation(distinct)[:SAMPLED_ROWS]]
-        index = _Landmarks(sample)
-        distances = np.sqrt(index.nearest(sample, min(2, len(sample)))[0][:, -1])
+        distances = _Landmarks(sample, are_single=True).nearest(sample)[0]
         radius = max(MIN_RADIUS, RADIUS_FACTOR * float(np.quantile(distances, USUAL_SHARE)))
-        outlying = rows[index.nearest(rows, 1)[0][:, 0] > (0.99 * radius) ** 2]
+        outlying = rows[_Landmarks(sample).are_beyond(rows, 0.99 * radius)]
 
         low, high = rows.min(axis=0), rows.max(axis=0)
         landmarks = np.vstack([sample, np.unique(outlying, axis=0)]).astype(np.float32)
@@ -108,12 +109,12 @@ class NoveltyDetector:
         return list(self.encoder.feature_names_in_)
 
     def is_unusual(self, table: pl.DataFrame) -> Booleans:
-        table = table[self.columns]
-        step = max(1, _BLOCK_CELLS // len(self.low))
-        return np.concatenate([self._offending_column(block) != _USUAL for block in table.iter_slices(step)])
+        table, step = self._own_columns(table), max(1, _BLOCK_CELLS // len(self.low))
+        blocks = [table] if len(table) <= step else table.iter_slices(step)
+        return np.concatenate([self._offending_column(block) != _USUAL for block in blocks])
 
     def why_unusual(self, row: pl.DataFrame) -> str | None:
-        row, training = row[self.columns], "sampled training" if self.is_sample else "training"
+        row, training = self._own_columns(row), "sampled training" if self.is_sample else "training"
         column = int(self._offending_column(row)[0])
         if column == _USUAL:
             return None
@@ -131,44 +132,68 @@ class NoveltyDetector:
         shown = f"{value:.10g}" if isinstance(value, float) else value
         return f"{name} = {shown} is far outside the {training} rows' range"
 
+    def _own_columns(self, table: pl.DataFrame) -> pl.DataFrame:
+        """Selecting them by a query would take as long as all else for one row."""
+        return (
+            table
+            if table.columns == self.columns
+            else pl.DataFrame(list(map(table.get_column, self.columns)))
+        )
+
     def _offending_column(self, table: pl.DataFrame) -> Integers:
         """For each row: the index of the column that makes it unusual, or else one of the two marks."""
         rows, sources = self._encoded(table), self.encoder.sources_
-        offending = np.where(self._index.nearest(rows, 1)[0][:, 0] > self.radius**2, _FAR, _USUAL)
-        for column in self.closed.tolist():
-            filled = table.to_series(column).is_not_null().to_numpy()
-            is_new = filled & ~rows[:, sources == column].any(axis=1)
+        offending = np.where(self._index.are_beyond(rows, self.radius), _FAR, _USUAL)
+        is_unknown, n_missing = rows @ self._closed_outputs == 0, table.null_count().row(0)
+
+        def is_missing(column: int) -> Booleans:
+            if n_missing[column] in (0, len(rows)):
+                return np.full(len(rows), n_missing[column] > 0)
+            return table.to_series(column).is_null().to_numpy()
+
+        for at in np.flatnonzero(is_unknown.any(axis=0)):
+            column = int(self.closed[at])
+            is_new = is_unknown[:, at] & ~is_missing(column)
             if column not in self.advancing:
                 offending[is_new] = column
             elif is_new.any():
                 self._note_later(column)
         for column in self.complete.tolist():
-            if (values := table.to_series(column)).has_nulls():
-                offending[values.is_null().to_numpy()] = column
-        margin = MARGIN * (self.high - self.low)
-        outside = (rows < self.low - margin) | (rows > self.high + margin)
-        outliers = np.flatnonzero(outside.any(axis=1))
-        offending[outliers] = sources[outside[outliers].argmax(axis=1)]
+            if n_missing[column]:
+                offending[is_missing(column)] = column
+        if (outside := (rows < self._limits[0]) | (rows > self._limits[1])).any():
+            outliers = np.flatnonzero(outside.any(axis=1))
+            offending[outliers] = sources[outside[outliers].argmax(axis=1)]
         return offending
 
     def _farthest_in(self, row: pl.DataFrame) -> str:
         """The column in which the row differs most from the nearest landmark."""
         encoded = self._encoded(row)
-        offsets = encoded[0] - self.landmarks[self._index.nearest(encoded, 1)[1][0, 0]]
+        offsets = encoded[0] - self.landmarks[int(self._index.nearest(encoded)[1][0])]
         return row.columns[int(np.bincount(self.encoder.sources_, offsets**2).argmax())]
 
     def _encoded(self, table: pl.DataFrame) -> Floats:
-        rows = self.encoder.transform(table)
+        rows = self.encoder._transform(table)
         for output in np.flatnonzero(self._is_advancing):
-            if rows[:, output].max() > self.high[output] + MARGIN * (self.high[output] - self.low[output]):
+            if rows[:, output].max() > self._limits[1][output]:
                 self._note_later(self.encoder.sources_[output])
-        return np.clip(rows, -_FARTHEST, self._ceilings, out=rows)
+        return np.minimum(np.maximum(rows, -_FARTHEST, out=rows), self._ceilings, out=rows)
 
     def _note_later(self, column: int) -> None:
         note(
             f"Column {self.columns[column]!r} has values beyond those of the training rows, as later rows "
             "will. No row is marked unusual for that."
         )
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        margin = MARGIN * (self.high - self.low)
+        return self.low - margin, self.high + margin
+
+    @cached_property
+    def _closed_outputs(self) -> Floats:
+        """(outputs, closed columns): 1 for each column's categories."""
+        return np.asarray(self.encoder.sources_[:, None] == self.closed, np.float64)
 
     @cached_property
     def _is_advancing(self) -> Booleans:
@@ -182,7 +207,7 @@ class NoveltyDetector:
 
     @cached_property
     def _index(self) -> _Landmarks:
-        return _Landmarks(self.landmarks.astype(np.float64))
+        return _Landmarks(self.landmarks)
 
     def export(self) -> dict[str, Any]:
         saved = {"encoder": self.encoder, "landmarks": self.landmarks, "reach": self.radius}

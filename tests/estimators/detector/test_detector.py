@@ -1,6 +1,8 @@
 import pickle
 import zipfile
+from copy import copy
 from functools import reduce
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import rarekin
 from rarekin import RareClassifier, RareDetector, RarekinError, RarekinWarning
+from rarekin.core.state import SavedState
 from rarekin.estimators.chunks import Chunk
 from rarekin.estimators.detector import learner, sampling
 from rarekin.estimators.protocols import TableLearner
@@ -90,17 +93,17 @@ def test_contributions_add_up_to_the_log_odds_and_ids_get_none(fitted):
 
 def test_a_saved_detector_gives_the_same_answers_and_holds_no_id(fitted, tmp_path):
     rarekin.save(fitted, path := tmp_path / "m.rarekin")
-    copy = rarekin.load(path)
-    assert isinstance(copy, TableLearner)
-    np.testing.assert_array_equal(copy.decision_function(NEW), fitted.decision_function(NEW))
-    np.testing.assert_array_equal(copy._summary().oof, fitted._summary().oof)
-    np.testing.assert_array_equal(copy._diverse(NEW, 9), fitted._diverse(NEW, 9))
-    assert copy.explain(NEW[:3]).equals(fitted.explain(NEW[:3]))
+    loaded = rarekin.load(path)
+    assert isinstance(loaded, TableLearner)
+    np.testing.assert_array_equal(loaded.decision_function(NEW), fitted.decision_function(NEW))
+    np.testing.assert_array_equal(loaded._summary().oof, fitted._summary().oof)
+    np.testing.assert_array_equal(loaded._diverse(NEW, 9), fitted._diverse(NEW, 9))
+    assert loaded.explain(NEW[:3]).equals(fitted.explain(NEW[:3]))
     with zipfile.ZipFile(path) as archive:
         content = b"".join(map(archive.read, archive.namelist()))
     assert b"C0-00" not in content
     assert b"76546" not in content
-    assert not copy._summary().columns["serial"].is_used
+    assert not loaded._summary().columns["serial"].is_used
 
 
 def test_a_score_depends_on_no_other_row_nor_on_the_library(fitted):
@@ -131,6 +134,16 @@ def test_a_rare_value_or_combination_is_suspect_and_is_named(change, reasons, is
     detector = RareDetector().fit(pl.concat([table, odd[:1]]) if is_in_training else table)
     assert detector.suspicion(odd).min() > np.quantile(detector.suspicion(new), 0.97)
     assert detector.contributions(odd[:1]).sort("contribution")["column"][-1] in reasons
+
+
+def test_an_average_hides_neither_one_wild_value_nor_a_mismatch_between_large_groups():
+    random = np.random.default_rng(0)
+    X, group = random.normal(size=(2000, 30)), random.integers(3, size=2000)
+    X[range(5), range(5)] = 10
+    assert set(RareDetector().fit(X).score_samples(X).argsort()[:5]) == set(range(5))
+    other = (group + (np.arange(2000) < 5)) % 3
+    table = pl.DataFrame({"x": X[:, -1], "a": np.take(list("abc"), group), "b": np.take(list("xyz"), other)})
+    assert set(RareDetector().fit(table).score_samples(table).argsort()[:5]) == set(range(5))
 
 
 def test_a_later_date_is_not_suspect():
@@ -272,3 +285,22 @@ def test_any_small_table_gets_finite_scores(data):
     suspicion = detector.suspicion(np.vstack([X, np.full(X.shape[1], 1e300)]))
     assert ((suspicion > 0) & (suspicion < 1)).all()
     assert np.isfinite(detector._summary().oof).all()
+
+
+def test_a_changed_model_file_gives_scores_or_an_error_of_ours():
+    fitted = RareDetector().fit(TABLE[:150], first_known(Y[:150], 4, 4))
+    state = fitted._export_state()
+    parts = [state, state["encoder"], state["outliers"], state["learner"], *state["encoder"]["categories"]]
+    changes = [lambda own: own[:-1], np.zeros_like, np.ones_like, lambda own: own[::-1], lambda own: own[:0]]
+    outcomes = []
+    for part, change in product(parts, changes):
+        for name, array in [item for item in part.items() if isinstance(item[1], np.ndarray)]:
+            part[name], changed = change(array), copy(fitted)
+            try:
+                changed._import_state(SavedState(state))
+            except RarekinError:
+                outcomes.append("refused")
+            else:
+                outcomes.append("scored" if np.isfinite(changed.score_samples(NEW[:2])).all() else name)
+            part[name] = array
+    assert set(outcomes) == {"refused", "scored"}

@@ -9,7 +9,7 @@ from rarekin.core.arrays import Floats, Integers
 # Each listed row takes so much off the log odds of its near-copies: rows within about this distance.
 _COPY_PENALTY, _COPY_DISTANCE = 1.0, 0.05
 # While exploring, it takes this much more off all rows within about this share of the median distance.
-_EXPLORING_PENALTY, _EXPLORING_DISTANCE = 2.5, 0.3
+_EXPLORING_PENALTY, _EXPLORING_DISTANCE = 2.0, 0.45
 # Exploring stops at this share of positives among the verdicts, and is halved by this many positives.
 _GOOD_SHARE, _MANY_POSITIVES = 0.5, 30
 # Distances are measured from this many rows at a time, so that a long list needs no square matrix.

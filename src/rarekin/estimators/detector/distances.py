@@ -18,14 +18,23 @@ from rarekin.engine.threads import gen_batches, run_blocks
 from rarekin.estimators.detector.encoding import FARTHEST, row_keys
 
 ROWS_IN_A_BLOCK = 2048
-# The scores are: the distance to the more usual half of the rows in each of the three `Spaces`, the distance
-# to the nearest rows of all, and its ratio to those rows' own. With no labels, they have these weights.
-PRIOR_WEIGHTS = np.array([2.0, 2.0, 1.0, 0.0, 0.0])
+# The scores are: the distance to the usual rows in each of the three `Spaces`, the distance to the nearest
+# rows of all, its ratio to those rows' own, and the excess. With no labels, they have these weights.
+PRIOR_WEIGHTS = np.array([0.44, 0.44, 0.22, 0.0, 0.0, 2.5])
+# The excess is what an average would hide: a whitened distance beyond this many standard deviations, or one
+# value beyond its column's 99th percentile by this share of the way there from the median.
+_EXCESS_DEVIATIONS, _EXCESS_MARGIN, _VALUE_WEIGHT = 3.5, 0.8, 3.0
 # How many runs each of the first three has, and of how many rows.
-_SHAPES = ((32, 8), (32, 8), (8, 64))
-# The nearest rows are sought among as many as this many operations allow for the whole table, within limits.
-_LOCAL_RUNS, _LOCAL_SIZES, _LOCAL_OPERATIONS = 8, (32, 512), 1e9
+_SHAPES = ((96, 8), (96, 8), (8, 64))
+# The usual rows are these shares of all in turn: the nearest to the usual rows so far.
+_USUAL_SHARES, _PILOT_SHAPE = (0.6, 0.4), (48, 8)
+_FLOOR = 0.05  # Added to a distance before its log is taken, as a share of the mean.
+_LOCAL_RUNS, _LOCAL_SIZE = 8, 512
+# A table of more cells gets shorter local runs and fewer of the others, up to this many times more cells.
+# A short table counts as this long, since the reasons of a few rows score as many.
+_FULL_CELLS, _MAX_SAVING, _SHORT = 2e6, 16, 5000
 _N_KNOTS, _MAX_AXES, _MAX_WHITENED_ROWS = 25, 128, 4000
+_NO_LIMIT = 1000.0  # For a feature that mostly has one value.
 _RIDGE = 0.02  # Added to each axis's variance, as a share of their mean.
 
 
@@ -51,7 +60,7 @@ class Whitening(NamedTuple):
         _, singular, axes = randomized_svd(centred, min(*rows.shape, _MAX_AXES), n_iter=1, random_state=0)
         variances, ridge = singular**2 / len(rows), _RIDGE * (total or 1) / width
         rest = max(total - variances.sum(), 0) / max(width - len(axes), 1)
-        return cls(axes, (variances + ridge) ** -0.5, float((rest + ridge) ** -0.5))
+        return cls(np.ascontiguousarray(axes), (variances + ridge) ** -0.5, float((rest + ridge) ** -0.5))
 
     def apply(self, rows: Array) -> Array:
         """In float64, so that rounding to float32 hides how the product was blocked."""
@@ -64,7 +73,8 @@ class Whitening(NamedTuple):
 class OutlierScores:
     """`runs` index the `landmarks`, and `radii` are the distances of the last one's to their own nearest.
 
-    A score is the log of a distance plus its `floors`, standardised.
+    A score is the log of a distance plus its `floors`, standardised. Compressed values beyond the `limits`
+    are in excess.
     """
 
     knots: Array
@@ -76,6 +86,7 @@ class OutlierScores:
     floors: Floats
     centres: Floats
     spreads: Floats
+    limits: Array
 
     @classmethod
     def fit(
@@ -90,7 +101,8 @@ class OutlierScores:
 
         def draw(among: Integers, n_runs: int, size: int) -> Integers:
             size = max(min(size, len(among) // 2) // STEP, 1) * STEP
-            return np.resize(random.permutation(among), (n_runs, size))
+            shuffled = [random.permutation(among) for _ in range(1 + n_runs * size // len(among))]
+            return np.resize(np.concatenate(shuffled), (n_runs, size))
 
         def nearest(space: Array, runs: Integers, radii: Array | None = None, of: Any = slice(None)) -> Array:
             radii, queries = np.zeros(runs.shape) if radii is None else radii, space[of]
@@ -99,23 +111,27 @@ class OutlierScores:
             found = run_blocks(lambda at: mean_nearest(queries[at], *arguments), blocks, n_jobs, "Measuring")
             return np.concatenate(found, axis=1, dtype=np.float64)
 
-        first = [nearest(space, draw(pool, *_SHAPES[0]), of=pool)[0] for space in (compressed, ranks)]
-        by_score = pool[np.argsort(sum(own / (own.std() or 1) for own in first), kind="stable")]
-        usual = by_score[: (len(pool) + 1) // 2]
+        usual = pool
+        for share in _USUAL_SHARES:
+            found = [nearest(own, draw(usual, *_PILOT_SHAPE), of=pool)[0] for own in (compressed, ranks)]
+            logs = [np.log(own + _FLOOR * own.mean() + 1e-6) for own in found]
+            by_score = pool[np.argsort(sum(own / (own.std() or 1) for own in logs), kind="stable")]
+            usual = by_score[: int(np.ceil(share * len(pool)))]
         inliers = random.permutation(by_score[: len(pool) - len(pool) // 5])[:_MAX_WHITENED_ROWS]
         whitening = Whitening.fit(compressed[inliers])
         spaces = Spaces(compressed, ranks, whitening.apply(compressed))
 
-        runs = [draw(usual, *shape) for shape in _SHAPES]
-        affordable = np.clip(_LOCAL_OPERATIONS / (n_rows * rows.shape[1]), *_LOCAL_SIZES)
-        local = draw(pool, _LOCAL_RUNS, min(int(affordable), len(pool) // _LOCAL_RUNS))
+        saving = np.clip(max(n_rows, _SHORT) * rows.shape[1] / _FULL_CELLS, 1, _MAX_SAVING)
+        runs = [draw(usual, round(n_runs / saving**0.4), size) for n_runs, size in _SHAPES]
+        local = draw(pool, _LOCAL_RUNS, min(int(_LOCAL_SIZE / saving), len(pool) // _LOCAL_RUNS))
         radii = nearest(spaces.whitened, local, of=local.ravel())[0].reshape(local.shape).astype(np.float32)
         distances = [nearest(space, own)[0] for space, own in zip(spaces, runs, strict=True)]
         raw = np.column_stack([*distances, *nearest(spaces.whitened, local, radii)])
 
         used = np.unique(np.concatenate([own.ravel() for own in (*runs, local)]))
-        floors = 0.05 * raw[pool].mean(axis=0)[[0, 1, 2, 3, 3]] + 1e-6
-        logs = _logs(raw[pool], floors)
+        floors = _FLOOR * raw[pool].mean(axis=0)[[0, 1, 2, 3, 3]] + 1e-6
+        pooled = _logs(raw[pool], floors)
+        median, high = np.sort(np.abs(compressed[pool].T))[:, [len(pool) // 2, len(pool) * 99 // 100]].T
         fitted = cls(
             knots=knots,
             whitening=whitening,
@@ -124,22 +140,27 @@ class OutlierScores:
             runs=[used.searchsorted(own) for own in (*runs, local)],
             radii=radii,
             floors=floors,
-            centres=logs.mean(axis=0),
-            spreads=np.maximum(logs.std(axis=0), 0.02),
+            centres=pooled.mean(axis=0),
+            spreads=np.maximum(pooled.std(axis=0), 0.02),
+            limits=np.where(median > 0, high + _EXCESS_MARGIN * np.maximum(high - median, 0.5), _NO_LIMIT),
         )
-        return fitted, spaces, fitted._standardised(raw)
+        return fitted, spaces, fitted._scores(raw, compressed)
 
     def spaces(self, rows: Array) -> Spaces:
         compressed = compress(rows)
         return Spaces(compressed, interpolated_ranks(rows, self.knots), self.whitening.apply(compressed))
 
     def scores(self, spaces: Spaces) -> Floats:
-        """(rows, 5), each with mean 0 and deviation 1 on the training rows, and higher for an outlier."""
+        """Higher for an outlier. All but the excess have mean 0 and deviation 1 on the training rows."""
         found = [mean_nearest(a, *b) for a, b in zip((*spaces, spaces.whitened), self._runs, strict=True)]
-        return self._standardised(np.array([*(own[0] for own in found), found[-1][1]], np.float64).T)
+        raw = np.array([*(own[0] for own in found), found[-1][1]], np.float64).T
+        return self._scores(raw, spaces.compressed)
 
-    def _standardised(self, raw: Floats) -> Floats:
-        return np.asarray((_logs(raw, self.floors) - self.centres) / self.spreads)
+    def _scores(self, raw: Floats, compressed: Array) -> Floats:
+        scores = (_logs(raw, self.floors) - self.centres) / self.spreads
+        excess = np.maximum(np.maximum(scores[:, 2], scores[:, 3]) - _EXCESS_DEVIATIONS, 0)
+        excess += _VALUE_WEIGHT * (np.abs(compressed) - self.limits).max(axis=1, initial=0)
+        return np.column_stack([scores, np.arcsinh(2 * excess)])
 
     @cached_property
     def _runs(self) -> list[tuple[Array, Array, Array]]:
@@ -149,21 +170,21 @@ class OutlierScores:
         return [(space[runs], self.is_single[runs], own) for space, runs, own in parts]
 
     def export(self) -> dict[str, Any]:
-        names = ("knots", "landmarks", "is_single", "radii", "floors", "centres", "spreads")
+        names = ("knots", "landmarks", "is_single", "radii", "floors", "centres", "spreads", "limits")
         runs = {f"runs.{at}": own.astype(np.int32) for at, own in enumerate(self.runs)}
         return {name: getattr(self, name) for name in names} | self.whitening._asdict() | runs
 
     @classmethod
     def restore(cls, state: SavedState, width: int) -> Self:
-        limits: dict[str, Any] = {"dtype": np.float32, "low": -2 * FARTHEST, "high": 2 * FARTHEST}
-        landmarks, shape = state.array("landmarks", ("landmarks", width), **limits), PRIOR_WEIGHTS.shape
+        bounds: dict[str, Any] = {"dtype": np.float32, "low": -2 * FARTHEST, "high": 2 * FARTHEST}
+        landmarks, shape = state.array("landmarks", ("landmarks", width), **bounds), (len(PRIOR_WEIGHTS) - 1,)
         runs = [
             state.indices(f"runs.{at}", (f"runs {at}", f"size {at}"), len(landmarks), np.int32)
             for at in range(len(_SHAPES) + 1)
         ]
         state.require(all(own.size and own.shape[1] % STEP == 0 for own in runs), "runs", "have odd sizes")
         return cls(
-            knots=state.array("knots", (_N_KNOTS, width), **limits),
+            knots=state.array("knots", (_N_KNOTS, width), **bounds),
             whitening=Whitening(
                 state.array("axes", ("axes", width), low=-2, high=2),
                 state.array("factors", ("axes",), low=0, high=1e30),
@@ -176,6 +197,7 @@ class OutlierScores:
             floors=state.array("floors", shape, low=1e-6, high=1e30),
             centres=state.array("centres", shape, low=-1e3, high=1e3),
             spreads=state.array("spreads", shape, low=0.01),
+            limits=state.array("limits", (width,), np.float32, low=0),
         )
 
 

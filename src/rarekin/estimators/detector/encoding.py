@@ -29,6 +29,7 @@ FARTHEST = 1e15
 _COMMON_SHARE = 0.02
 # Shares of distinct values: above the first a column gets n-grams, and above the second it is no category.
 _TEXT_SHARE, _CATEGORY_SHARE, _ID_SHARE = 0.3, 0.8, 0.95
+_PHRASE_VALUES = 200  # Values of several words get n-grams from this many up, however they repeat.
 _MIN_SERIAL_ROWS, _MIN_CODE = 50, 1000
 _TEXT_MEASURES, _N_FOLDS = 3, 5
 _WINSORISED = 0.001
@@ -91,12 +92,15 @@ class DetectorEncoder:
             if column in ids or not (kind == "text" or (kind == "number" and _is_code(table, column))):
                 continue
             keys = column_keys(table, [column])[0]
-            size = len(np.unique(keys))
+            size, n_values = len(np.unique(keys)), len(set(table.strings(column).values) - {None})
             if 1 < size < _CATEGORY_SHARE * table.n_rows:
                 categories[column] = Categories.of(keys)
-                codes += [column] * (size > MAX_ONE_HOT + 1)
-            if kind == "text" and size > max(MAX_ONE_HOT + 1, _TEXT_SHARE * table.n_rows):
+                codes += [column] * (n_values > MAX_ONE_HOT)
+            if kind == "text" and n_values > MAX_ONE_HOT:
                 values, rows = _texts_of(table, column)
+                is_phrases = size > _PHRASE_VALUES and 2 * sum(" " in value for value in values) > size
+                if not is_phrases and size <= _TEXT_SHARE * table.n_rows:
+                    continue
                 vectorizer, matrix, _ = Vectorizer.fit(values, np.bincount(rows, minlength=len(values)))
                 texts[column] = TextModel(vectorizer, np.zeros((matrix.shape[1], 1), np.float32))
                 matrices.append(matrix)
@@ -227,7 +231,7 @@ class DetectorEncoder:
         with np.errstate(over="ignore"):
             values -= self.centres
             values /= self.scales
-        return values.clip(-FARTHEST, FARTHEST, out=values).astype(np.float32)
+        return values.clip(-FARTHEST, FARTHEST, out=values).astype(np.float32, order="C")
 
     def _signatures(self, parts: _Parts) -> Array:
         found = [(own.indices + 1) * (own.data > 0) for own in parts.tokens[: len(self.codes)]]

@@ -37,13 +37,12 @@ if TYPE_CHECKING:
 
 _USUAL_CONTAMINATION = 0.05
 # The classifier's weight rises between these numbers of labels, and of labels of the scarcer class.
-_LABELS, _SCARCER_LABELS = (300, 3000), (3, 20)
+_LABELS, _SCARCER_LABELS = (200, 800), (3, 20)
 # Its weight while hardly any rows are labelled, and once all are. What is left then breaks its ties.
-_CLASSIFIER_WEIGHTS = (0.5, 0.999)
+_CLASSIFIER_WEIGHTS = (0.8, 0.999)
 # Beyond these log odds, they grow as a logarithm, so that no probability rounds to 0 or 1.
 _LINEAR_LOG_ODDS = 12.0
 _CELLS_IN_A_BLOCK = 4_000_000
-_ROWS_FOR_IMPORTANCES = 32
 
 
 class RareDetector(OutlierMixin, BaseEstimator):
@@ -71,7 +70,8 @@ class RareDetector(OutlierMixin, BaseEstimator):
     expected_value_ : float
         Where `contributions` start from, in the log odds of `suspicion`.
     feature_importances_ : ndarray of shape (n_features_in_,)
-        Each column's share of the contributions to the most suspect training rows.
+        Shares of how much the most suspect training rows' scores change with a random row's value in each
+        column, blended with the classifier's.
     classifier_ : RareClassifier or None
         Fitted on the labelled rows, if there are enough.
     classifier_weight_ : float
@@ -444,11 +444,8 @@ class RareDetector(OutlierMixin, BaseEstimator):
 
     @cached_property
     def _own_importances(self) -> Floats:
-        # Evenly from the most suspect twentieth.
-        step = 1 + len(self._held_out) // (20 * _ROWS_FOR_IMPORTANCES)
-        rows = np.argsort(-self._held_out, kind="stable")[::step][:_ROWS_FOR_IMPORTANCES]
-        sums = np.abs(self._model.contributions(self._model.features[rows])).sum(axis=0)
-        return np.asarray(sums / sums.sum() if sums.any() else np.full(len(sums), 1 / len(sums)))
+        suspects = np.argsort(-self._held_out, kind="stable")[: max(len(self._held_out) // 20, 10)]
+        return self._model.importances(suspects)
 
     def _export_state(self) -> dict[str, Any]:
         return self._model.export() | {

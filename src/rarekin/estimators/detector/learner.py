@@ -18,17 +18,18 @@ from rarekin.estimators.detector.encoding import row_keys
 from rarekin.estimators.detector.sampling import UNKNOWN
 
 # The prior mean of the log odds is this, plus the weighted scores.
-_PRIOR_INTERCEPT = -3.0
+_PRIOR_INTERCEPT = -2.0
 # Prior variances: of the intercept, of each score's slope, of each space's linear part, and of the kernel.
 _INTERCEPT_VARIANCE, _SCORE_VARIANCE, _LINEAR_VARIANCE, _KERNEL_VARIANCE = 4.0, 0.5, 2.0, 10.0
 _LENGTH_SCALE = 1.4  # In a space of total variance 1.
 _RELEVANCE_SHARE = 0.5  # Of the kernel's weights on the features, this much follows the trees' gains.
 _MAX_OF_A_CLASS = 300
 # The stand-ins are drawn a little less often where the prior is high.
-_N_STAND_INS, _STAND_IN_WEIGHT, _TILT = 200, 0.2, 0.4
-_N_TREES, _N_FOLDS, _STAND_INS_IN_A_TREE = 48, 8, (10, 50)
-_CANDIDATE_SHARE, _OBLIQUE_SHARE, _VOTE_MARGIN = 0.3, 0.3, 0.02
-_TREE_SHARE = 0.5
+_N_STAND_INS, _STAND_IN_WEIGHT, _TILT = 200, 0.2, 0.8
+_FADING = 5  # So many negatives halve their weight.
+_N_TREES, _N_FOLDS, _STAND_INS_IN_A_TREE = 48, 8, (3, 40)
+_CANDIDATE_SHARE, _OBLIQUE_SHARE, _VOTE_MARGIN = 0.6, 0.3, 0.02
+_TREE_SHARE = 0.45
 
 
 class Points(NamedTuple):
@@ -93,7 +94,7 @@ class Learner:
         linear, centres = (np.hstack(train) - offsets) * scales, train.plain * (metric / _LENGTH_SCALE)
         covariance = _KERNEL_VARIANCE / (1 + squared_distances(centres, centres)) ** 2
         covariance += linear @ linear.T + _INTERCEPT_VARIANCE
-        weights = np.where(is_stand_in, _STAND_IN_WEIGHT, 1.0)
+        weights = np.where(is_stand_in, _STAND_IN_WEIGHT / (1 + (verdicts == 0).sum() / _FADING), 1.0)
         duals, changes = _laplace(covariance, truth, weights, means[rows])
         changes, learned = share * changes + _TREE_SHARE * tree_changes, duals @ linear * scales
 

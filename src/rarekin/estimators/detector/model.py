@@ -26,12 +26,12 @@ from rarekin.scoring.shapley import choose_background, shapley_values
 from rarekin.tables.frames import ConformedTable
 
 # The prior log odds for a standard deviation of the outlier score, of a code's score and of a text's.
-_OUTLIER_SLOPE, _CODE_SLOPE, _TEXT_SLOPE = 0.7, 0.2, 1.0
+_OUTLIER_SLOPE, _CODE_SLOPE, _TEXT_SLOPE = 0.35, 0.2, 1.0
 # The learner takes the two values of a binary feature to be this far apart, however rare one is.
 _BINARY_STEP = 1.5
 # In a distance, a code weighs as much as one feature, and a text as much as this many.
 _TEXT_FEATURES = 6
-_N_CANDIDATES = 1024
+_N_CANDIDATES, _SCORES_FOR_IMPORTANCES = 1024, 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class DetectorModel:
         with single_threaded_blas():
             outliers, spaces, scores = OutlierScores.fit(free, pool, sample.n_rows, random, n_jobs)
             prior = np.r_[
-                _OUTLIER_SLOPE * PRIOR_WEIGHTS / max((scores[pool] @ PRIOR_WEIGHTS).std(), 1),
+                _OUTLIER_SLOPE * PRIOR_WEIGHTS,
                 [_CODE_SLOPE] * len(encoder.codes),
                 [_TEXT_SLOPE] * len(encoder.texts),
             ]
@@ -113,6 +113,18 @@ class DetectorModel:
 
         with single_threaded_blas():
             return shapley_values(len(queries), n_columns, scores, differs, score)
+
+    def importances(self, rows: Integers) -> Floats:
+        """Each column's share of the change in these kept rows' log odds as it takes another row's value."""
+        n_columns = self.encoder.plain.n_features_in_
+        queries = self.features[rows[:: 1 + len(rows) * n_columns // _SCORES_FOR_IMPORTANCES]]
+        others, before = self.features[np.resize(self.background, len(queries))], self.log_odds(queries)
+        sums = np.zeros(n_columns)
+        for block in gen_batches(n_columns, 1 + ROWS_IN_A_BLOCK // len(queries)):
+            is_swapped = np.arange(n_columns)[block, None, None] == self.encoder.sources
+            after = self.log_odds(np.concatenate(np.where(is_swapped, others, queries)))
+            sums[block] = np.abs(after.reshape(-1, len(queries)) - before).sum(axis=1).round(9)
+        return np.asarray(sums / sums.sum() if sums.any() else np.full(n_columns, 1 / n_columns))
 
     def distances(self, queries: tuple[Array, Array], others: tuple[Array, Array] | None = None) -> Floats:
         """Between rows' features and signatures, in the learner's metric. Two random rows are about 1 apart.
