@@ -11,13 +11,8 @@ import numpy as np
 
 from benchmarks import protocol
 from benchmarks.measuring import data_folder, print_header, print_row
+from rarekin import fit
 from rarekin.core import notes
-from rarekin.tables.labeled import read_labeled
-from rarekin.tables.options import ReadOptions
-from rarekin.tables.roles import Roles
-from rarekin.workflow.evaluate import evaluate, read_for_model
-from rarekin.workflow.options import FitOptions
-from rarekin.workflow.train import train
 
 TABLES = ("credit_data", "mlc_churn", "page-blocks0", "vehicle_claims")
 KEPT = 0.1
@@ -31,12 +26,11 @@ def trials(X, y, base_rate, folder):
             past, index=False
         )
         new_rows.assign(label=truth).to_csv(new, index=False)
-        data = read_labeled(past, ReadOptions(), Roles(["label"], positive="1"))
-        result = train(data, FitOptions("rare", base_rate=base_rate))
-        later = evaluate(result.model, read_for_model(result.model, new, ReadOptions(), []))
+        result = fit(past, "label", positive=1, base_rate=base_rate)
+        later = result.model.evaluate(new)
         yield (
             later.scores.proba[:, 1].mean(),
-            result.report.confusion(1).precision,
+            result.estimate.confusion(1).precision,
             later.confusion(1).precision,
         )
 

@@ -13,15 +13,11 @@ import numpy as np
 import polars as pl
 
 from benchmarks.measuring import data_folder, print_header, print_row
+from rarekin import File, Model, fit
 from rarekin.core import notes
-from rarekin.tables.labeled import read_labeled
-from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch
-from rarekin.tables.roles import Roles
 from rarekin.workflow.drift import DriftMonitor
-from rarekin.workflow.model import open_table_model
-from rarekin.workflow.options import FitOptions
-from rarekin.workflow.train import train
+from rarekin.workflow.reading import batches
 
 SIZES = (80, 2000)
 N_ROUNDS, N_BATCHES, N_DAMAGED = 2, 20, 4  # The batches of one round.
@@ -36,10 +32,9 @@ def model_and_new_rows(path, folder):
         table = pl.read_csv(path, infer_schema=False).sample(fraction=1, shuffle=True, seed=0)
         table[: len(table) * 7 // 10].write_csv(past)
         table[len(table) * 7 // 10 :].write_csv(new)
-        data = read_labeled(past, ReadOptions(), Roles(["class"]))
-        train(data, FitOptions.checked("rare", None, {}, 0)).model.save(saved)
-    model = open_table_model(saved)
-    return model, pl.concat(batch.frame for batch in model.batches(new, ReadOptions()))
+        fit(past, "class").model.save(saved)
+    model = Model.load(saved)
+    return model, pl.concat(batch.frame for batch in batches(model, [File(new)]))
 
 
 def compared(model, rows):

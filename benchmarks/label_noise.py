@@ -16,12 +16,9 @@ from sklearn.model_selection import StratifiedKFold
 
 from benchmarks import protocol
 from benchmarks.measuring import print_header, print_row
+from rarekin import fit
 from rarekin.checks.labels import label_issues
-from rarekin.tables.labeled import read_labeled
-from rarekin.tables.options import ReadOptions
-from rarekin.tables.roles import Roles
-from rarekin.workflow.options import FitOptions
-from rarekin.workflow.train import train
+from rarekin.workflow.diagnostics import label_probabilities
 
 SEEDS, FLIPPED = range(5), 0.02
 
@@ -29,8 +26,8 @@ SEEDS, FLIPPED = range(5), 0.02
 def rarekin_issues(X, y):
     with tempfile.TemporaryDirectory() as folder:
         X.assign(label=y).to_csv(path := Path(folder, "noisy.csv"), index=False)
-        result = train(read_labeled(path, ReadOptions(), Roles(["label"])), FitOptions("rare"))
-    proba = result.label_probabilities()
+        result = fit(path, "label")
+    proba = label_probabilities(result.model, result.data, result.oof_proba)
     return proba, label_issues(proba, y).samples
 
 

@@ -10,13 +10,17 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that importing rarekin costs neither Numba nor scikit-learn.
 _MODULES = {name: module for name, module in registry.ESTIMATORS.items() if module != registry.RIVALS} | {
+    "File": "rarekin.tables.sources",
+    "Model": "rarekin.workflow.model",
+    "Sql": "rarekin.tables.sql",
     "RarekinError": "rarekin.core.errors",
     "RarekinWarning": "rarekin.core.errors",
     "compare": "rarekin.comparison.compare",
-    "load": "rarekin.storage",
+    "fit": "rarekin.workflow.model",
+    "load": "rarekin.workflow.saving",
     "read_table": "rarekin.tables.read",
-    "save": "rarekin.storage",
-    "write_report": "rarekin.reports.comparison_page",
+    "save": "rarekin.workflow.saving",
+    "write_report": "rarekin.reports.writing",
 }
 
 __all__ = sorted(_MODULES)
@@ -36,11 +40,15 @@ if TYPE_CHECKING:
     from rarekin.estimators.neighbors import LocalOutlierFactor as LocalOutlierFactor
     from rarekin.estimators.neighbors import NearestNeighbors as NearestNeighbors
     from rarekin.estimators.rare import RareClassifier as RareClassifier
-    from rarekin.reports.comparison_page import write_report as write_report
-    from rarekin.storage import load as load
-    from rarekin.storage import save as save
+    from rarekin.reports.writing import write_report as write_report
     from rarekin.tables.encoder import TableEncoder as TableEncoder
     from rarekin.tables.read import read_table as read_table
+    from rarekin.tables.sources import File as File
+    from rarekin.tables.sql import Sql as Sql
+    from rarekin.workflow.model import Model as Model
+    from rarekin.workflow.model import fit as fit
+    from rarekin.workflow.saving import load as load
+    from rarekin.workflow.saving import save as save
 else:
 
     def __getattr__(name: str) -> Any:

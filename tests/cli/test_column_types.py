@@ -14,9 +14,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
-from rarekin import read_table
+from rarekin import Model, read_table
 from rarekin.core import notes
-from rarekin.workflow.model import open_table_model
 
 START = dt.datetime(2021, 3, 1)
 
@@ -131,7 +130,11 @@ def test_every_type_works_everywhere(
         assert results("review", extension, *page)["rank"].to_list() == [1, 2, 3, 4]
         assert "x" in results("drift", extension, *page)["column"]
         page = []
-    assert rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,") == len(features) + 2
+    assert (
+        rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,")
+        == len(Model.load("m.rarekin").inputs) + 1
+        > 20
+    )
 
     # Each training row, as the model file gives it back, is the same as when it is read as a query.
     rarekin("explain", "m.rarekin", "past.parquet", "-o", "own.parquet")
@@ -146,10 +149,10 @@ def test_every_type_is_streamed_as_it_is_read_whole(rarekin, in_a_folder, monkey
     def training_rows():
         flags = "--target", "target", "--id", "id", "--text", "list", "--text", "record"
         rarekin("fit", "past.parquet", *flags, "-o", "m.rarekin")
-        return open_table_model(Path("m.rarekin")).training.frame
+        return Model.load(Path("m.rarekin")).training.frame
 
     write_table("past.parquet", list(range(40)), TYPES, {"id": "uuid"}, with_missing=True)
     expected = training_rows()
-    monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_ROWS", 0)
-    monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_CELLS", 0)
+    monkeypatch.setattr("rarekin.workflow.passes.STREAMED_ROWS", 0)
+    monkeypatch.setattr("rarekin.workflow.passes.STREAMED_CELLS", 0)
     assert_frame_equal(training_rows(), expected)

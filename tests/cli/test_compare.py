@@ -11,7 +11,7 @@ WINE, GLASS = datasets.path("wine"), datasets.path("glass")
 RIVALS = [
     name
     for name, m in METHODS.items()
-    if not (m.external_baseline or m.regressor or name in ("rare", "dnn", "knn"))
+    if not (m.external_baseline or not m.classifies or name in ("rare", "dnn", "knn"))
 ]
 
 

@@ -35,11 +35,11 @@ def test_several_classes_get_macro_averages(rarekin, answers, claims, write):
 
 
 def test_labels_may_be_respelled_missing_or_unknown(rarekin, answers, claims):
-    labels = claims.new["outcome"].str.to_uppercase().scatter([0, 1], [None, "pending"])
+    labels = claims.new["outcome"].str.to_uppercase().scatter([0, 1], [None, "other"])
     table = claims.new.with_columns(truth=labels).drop("outcome").write_csv()
     result = rarekin("evaluate", claims.model("knn"), "-", "--target", "truth", stdin=table)
     assert "1 row has no label" in result.stderr
-    assert "doesn't know their label ('pending'): 1" in result.stderr.lower()
+    assert "doesn't know their label ('other'): 1" in result.stderr.lower()
     expected = answers("evaluate", claims.model("knn"), "-", stdin=claims.new[2:].write_csv())
     assert pl.read_csv(result.stdout.encode()).equals(expected)
 
@@ -128,7 +128,7 @@ def test_a_bare_list_of_row_numbers_names_the_positive_rows(rarekin, claims, wri
     ("lines", "options", "message"),
     [
         (["number,outcome", "1,ok"], [], "needs a column 'claim'"),
-        (["claim,result", "01001,ok"], [], "Name the column of outcomes with --target"),
+        (["claim,result", "01001,ok"], [], "no column 'outcome', nor 'verdict'"),
         (["claim,outcome", "A1,ok"], [], "starts with 'A1', and the table's with '01001'"),
         (["claim,outcome", "01001,"], [], "No id with an outcome"),
         (["claim,outcome", "01001,ok"], ["--amount", "cost"], "no column 'cost' for --amount"),

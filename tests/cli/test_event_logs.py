@@ -5,8 +5,7 @@ import polars as pl
 import pytest
 from sklearn.pipeline import make_pipeline
 
-from rarekin import HistoryEncoder, KNeighborsClassifier, TableEncoder, load, save
-from rarekin.workflow.model import open_table_model
+from rarekin import HistoryEncoder, KNeighborsClassifier, Model, TableEncoder, load, save
 
 FIT = ("fit", "past.csv", "--target", "fault", "--time", "time", "--method", "knn")
 DELAYED = (*FIT, "--entity", "machine", "--label-delay", "30s")
@@ -41,7 +40,7 @@ def test_history_finds_what_the_rows_alone_hide(rarekin, answers, log):
 
 def test_the_first_rows_are_history_but_no_samples(rarekin, log, tmp_path):
     said = rarekin(*DELAYED).stderr
-    model = open_table_model(tmp_path / "past.rarekin")
+    model = Model.load(tmp_path / "past.rarekin")
     assert model.history.encoder.windows_ == {"machine": ["3 seconds", "30 seconds", "3 minutes"]}
     assert "first 240 rows, before 2024-01-01 00:01:00" in said
     assert model.training.numbers.tolist() == list(range(241, 1201))

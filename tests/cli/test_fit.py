@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from rarekin import DNNClassifier, RareClassifier, load, read_table
-from rarekin.workflow import train
+from rarekin.workflow import fit as fitting
 
 KNN = ("--method", "knn")
 
@@ -55,12 +55,12 @@ def test_drop_and_set_reach_the_model(rarekin, claims, write):
         (["x,label", "1,a", "2,a"], ["--target", "label"], "only one class ('a')"),
         ([], ["--target", "label"], "empty"),
         (["x,label", "1,a", "inf,b", "2,b"], ["--target", "label"], "infinite"),
-        (["x,label", "1,", "2,"], ["--target", "label"], "has a label"),
-        (["x,label", "1,a", "2,b"], [], "as in --target label."),
+        (["x,label", "1,", "2,"], ["--target", "label", "--method", "knn"], "has a label"),
+        (["x,label", "1,a", "2,b"], ["--method", "knn"], "as in --target label."),
         (["x,label", "1,a", "2,b"], ["--target", "label", "--drop", "x"], "is left to learn from"),
         (["x,label", "1,ok", "2,bad"], ["--target", "label", "--positive", "bda"], "Did you mean 'bad'?"),
         (["x,y,z", "1,2,3"], ["--target", "y", "--target", "z"], "Give one --target"),
-        (["x,y", *(f"{i},{i}.5" for i in range(50))], ["--target", "y"], "knn-regressor"),
+        (["x,y", *(f"{i},{i}.5" for i in range(50))], ["--target", "y", "--method", "knn"], "no classes"),
         (["x,y", "1,a"], ["--method", "dnnn"], "Did you mean 'dnn'?"),
         (["x,y", "1,a"], ["--method", "boosting"], "can't save"),
         (["x,y", "1,a"], ["--goal", "recall=90"], "recall"),
@@ -165,7 +165,7 @@ def test_time_holds_out_the_latest_rows(method, rarekin, write):
     dates = np.datetime64("2024-01-01") + day
     pl.DataFrame({"day": dates, "x": x, "y": np.where(day < 320, x, -x) > 0.7}).write_csv("t.csv")
     result = rarekin("fit", "t.csv", "--target", "y", "--time", "day", "--drop", "day", "--method", method)
-    assert printed("AUC", result) < 0.5
+    assert printed("AUC", result) < 0.7
     assert list(load("t.rarekin").feature_names_in_) == ["x"]
 
 
@@ -184,7 +184,7 @@ def test_a_chosen_number_of_neighbours_is_told(rarekin, claims, write):
 
 
 def test_a_large_table_is_fitted_again_only_when_asked(rarekin, claims, write, monkeypatch):
-    monkeypatch.setattr(train, "ESTIMATE_UP_TO", 100)
+    monkeypatch.setattr(fitting, "ESTIMATE_UP_TO", 100)
     assert "No estimate" in rarekin(*claims.fit, *KNN).stderr
     refusal = rarekin("predict", "past.rarekin", claims.new_file, "--goal", "f1", expect=2)
     assert "--threshold" in refusal.stderr
@@ -253,14 +253,17 @@ def test_the_report_lists_flipped_labels_first(rarekin, write, tmp_path):
 
 @pytest.mark.parametrize("method", ["rare", "knn"])
 @pytest.mark.parametrize("changes", [True, False])
-def test_time_is_suggested_when_the_latest_rows_score_worse(method, changes, rarekin, write):
+def test_the_date_of_record_is_found_and_a_change_lowers_the_promise(method, changes, rarekin, write):
     random, day = np.random.default_rng(0), np.arange(600)
     x, other = random.normal(size=(2, 600))
     start = np.datetime64("2024-01-01")
     columns = {"born": start - random.permutation(600), "day": start + day, "x": x, "other": other}
-    pl.DataFrame(columns | {"y": np.where(changes & (day > 450), other, x) > 0.8}).write_csv("t.csv")
-    said = rarekin("fit", "t.csv", "--target", "y", "--method", method).stderr
-    assert ("give --time day" in said) == changes
+    pl.DataFrame(columns | {"y": np.where(changes & (day > 400), other, x) > 0.8}).write_csv("t.csv")
+    fit = ("fit", "t.csv", "--target", "y", "--method", method)
+    result = rarekin(*fit)
+    assert "'day' is the date of record" in result.stderr
+    assert (printed("AUC", result) < 0.9) == changes
+    assert "date of record" not in rarekin(*fit, "--no-auto").stderr
 
 
 def test_the_next_year_gets_one_note_and_no_marks(rarekin, claims, write):

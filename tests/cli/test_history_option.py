@@ -52,7 +52,7 @@ def test_a_review_speaks_of_the_history_in_words_and_shows_the_logs_own_columns(
     monkeypatch.chdir(log)
     review = ("review", "m.rarekin", "new.csv", "--history", "since.csv", "--top", 1)
     case = answers(*review, "--report", "page.html", text=["card"])
-    assert case.columns[7:] == ["time", "card", "amount", "outcome"]
+    assert case.columns[8:] == ["time", "card", "amount", "outcome"]
     assert len(case["card"][0]) == 3
     assert "this card" in case["reason_1"][0]
 

@@ -75,7 +75,12 @@ def test_the_fit_page_has_every_part_and_agrees_with_the_terminal(rarekin, claim
         "Missed",
         "(in use)",
     ]
-    for part in [*parts, "The columns that matter amount", "How each column was read", "looks like an id"]:
+    for part in [
+        *parts,
+        "The columns that matter amount",
+        "How each column was read",
+        "How the risk moves with each column",
+    ]:
         assert part in re.sub("Each column's share.*?cause. ", "", page.text)
     for name in ("Precision", "Recall", "AUC"):
         assert f"{name} {re.search(rf'  {name} +([0-9.%]+)', said)[1]} likely" in page.text

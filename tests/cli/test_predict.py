@@ -5,17 +5,21 @@ import polars as pl
 import pytest
 from sklearn.pipeline import make_pipeline
 
-from rarekin import DNNClassifier, KernelDensity, KNeighborsClassifier, TableEncoder, load, read_table, save
+from rarekin import (
+    DNNClassifier,
+    KernelDensity,
+    KNeighborsClassifier,
+    Model,
+    TableEncoder,
+    load,
+    read_table,
+    save,
+)
 from rarekin.estimators.methods import METHODS
 from rarekin.rivals import C45Classifier, MetaCost
 from rarekin.tables.formats import delimited
-from rarekin.tables.options import ReadOptions
-from rarekin.workflow.model import open_table_model
-from rarekin.workflow.predict import Tally
 
-CLASSIFIERS = [
-    name for name, method in METHODS.items() if not method.external_baseline and not method.regressor
-]
+CLASSIFIERS = [name for name, method in METHODS.items() if not method.external_baseline and method.classifies]
 NEAREST = ("--method", "knn", "--set", "n_neighbors=1")
 
 
@@ -121,10 +125,12 @@ def test_batches_give_what_the_whole_file_gives(options, rarekin, claims, monkey
 
 
 def test_a_model_that_was_sent_to_another_process_predicts_the_same(answers, claims):
-    model = pickle.loads(pickle.dumps(open_table_model(claims.model("rare"))))
-    (batch,) = model.batches(claims.new_file, ReadOptions())
-    expected = answers("predict", claims.model("rare"), claims.new_file)
-    assert Tally().predict(model, batch).equals(expected)
+    model = pickle.loads(pickle.dumps(Model.load(claims.model("rare"))))
+    assert (
+        model.predict(claims.new_file)
+        .table()
+        .equals(answers("predict", claims.model("rare"), claims.new_file))
+    )
 
 
 def test_rows_unlike_any_in_training_are_marked_with_the_reason(rarekin, claims):

@@ -8,11 +8,12 @@ import polars as pl
 import pytest
 
 import rarekin as library
+from rarekin import Model
 from rarekin.estimators.rare import sampling
 from rarekin.tables.formats import delimited
 from rarekin.workflow import review as reviewing
-from rarekin.workflow.model import open_table_model
-from rarekin.workflow.reasons import Reasoner, format_points
+from rarekin.workflow.reasons import Reasoner
+from rarekin.workflow.wording import format_points
 
 FORMAT_1 = Path(__file__).parents[1] / "storage" / "format_1"
 OURS = ["rank", "claim", "risk", "reason_1", "reason_2", "reason_3", "similar_cases"]
@@ -22,7 +23,7 @@ OURS = ["rank", "claim", "risk", "reason_1", "reason_2", "reason_3", "similar_ca
 def test_every_classifier_lists_predicts_riskiest_rows_with_reasons(method, answers, claims):
     cases = answers("review", claims.model(method), claims.new_file, "--top", 3)
     top = answers("predict", claims.model(method), claims.new_file, "--top", 3)
-    assert cases.columns == [*OURS, "amount", "age", "channel", "outcome"]
+    assert cases.columns == [*OURS, "verdict", "amount", "age", "channel", "outcome"]
     assert cases["claim", "risk"].rows() == top["claim", "p_fraud"].rows()
     assert set(cases[claims.new.columns].rows()) < set(claims.new.rows())
     median = claims.past["amount"].quantile(0.5, "higher")
@@ -31,13 +32,13 @@ def test_every_classifier_lists_predicts_riskiest_rows_with_reasons(method, answ
 
 
 def test_reasons_of_other_methods_are_near_the_exact_shapley_values(claims):
-    model = open_table_model(claims.model("knn"))
+    model = Model.load(claims.model("knn"))
     reasoner, past = Reasoner(model), claims.past[model.features]
     queries = claims.new[model.features].sort("amount").tail(2)
 
     def mean_risk(query, taken):
         hybrids = past.with_columns(pl.lit(query[name]).alias(name) for name in taken)
-        return model.adapter.predict_proba(hybrids)[:, model.rarest].mean()
+        return model.adapter.predict_proba(hybrids)[:, model.task.rarest].mean()
 
     for query, found in zip(queries.iter_rows(named=True), reasoner.contributions(queries), strict=True):
         exact = dict.fromkeys(model.features, 0.0)
@@ -91,7 +92,7 @@ def test_the_workbook_is_ready_to_use_and_holds_the_cases_that_it_counts(rarekin
     rarekin("review", claims.model("rare"), "new.csv", "--top", 4, "--amount", "amount", "-o", "review.xlsx")
     cases, similar = openpyxl.load_workbook("review.xlsx")
     cells = dict(zip((cell.value for cell in cases[1]), cases[2], strict=True))
-    assert (cases.freeze_panes, cases.auto_filter.ref) == ("C2", "A1:N5")
+    assert (cases.freeze_panes, cases.auto_filter.ref) == ("C2", "A1:O5")
     formats = [cells[name].number_format for name in ("risk", "expected_loss", "amount")]
     assert formats == ["0.0%", "#,##0.00", "#,##0.00"]
     assert (cells["remark"].value, cells["remark"].data_type, cells["visits"].value) == ("=1+1", "s", 3)
@@ -153,4 +154,7 @@ def test_a_mistake_is_named(rarekin, claims, write):
     library.save(
         library.KNeighborsRegressor().fit(claims.past[["amount"]], claims.past["amount"]), "m.rarekin"
     )
-    assert "no risks to review" in rarekin("review", "m.rarekin", claims.new_file, expect=2).stderr
+    assert (
+        "multiplies a probability"
+        in rarekin("review", "m.rarekin", claims.new_file, "--amount", "age", expect=2).stderr
+    )

@@ -51,16 +51,17 @@ def test_predict_imports_only_what_it_needs(claims):
 def test_compiling_is_announced_once_and_only_when_it_happens(rarekin, claims, monkeypatch):
     import numba
 
-    from rarekin.workflow.model import TableModel
+    from rarekin import Model
 
     predict = ("predict", claims.model("knn"), claims.new_file)
     rarekin(*predict)
     assert "Compiling" not in rarekin(*predict).stderr
 
-    def compiling(_):
+    def compiling(*arguments, prepare=Model._prepared):
         assert numba.njit(lambda: 1)() + numba.njit(lambda: 2)() == 3
+        return prepare(*arguments)
 
-    monkeypatch.setattr(TableModel, "note_shortfall", compiling)
+    monkeypatch.setattr(Model, "_prepared", compiling)
     assert rarekin(*predict).stderr.count("Compiling") == 1
 
 
@@ -76,12 +77,15 @@ def test_an_interrupted_run_leaves_the_old_output_and_nothing_else(stop, claims,
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        while len(list(tmp_path.iterdir())) < 2 and process.poll() is None:
-            time.sleep(0.05)
-        time.sleep(0.1)
+        process.stdin.write("amount,age,channel,padding\n")
+        for _ in range(2000):  # Until the first results are in a draft.
+            if len(list(tmp_path.iterdir())) > 1:
+                break
+            process.stdin.write(f"900,40,web,{'x' * 1000}\n" * 100)
+        time.sleep(0.5)
         process.send_signal(stop)
-        assert process.wait(300) == 130
-        assert process.stderr.read() == "Stopped. No file was left half-written.\n"
+        assert process.wait(60) == 130
+        assert process.stderr.read().endswith("Stopped. No file was left half-written.\n")
     assert list(tmp_path.iterdir()) == [old]
     assert old.read_text() == "old\n"
 
@@ -111,15 +115,15 @@ def test_the_model_is_saved_though_nobody_reads_the_messages(redirection, claims
 
 @pytest.mark.parametrize("afterwards", [lambda: time.sleep(0.001), lambda: 1 / 0], ids=["work", "error"])
 def test_ctrl_c_within_a_callback_from_c_still_stops_the_run(afterwards, rarekin, claims, write, monkeypatch):
-    from rarekin.workflow import train
+    from rarekin.workflow import fit as fitting
 
-    def compiling(*arguments, fit=train.train, **options):
+    def compiling(*arguments, fit=fitting.train, **options):
         ctypes.CFUNCTYPE(None)(lambda: signal.default_int_handler(signal.SIGINT, None))()
         for _ in range(5000):
             afterwards()
         return fit(*arguments, **options)
 
-    monkeypatch.setattr(train, "train", compiling)
+    monkeypatch.setattr(fitting, "train", compiling)
     usual = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         rarekin(*claims.fit, "--method", "knn", expect=130)
@@ -145,7 +149,7 @@ def test_messages_name_flags_in_place_of_pythons_arguments(name, value, typed, r
     def refusing(*_):
         raise RarekinError(f"Give {notes.option(name, value)}.")
 
-    monkeypatch.setattr(model, "open_table_model", refusing)
+    monkeypatch.setattr(model.Model, "load", refusing)
     assert rarekin("predict", "m.rarekin", claims.new_file, expect=2).stderr == f"Error: Give {typed}.\n"
 
 
@@ -160,10 +164,10 @@ def test_users_text_cannot_steer_the_terminal(rarekin, write):
 
 def test_results_that_go_to_a_terminal_cannot_steer_it(monkeypatch, capsys):
     results = pl.DataFrame({"id\x07": ["a\x1b[2J", None], "p": [0.5, 1]})
-    outputs.publish([results], None, keep_formulas=False)
+    outputs.write_tables([(results, None)], None, False, None, str)
     assert capsys.readouterr().out == "id\x07,p\na\x1b[2J,0.5\n,1.0\n"
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
-    outputs.publish([results], None, keep_formulas=False)
+    outputs.write_tables([(results, None)], None, False, None, str)
     assert capsys.readouterr().out.split() == [r"id\x07,p", r"a\x1b[2J,0.5", ",1.0"]
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rarekin import KNeighborsClassifier, load, save
+from rarekin import KNeighborsClassifier, Model, load, save
 from rarekin.estimators.history import encoder
 from rarekin.estimators.rare import sampling
-from rarekin.workflow import history, train
-from rarekin.workflow.model import open_table_model
+from rarekin.workflow import fit as fitting
+from rarekin.workflow import history
 from tests.storage.conftest import Parts
 from tests.storage.keeping import FORMAT_1, invented, invented_log
 
@@ -47,7 +47,20 @@ def months(claims, write):
 @pytest.mark.parametrize(
     "options",
     [
-        ("--seed", 3, "--goal", "recall=0.8", "--group", "branch", "--weight", "times", "--drop", "day"),
+        (
+            "--seed",
+            3,
+            "--goal",
+            "recall=0.8",
+            "--group",
+            "branch",
+            "--weight",
+            "times",
+            "--drop",
+            "day",
+            "--drop",
+            "remark",
+        ),
         (*KNN, "--time", "day", "--base-rate", "3%"),
         ("--method", "c45", "--positive", "ok", "--drop", "remark", "--text", "branch"),
     ],
@@ -89,11 +102,11 @@ def test_a_known_id_is_replaced_unless_the_new_row_has_no_label(rarekin, months)
     old = months[:200]
     corrected = old[:20].with_columns(outcome=pl.Series(["fraud"] * 15 + [None] * 5))
     corrected.write_csv("corrected.csv")
-    pl.concat([old[15:], corrected[:15]]).write_csv("expected.csv")
+    pl.concat([corrected[:15], old[15:]]).write_csv("expected.csv")
     rarekin("fit", "one.csv", *FIT, *KNN)
     rarekin("fit", "expected.csv", *FIT, *KNN)
     said = rarekin("update", "one.rarekin", "corrected.csv", "-o", "new.rarekin").stderr
-    assert "Added 0 rows and replaced 15" in said
+    assert "Added 0 rows and replaced 13" in said
     assert "old model did" not in said
     predicted = [
         rarekin("predict", f"{name}.rarekin", "two.csv").stdout for name in ("new", "expected", "one")
@@ -116,7 +129,7 @@ def test_a_forgotten_row_leaves_no_byte_and_no_effect(method, rarekin, months):
     )
     pl.concat([months[:200], secret]).write_csv("more.csv")
     for table in ("more.csv", "one.csv"):
-        rarekin("fit", table, *FIT, "--drop", "day", "--method", method)
+        rarekin("fit", table, *FIT, "--drop", "day", "--keep", "remark", "--method", method)
     traces = [b"X-77123", b"X-88456", b"zanzibar", b"pigeon", b"987654", np.float64(987654.25).tobytes()]
     assert all(trace in unpacked("more.rarekin") for trace in traces)
     assert (
@@ -132,19 +145,19 @@ def test_rows_can_be_forgotten_by_their_group_or_by_any_column(rarekin, months):
     n_branch = (months["branch"] == 7).sum()
     assert (
         f"Forgot {n_branch} rows"
-        in rarekin("update", "both.rarekin", "--forget", 7, "-o", "a.rarekin").stderr
+        in rarekin("update", "both.rarekin", "--forget", "branch=7", "-o", "a.rarekin").stderr
     )
     said = rarekin("update", "both.rarekin", "--forget", "Channel=fax", "-o", "b.rarekin").stderr
     assert "Forgot 3 rows" in said
     assert "both.rarekin still holds the forgotten rows" in said
 
 
-def test_an_id_that_other_rows_mention_is_pointed_out(rarekin, months):
+def test_an_id_that_other_rows_mention_is_taken_out_there(rarekin, months):
     months[5, "remark"] = "see claim 00002"
     months.write_csv("both.csv")
     rarekin("fit", "both.csv", *FIT, *KNN)
     assert (
-        "'00002' still stands in other rows, in 'remark'"
+        "'00002' also stood in other rows, in 'remark'"
         in rarekin("update", "both.rarekin", "--forget", "00002").stderr
     )
 
@@ -175,7 +188,7 @@ def test_an_interrupted_fit_leaves_the_old_model_whole(rarekin, claims, months, 
         raise KeyboardInterrupt
 
     shutil.copy(claims.model("knn"), "m.rarekin")
-    monkeypatch.setattr(train, "_cross_validate", interrupt)
+    monkeypatch.setattr(fitting, "_cross_validated", interrupt)
     rarekin("update", "m.rarekin", "two.csv", expect=130)
     assert Path("m.rarekin").read_bytes() == claims.model("knn").read_bytes()
 
@@ -219,11 +232,22 @@ def test_a_file_of_format_1_without_its_time_column_says_what_to_run(rarekin, wr
 
 
 def test_a_regressor_is_updated_too(rarekin, months):
-    fit = ("--target", "amount", "--id", "claim", "--method", "knn-regressor", "--weight", "times")
+    fit = (
+        "--target",
+        "amount",
+        "--id",
+        "claim",
+        "--method",
+        "knn-regressor",
+        "--weight",
+        "times",
+        "--drop",
+        "remark",
+    )
     rarekin("fit", "one.csv", *fit)
     rarekin("fit", "both.csv", *fit)
     assert "Mean error" in rarekin("update", "one.rarekin", "two.csv").stderr
-    rows = months.drop("claim", "amount", "times")
+    rows = months.drop("claim", "amount", "times", "remark")
     np.testing.assert_allclose(load("one.rarekin").predict(rows), load("both.rarekin").predict(rows))
 
 
@@ -238,7 +262,7 @@ def test_outcomes_may_come_in_a_file_of_ids(rarekin, months):
 
 def test_a_sample_says_what_it_cannot_do_and_is_exact_given_the_table(rarekin, answers, write, monkeypatch):
     monkeypatch.setattr(sampling, "_MIN_KEPT", 300)
-    monkeypatch.setattr(train, "MAX_WHOLE_TABLE_BYTES", 0)
+    monkeypatch.setattr(fitting, "MAX_WHOLE_TABLE_BYTES", 0)
     table = invented(3000, 1).select("id", "size", "speed", y=pl.col("cost") > 3)
     table.write_csv("all.csv")
     table[1:].write_csv("less.csv")
@@ -247,7 +271,7 @@ def test_a_sample_says_what_it_cannot_do_and_is_exact_given_the_table(rarekin, a
             "similar cases come from those"
             in rarekin("fit", f"{name}.csv", "--target", "y", "--id", "id").stderr
         )
-    kept = open_table_model(Path("all.rarekin")).training.frame["id"]
+    kept = Model.load(Path("all.rarekin")).training.frame["id"]
     assert len(kept) < 1500
     assert set(answers("explain", "all.rarekin", "less.csv", "--top", 3)["neighbour"].drop_nulls()) <= set(
         kept
@@ -276,7 +300,10 @@ def test_a_sample_of_codes_needs_the_other_rows(rarekin, write, monkeypatch):
     table.write_csv("all.csv")
     table[1:].write_csv("less.csv")
     for name in ("all", "less"):
-        assert "come from a sample" in rarekin("fit", f"{name}.csv", "--target", "y", "--id", "id").stderr
+        assert (
+            "come from a sample"
+            in rarekin("fit", f"{name}.csv", "--target", "y", "--id", "id", "--keep", "shop").stderr
+        )
     rarekin("update", "all.rarekin", "--forget", table["id"][0], "-o", "new.rarekin")
     rows = table["size", "shop"][:50]
     np.testing.assert_array_equal(*(load(f"{name}.rarekin").predict_proba(rows) for name in ("new", "less")))
@@ -334,4 +361,4 @@ def test_a_forgotten_entity_leaves_the_history(kept_rows, rarekin, log, monkeypa
     assert ("keeps only the end of its log" in said) == (kept_rows == 100)
     kept, own = unpacked("one.rarekin"), long.filter(machine="Zanzibar")["id"]
     assert not any(trace.encode() in kept for trace in ["Zanzibar", *own.tail(20)])
-    assert open_table_model(Path("one.rarekin")).history.rows["id"][-1] == long["id"][-1]
+    assert Model.load(Path("one.rarekin")).history.rows["id"][-1] == long["id"][-1]

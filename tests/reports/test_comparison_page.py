@@ -92,7 +92,7 @@ def test_few_or_failed_runs_get_a_page_without_rank_tests(methods, n_sets):
 
 
 def test_a_model_in_place_of_a_comparison_is_refused(tmp_path):
-    with pytest.raises(RarekinError, match="takes what compare returns; got a RareClassifier"):
+    with pytest.raises(RarekinError, match="a verb of Model returns; got a RareClassifier"):
         write_report(RareClassifier(), tmp_path / "page.html")
 
 

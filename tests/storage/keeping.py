@@ -18,7 +18,7 @@ import rarekin
 from rarekin.cli.app import app
 from rarekin.estimators.rare import sampling
 from rarekin.storage.model_file import FORMAT
-from rarekin.workflow import train
+from rarekin.workflow import fit as fitting
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 NEWEST = Path(__file__).with_name(f"format_{FORMAT}")
@@ -143,7 +143,7 @@ def main(folder=NEWEST):
             rarekin.save(model, path)
             _write_answers(path, answers_of(model, queries))
     # A short table is sampled as a long one would be, so that its file stays small.
-    as_if_long = patch.object(sampling, "_MIN_KEPT", 400), patch.object(train, "MAX_WHOLE_TABLE_BYTES", 0)
+    as_if_long = patch.object(sampling, "_MIN_KEPT", 400), patch.object(fitting, "MAX_WHOLE_TABLE_BYTES", 0)
     with tempfile.TemporaryDirectory() as scratch, as_if_long[0], as_if_long[1]:
         for name, (table, options) in tables_and_options(log).items():
             if (path := folder / f"{name}.rarekin") not in old:

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import rarekin
+from rarekin import Model
 from rarekin.core.registry import ESTIMATORS
-from rarekin.workflow.model import open_table_model
 from tests.storage.keeping import FORMAT_1, answers_in, invented, invented_log, run
 
 FILES = sorted(FORMAT_1.parent.glob("format_*/*.rarekin"))
@@ -25,8 +25,7 @@ def test_every_estimator_has_a_kept_file():
 
 def test_the_kept_files_hold_what_their_names_say():
     text, history, sample = (
-        open_table_model(FORMAT_1.with_name("format_2") / f"fit-{n}.rarekin")
-        for n in ("text", "history", "sample")
+        Model.load(FORMAT_1.with_name("format_2") / f"fit-{n}.rarekin") for n in ("text", "history", "sample")
     )
     assert (text.adapter.kinds["remark"], text.adapter.kinds["part"]) == ("text", "category")
     assert history.history.names
@@ -50,5 +49,5 @@ def test_a_kept_file_serves_every_command(path, tmp_path):
     for command in ("evaluate", "drift", *["review"] * ("regressor" not in path.stem)):
         assert run(command, path, table).count("\n") > 1
     run("update", path, table, "-o", tmp_path / "new.rarekin")
-    before, after = (open_table_model(each).training.n_rows for each in (path, tmp_path / "new.rarekin"))
+    before, after = (Model.load(each).training.n_rows for each in (path, tmp_path / "new.rarekin"))
     assert after > before

@@ -9,15 +9,22 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rarekin import RarekinError
-from rarekin.tables.labeled import read_labeled
-from rarekin.tables.options import ReadOptions
-from rarekin.tables.roles import Roles
-from rarekin.workflow.explain import explain, select_queries
-from rarekin.workflow.model import open_table_model
-from rarekin.workflow.train import FitOptions, train
+from rarekin import Model, RarekinError, fit
 
-METHODS = ["rare", "dnn", "knn", "knn-regressor", "krnn", "pnn", "ccw", "cost-knn", "c45", "metacost-knn"]
+METHODS = [
+    "rare",
+    "detector",
+    "rare-regressor",
+    "dnn",
+    "knn",
+    "knn-regressor",
+    "krnn",
+    "pnn",
+    "ccw",
+    "cost-knn",
+    "c45",
+    "metacost-knn",
+]
 ODD_VALUES = [None, True, -1, 0, 3, 2**40, 10**30, -0.5, 1e300, "", "x", [], [1], {}, {"$float": "nan"}]
 CHANGES_TO_ARRAYS = [
     lambda array: array[:-1],
@@ -51,9 +58,8 @@ TABLE = pl.DataFrame(
 def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     TABLE.write_csv(folder / "t.csv")
-    options = FitOptions.checked(request.param, None, {}, 0)
-    data = read_labeled(folder / "t.csv", ReadOptions(), Roles(["y"], id="id"), regression=options.regression)
-    train(data, options).model.save(folder / "m.rarekin")
+    with warnings.catch_warnings(action="ignore"):
+        fit(folder / "t.csv", "y", id="id", method=request.param).model.save(folder / "m.rarekin")
     return folder / "m.rarekin"
 
 
@@ -61,10 +67,9 @@ def outcome(path):
     """The predictions, or None if the model or its use was refused."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            model = open_table_model(path)
-            TABLE[8:12].write_parquet(asked := path.with_name("asked.parquet"))
-            (queries,) = select_queries(model, model.batches(asked, ReadOptions()), (), None)
-            explain(model, queries[:1], 2).table()
+            model = Model.load(path)
+            queries = model.predict(TABLE[8:12]).table()
+            model.explain(TABLE[8:9], n=2).table()
     except RarekinError:
         return None
     assert len(queries) == 4

@@ -6,14 +6,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from rarekin import fit
 from rarekin.core import notes
-from rarekin.tables.labeled import read_labeled
-from rarekin.tables.options import ReadOptions
 from rarekin.tables.read import Batch
-from rarekin.tables.roles import Roles
 from rarekin.workflow import drift
-from rarekin.workflow.options import FitOptions
-from rarekin.workflow.train import train
 
 WORDS = ["".join(letters) for letters in np.random.default_rng(0).choice(list("abcdefghij"), (3000, 6))]
 
@@ -49,8 +45,7 @@ def model(tmp_path_factory):
     path = tmp_path_factory.mktemp("drift") / "orders.parquet"
     orders(1500, 0).write_parquet(path)
     with notes.collected():
-        data = read_labeled(path, ReadOptions(), Roles(["fraud"]))
-        return train(data, FitOptions.checked("rare", None, {}, 0)).model
+        return fit(path, "fraud", keep=["serial", "shop", "remark", "year"]).model
 
 
 def monitor_of(rows):
@@ -134,7 +129,9 @@ def test_risks_that_have_all_become_alike_have_moved(model):
     rows = orders(1, 1)[[0] * 200]
     amounts = pl.Series(np.geomspace(100, 600, 200))
     risks = model.adapter.predict_proba(rows.with_columns(amount=amounts)[model.features])
-    usual = amounts[int(np.abs(risks[:, model.rarest] - model.training.shares[model.rarest]).argmin())]
+    usual = amounts[
+        int(np.abs(risks[:, model.task.rarest] - model.training.frame["fraud"].eq("true").mean()).argmin())
+    ]
     risk = monitor_of(rows.with_columns(amount=usual)).report(model).risk
     assert risk.moved
     assert risk.detail.startswith("rows differ less")
@@ -149,8 +146,8 @@ def test_a_weighted_sample_stands_for_the_whole_table(model):
 
 
 def test_the_note_names_only_columns_that_matter(model, monkeypatch):
-    shares = [{"amount": 0.98, "gift": 0.02}.get(name, 0.0) for name in model.features]
-    monkeypatch.setattr(type(model.adapter), "importances", shares)
+    shares = dict.fromkeys(model.features, 0.0) | {"amount": 0.98, "gift": 0.02}
+    monkeypatch.setattr(model.adapter, "importances", shares)
     rows = orders(300, 1, first=1500).with_columns(gift=True)
     with notes.collected() as said:
         monitor_of(rows).note(model)

@@ -3,12 +3,18 @@ import pytest
 from sklearn.metrics import precision_recall_curve
 
 from rarekin.scoring.out_of_fold import HeldOut
-from rarekin.workflow.evaluate import ClassificationReport
+from rarekin.workflow.evaluations import ClassEvaluation
 
 
 def report_of(risk, truth, weights, threshold):
     scores = HeldOut(np.column_stack([1 - risk, risk]), truth.astype(np.int64), weights, "rows")
-    return ClassificationReport(["ok", "bad"], scores, (risk > threshold).astype(np.int64), 1, threshold)
+    return ClassEvaluation(
+        labels=["ok", "bad"],
+        scores=scores,
+        predicted=(risk > threshold).astype(np.int64),
+        rarest=1,
+        threshold=threshold,
+    )
 
 
 @pytest.fixture(scope="module")

@@ -9,12 +9,10 @@ import polars as pl
 
 from rarekin.core.arrays import Array, Booleans, Floats
 from rarekin.core.errors import RarekinError
-from rarekin.core.formatting import format_first_n
-from rarekin.core.notes import option
 from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.splits import MIN_CLASS_SIZE
 from rarekin.tables.inputs import columns_of
-from rarekin.tables.keys import looks_like_an_id
+from rarekin.tables.keys import id_keys, looks_like_an_id
 from rarekin.tables.labeled import Classes, LabeledFile, LabeledTable
 
 FEW_RARE_ROWS = 20
@@ -28,8 +26,16 @@ _NATURAL_REPEATS = 0.2
 _MAX_LEVELS = 32  # A numeric column with no more values than this may be a code.
 
 
+class Finding(NamedTuple):
+    """A problem, as one of the codes that `wording.describe` knows, with its columns and figures."""
+
+    code: str
+    columns: tuple[str, ...]
+    values: dict[str, Any]
+
+
 class Findings(NamedTuple):
-    warnings: list[str]  # A sentence or two on each problem, with what to do about it.
+    findings: list[Finding]
     strengths: dict[str, float]  # How well each column alone predicts the target, from 0 to 1.
 
 
@@ -48,11 +54,11 @@ def check_table(data: LabeledFile) -> Findings:
         duplicates = chain(_oversampling(features, data), _conflicting_duplicates(data, data.classes))
         more = [] if data.roles.entities else list(duplicates)
         more += _small_classes(data.classes)
-    warnings = [*_id_columns(features), *_repeated_ids(data), *_leaks(features.columns, leaking, data.n_rows)]
-    return Findings(warnings + more, dict(zip(features.columns, strengths, strict=True)))
+    found = [*_id_columns(features), *_repeated_ids(data), *_leaks(features.columns, leaking, data.n_rows)]
+    return Findings(found + more, dict(zip(features.columns, strengths, strict=True)))
 
 
-def check_for_leaks(data: LabeledTable) -> list[str]:
+def check_for_leaks(data: LabeledTable) -> list[Finding]:
     """The checks for what inflates cross-validated scores, however the folds are made."""
     if data.classes is None or len(data.classes.labels) < 2:
         return []
@@ -77,41 +83,29 @@ def _as_polars(X: Any) -> tuple[list[str], pl.DataFrame]:
     return list(view.names), pl.DataFrame(columns)
 
 
-def _id_columns(features: pl.DataFrame) -> Iterator[str]:
+def _id_columns(features: pl.DataFrame) -> Iterator[Finding]:
     for column in features.iter_columns() if len(features) >= MIN_ROWS_TO_JUDGE else ():
         if looks_like_an_id(column):
-            yield (
-                f"Column {column.name!r} looks like an id: nearly every row has a value of its own, and a "
-                f"model can learn nothing lasting from that. If it names the rows, give it to {option('id')}"
-                f"; otherwise leave it out with {option('drop')}."
-            )
+            yield Finding("id", (column.name,), {})
 
 
-def _repeated_ids(data: LabeledFile) -> Iterator[str]:
+def _repeated_ids(data: LabeledFile) -> Iterator[Finding]:
     if data.roles.id in (None, *data.roles.entities) or data.groups is not None:
         return
     ids = data.frame[str(data.roles.id)]
-    shared = (ids.is_duplicated() & (ids.str.strip_chars() != "")).arg_true()
+    shared = ((keys := id_keys(ids)).is_duplicated() & keys.is_not_null()).arg_true()
     if len(shared):
-        yield (
-            f"{len(shared):,} rows share their {ids.name!r} with another row, such as "
-            f"{ids[shared[0]]!r:.60} in {data.location(shared[0])}. If such rows are of one customer or "
-            f"case, the estimate will be too hopeful. Give the column to {option('group')} as well."
-        )
+        values = {"rows": len(shared), "example": ids[shared[0]], "place": data.location(shared[0])}
+        yield Finding("repeated_ids", (ids.name,), values)
 
 
-def _leaks(names: list[str], leaking: list[bool], n_rows: int) -> Iterator[str]:
-    found = [repr(name) for name, leaks in zip(names, leaking, strict=True) if leaks]
+def _leaks(names: list[str], leaking: list[bool], n_rows: int) -> Iterator[Finding]:
+    found = tuple(name for name, leaks in zip(names, leaking, strict=True) if leaks)
     if found and n_rows >= MIN_ROWS_TO_JUDGE:
-        subject = "Each of the columns" if found[1:] else "Column"
-        yield (
-            f"{subject} {format_first_n(found, 5)} gives the target away: alone, its predictions are "
-            "almost perfect. If it numbers sorted rows, or is filled in only once the outcome is known, that "
-            f"is a leak, and a model will fail on new rows. Leave it out with {option('drop')}."
-        )
+        yield Finding("leak", found, {})
 
 
-def _oversampling(features: pl.DataFrame, data: LabeledTable) -> Iterator[str]:
+def _oversampling(features: pl.DataFrame, data: LabeledTable) -> Iterator[Finding]:
     """A class that is no larger than another, and holds far more duplicates than the rest of the table."""
     if (classes := data.classes) is None or data.groups is not None:
         return
@@ -120,13 +114,12 @@ def _oversampling(features: pl.DataFrame, data: LabeledTable) -> Iterator[str]:
     shares, elsewhere = copies / sizes, (copies.sum() - copies) / np.maximum(sizes.sum() - sizes, 1)
     is_rare = (sizes <= np.sort(sizes)[-2]) & (sizes >= FEW_RARE_ROWS)
     for code in np.flatnonzero(is_rare & (shares >= 0.5) & (shares > 3 * elsewhere)):
-        yield (
-            f"{copies[code]:,} of the {sizes[code]:,} rows of {classes.names[code]!r} are copies. If the "
-            "table was oversampled, its scores are too hopeful: use the original."
+        yield Finding(
+            "copies", (), {"copies": copies[code], "rows": sizes[code], "label": classes.names[code]}
         )
 
 
-def _conflicting_duplicates(data: LabeledFile, classes: Classes) -> Iterator[str]:
+def _conflicting_duplicates(data: LabeledFile, classes: Classes) -> Iterator[Finding]:
     """Where many rows repeat, or rows are counts, it is natural for the same values to have two labels."""
     rows = pl.DataFrame({"values": data.features.hash_rows(), "label": classes.codes}).with_row_index()
     repeated = rows.filter(pl.col("values").is_duplicated())
@@ -135,25 +128,16 @@ def _conflicting_duplicates(data: LabeledFile, classes: Classes) -> Iterator[str
     if len(conflicts := repeated.filter(pl.col("label").n_unique().over("values") > 1)):
         first, values, label = conflicts.row(0)
         second = conflicts.filter(pl.col("values") == values, pl.col("label") != label)["index"][0]
-        yield (
-            f"{len(conflicts):,} rows are duplicates with conflicting labels: they agree in every column, "
-            f"yet differ in {data.roles.targets[0]!r}. See {data.location(first)} and "
-            f"{data.location(second)}. Correct the labels, or add a column that tells such rows apart."
-        )
+        places = data.location(first), data.location(second)
+        yield Finding("conflicts", (data.roles.targets[0],), {"rows": len(conflicts), "places": places})
 
 
-def _small_classes(classes: Classes) -> Iterator[str]:
+def _small_classes(classes: Classes) -> Iterator[Finding]:
     counts = classes.counts
     rarest = int(counts.argmin()) if classes.positive is None else classes.positive
     if counts[rarest] < FEW_RARE_ROWS:
         tiny = sorted({rarest, *np.flatnonzero(counts < MIN_CLASS_SIZE)}, key=lambda c: (counts[c], c))
-        sizes = [
-            f"{counts[c]} {'row is' if counts[c] == 1 else 'rows are'} {classes.names[c]!r}" for c in tiny
-        ]
-        yield (
-            f"Only {format_first_n(sizes, 12)}. With so few, the model can only find rows much like those, "
-            "and any estimate of its quality is rough. More examples would help most."
-        )
+        yield Finding("few_rows", (), {"counts": {classes.names[c]: int(counts[c]) for c in tiny}})
 
 
 def _separations(

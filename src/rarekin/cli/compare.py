@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,10 +10,9 @@ import typer
 from typer import Argument, Option
 
 from rarekin.cli import options, terminal
-from rarekin.cli.outputs import check_outputs, point_to, publish
+from rarekin.cli.outputs import check_outputs, point_to, write_tables
 from rarekin.core.errors import RarekinError
 from rarekin.estimators.methods import METHODS, parse_settings
-from rarekin.tables.options import ReadOptions
 
 if TYPE_CHECKING:
     from rarekin.comparison.results import Comparison
@@ -49,12 +47,12 @@ CheckpointFile = Annotated[
     ),
 ]
 
-_CLASSIFIERS = ", ".join(name for name, method in METHODS.items() if not method.regressor)
+_CLASSIFIERS = ", ".join(name for name, method in METHODS.items() if method.classifies)
 
 
 @options.learns_from_tables
 def compare(
-    tables: Annotated[list[Path], Argument(metavar="TABLE", help="One or more labelled tables.")],
+    tables: Annotated[list[str], Argument(metavar="TABLE", help="One or more labelled tables.")],
     target: Target = None,
     positive: Positive = None,
     id_column: options.Id = None,
@@ -80,7 +78,7 @@ def compare(
     report: options.Report = None,
     keep_formulas: options.KeepFormulas = False,
     *,
-    reading: ReadOptions,
+    reading: options.Reading,
 ) -> None:
     """Cross-validate methods on tables, and test which is best.
 
@@ -94,10 +92,11 @@ def compare(
 
         return comparison_page(result)
 
-    check_outputs(tables, output, [report, checkpoint])
+    sources = reading.sources(*tables)
+    check_outputs(sources, output, [report, checkpoint])
     with _resumable(checkpoint, tables, target, positive, methods, settings, seed) as kept:
         result = compare(
-            tables,
+            sources,
             ",".join(methods) if methods else None,
             target=target,
             positive=positive,
@@ -109,7 +108,7 @@ def compare(
             settings=parse_settings(settings or []),
             checkpoint=kept,
             n_jobs=jobs,
-            read_options=asdict(reading),
+            read_options=reading.flags,
         )
         _publish(result, output, report, page, keep_formulas)
     _show_summary(result)
@@ -119,7 +118,7 @@ def compare(
 @options.learns_from_tables
 def reproduce(
     tables: Annotated[
-        list[Path] | None,
+        list[str] | None,
         Argument(metavar="TABLE", help="Labelled tables. Default: the 14 bundled sets."),
     ] = None,
     target: Target = None,
@@ -132,7 +131,7 @@ def reproduce(
     report: options.Report = None,
     keep_formulas: options.KeepFormulas = False,
     *,
-    reading: ReadOptions,
+    reading: options.Reading,
 ) -> None:
     """Rerun Wang and Yang's study of DNN, and test its claims.
 
@@ -145,17 +144,18 @@ def reproduce(
 
         return study_page(found)
 
-    check_outputs(tables or [], output, [report, checkpoint])
+    sources = reading.sources(*(tables or ()))
+    check_outputs(sources, output, [report, checkpoint])
     with _resumable(checkpoint, "reproduce", tables, target, positive, seed) as kept:
         found = study.reproduce(
-            tables,
+            sources or None,
             target=target,
             positive=positive,
             repeats=repeats,
             seed=seed,
             checkpoint=kept,
             n_jobs=jobs,
-            read_options=asdict(reading),
+            read_options=reading.flags,
         )
         _publish(found.comparison, output, report, page, keep_formulas)
 
@@ -208,7 +208,9 @@ def _publish(
     if comparison.folds.is_empty():
         name, method, error = comparison.table.select("dataset", "method", "error").row(0)
         raise RarekinError(f"No method gave a result. {method} failed on {name}: {error}")
-    publish([comparison.table], output, keep_formulas, report, page)
+    from rarekin.tables.write import RESULTS
+
+    write_tables([(comparison.table, RESULTS)], output, keep_formulas, report, page)
 
 
 def _show_summary(comparison: "Comparison") -> None:

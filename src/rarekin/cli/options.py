@@ -2,20 +2,25 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
+import rarekin
 from rarekin.cli.outputs import STANDARD_STREAM
-from rarekin.tables.options import ReadOptions
+from rarekin.core.errors import RarekinError
 
 GOALS = (
     "f1, accuracy, balanced, recall=0.9, precision=0.8, top=2% (flag that share of the rows), or cost=10 "
     "(a miss costs ten false alarms)"
 )
-TABLE = "A CSV, TSV, Excel, Parquet, Arrow, JSON Lines, ARFF or KEEL file; - for standard input."
+TABLE = (
+    "A CSV, TSV, Excel, Parquet, Arrow, JSON Lines, ARFF or KEEL file; - for standard input; or a "
+    "database's URL, with --query."
+)
 
 _TABLE_EXTENSIONS = {".csv", ".tsv", ".xlsx", ".xls", ".parquet", ".arff"}
 
@@ -36,7 +41,7 @@ def _a_page(path: Path | None) -> Path | None:
 
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file that `rarekin fit` wrote.")]
-TableFile = Annotated[Path, Argument(metavar="TABLE", help=TABLE)]
+TableFile = Annotated[str, Argument(metavar="TABLE", help=TABLE)]
 NewGoal = Annotated[
     str | None, Option("--goal", metavar="GOAL", help=f"Decide by another goal than the model's: {GOALS}.")
 ]
@@ -79,11 +84,26 @@ Report = Annotated[
     Option("--report", metavar="PAGE.html", callback=_a_page, help="Also write a page to open in a browser."),
 ]
 History = Annotated[
-    Path | None,
+    str | None,
     Option(
         "--history",
         metavar="FILE",
         help="For a model of an event log: the rows since it was fitted, with their labels where known.",
+    ),
+]
+Labels = Annotated[
+    str | None,
+    Option(
+        "--labels",
+        metavar="FILE",
+        help="Take the outcomes from this table, by each row's id. It may be a review list with its "
+        "verdicts.",
+    ),
+]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        "--scheduler", metavar="ADDRESS", help="Pass over the rows on this Dask cluster: tcp://HOST:8786."
     ),
 ]
 KeepFormulas = Annotated[
@@ -94,6 +114,35 @@ KeepFormulas = Annotated[
 
 Command = Callable[..., None]
 
+
+@dataclass
+class Reading:
+    """The flags that say how to read a command's tables, and a query for each URL among them."""
+
+    flags: dict[str, Any]
+    queries: list[str]
+
+    def sources(self, *given: str | None) -> list[Any]:
+        """For each argument, a source or None."""
+        n_urls = sum("://" in each for each in given if each)
+        if len(self.queries) not in ({n_urls, 1} if n_urls else {0}):
+            raise RarekinError(
+                f"Give one --query for each database URL. There are {n_urls} URLs and {len(self.queries)} "
+                "queries."
+            )
+        if list(given).count(str(STANDARD_STREAM)) > 1:
+            raise RarekinError("Only one table can come from standard input. Give the others as files.")
+        queries = iter(self.queries * n_urls)
+        return [
+            None
+            if each is None
+            else rarekin.Sql(next(queries), each)
+            if "://" in each
+            else rarekin.File(each)
+            for each in given
+        ]
+
+
 _SINGLE = {
     "sheet": (str, "NAME", "The sheet of a workbook, by name or by number from 1."),
     "header": (int, "N", "The line or row that holds the column names; 0 if there is none."),
@@ -102,7 +151,10 @@ _SINGLE = {
     "decimal": (str, "point|comma", "The decimal mark, where 1.234 could be read either way."),
     "dates": (str, "dmy|mdy|ymd", "The order of a date's parts, where 01/02/03 could be read several ways."),
 }
-_MISSING = {"missing": ("WORD", "A word that stands for a missing value. May be repeated.")}
+_MISSING = {
+    "missing": ("WORD", "A word that stands for a missing value. May be repeated."),
+    "query": ("SQL", "The rows to read from a database whose SQLAlchemy URL is given as the table."),
+}
 _KINDS = {
     "text": ("COL", "A column to read as categories, such as a postcode. May be repeated."),
     "number": ("COL", "A column to read as numbers, though it looks like codes. May be repeated."),
@@ -132,7 +184,10 @@ def _with_flags(command: Command, repeated: dict[str, tuple[str, str]]) -> Comma
     def run(**arguments: Any) -> None:
         given = {name: arguments.pop(name) for name in _SINGLE}
         given |= {name: tuple(arguments.pop(name) or ()) for name in repeated}
-        command(**arguments, reading=ReadOptions(**given))
+        queries = list(given.pop("query"))
+        command(
+            **arguments, reading=Reading({k: v for k, v in given.items() if v not in (None, ())}, queries)
+        )
 
     own = [part for part in inspect.signature(command).parameters.values() if part.name != "reading"]
     added = [

@@ -75,18 +75,18 @@ class Lines:
     """Now and then, a line on the outermost task whose pace is known."""
 
     def __init__(self) -> None:
-        self._tasks: list[_Task] = []
+        self._tasks: list[_Meter] = []
         self._due = 0.0
 
     @contextmanager
     def watch(self, description: str, total: float | None) -> Iterator[Advance]:
         if not self._tasks:
             self._due = time.monotonic() + SECONDS_BEFORE_A_LINE
-        self._tasks.append(task := _Task(description, total))
+        self._tasks.append(task := _Meter(description, total))
 
         def advance(amount: float) -> None:
             task.advance(amount, now := time.monotonic())
-            if now >= self._due and (line := next(filter(None, map(_Task.line, self._tasks)), None)):
+            if now >= self._due and (line := next(filter(None, map(_Meter.line, self._tasks)), None)):
                 self._due = now + SECONDS_BETWEEN_LINES
                 terminal.say(line)
 
@@ -96,7 +96,7 @@ class Lines:
             self._tasks.remove(task)
 
 
-class _Task:
+class _Meter:
     def __init__(self, description: str, total: float | None) -> None:
         self._description, self._total = description, total
         self._done = self._now = 0.0

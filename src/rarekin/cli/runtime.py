@@ -32,6 +32,8 @@ _COMPILING_EACH_TIME = (
 # The Python arguments whose flags have other names.
 _FLAGS = {
     "entities": "entity",
+    "executor": "scheduler",
+    "n": "neighbours",
     "groups": "group",
     "ids": "id",
     "n_jobs": "jobs",
@@ -40,8 +42,6 @@ _FLAGS = {
 }
 _SECONDS_TO_RETRY = 0.01
 
-_notes: dict[str, None] = {}
-
 
 class GuardedCommand(TyperCommand):
     """A command that may simply raise `RarekinError`, give notes, and report through `progress.task`."""
@@ -49,12 +49,12 @@ class GuardedCommand(TyperCommand):
     def invoke(self, ctx: Any) -> Any:
         commands = ctx.find_root().command.commands.values()
         flags = frozenset(flag for command in commands for option in command.params for flag in option.opts)
-        _notes.clear()
         try:
             with _interruptible():
                 _load_libraries()
                 with (
-                    notes.sent_to(_show_once),
+                    notes.sent_to(terminal.note),
+                    notes.recorded(),  # Folds and batches repeat their notes.
                     notes.spelled_by(partial(_as_flag, flags)),
                     progress_shown(),
                     _compiling_announced(),
@@ -73,31 +73,26 @@ class GuardedCommand(TyperCommand):
             raise typer.Exit(INTERRUPTED) from None
 
 
-def notes_so_far() -> list[str]:
-    """What the running command has noted, so that its page can say the same."""
-    return list(_notes)
-
-
 @contextmanager
-def needing_dask() -> Iterator[None]:
-    """For the block that imports from `rarekin.cluster`."""
+def executor_at(scheduler: str | None) -> Iterator[Any]:
+    """An executor on that Dask cluster, if one is named."""
+    if scheduler is None:
+        yield None
+        return
     try:
-        yield
+        from rarekin.cluster import Executor, client
     except ModuleNotFoundError as error:
         raise RarekinError(str(error)) from error
     # Dask logs a lost connection with tracebacks. The command says it in one message.
     logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)
-
-
-def _show_once(message: str) -> None:
-    """Folds and batches repeat their notes."""
-    if message not in _notes:
-        _notes[message] = None
-        terminal.note(message)
+    with client.connected(scheduler) as connected:
+        yield Executor(connected)
 
 
 def _as_flag(flags: frozenset[str], name: str, value: object) -> str:
     """A Python argument as it is typed here. One that has no flag is a parameter of the method."""
+    if name == notes.COMMAND:
+        return f"`rarekin {value}`"
     flag = "--" + _FLAGS.get(name, name).replace("_", "-")
     if flag not in flags:
         return f"--set {name}={'...' if value is None else shlex.quote(str(value))}"

@@ -13,16 +13,11 @@ import typer
 # Control characters could move the cursor or retitle the window; the others reverse the text after them.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _MIN_ROOM = 24
-CLASSES_LISTED = 12
 
 
 def printable(text: object) -> str:
     """`text` on one line, with whatever a terminal would obey spelled out instead."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], str(text))
-
-
-def count(number: float, noun: str) -> str:
-    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
 
 
 def say(text: str = "") -> None:

@@ -9,6 +9,7 @@ if not (find_spec("dask") and find_spec("distributed")):
         name="distributed",
     )
 
+from rarekin.cluster.executor import Executor
 from rarekin.cluster.inference import predict
 from rarekin.cluster.sharded import (
     ShardedKernelDensity,
@@ -18,6 +19,7 @@ from rarekin.cluster.sharded import (
 )
 
 __all__ = [
+    "Executor",
     "ShardedKNeighborsClassifier",
     "ShardedKNeighborsRegressor",
     "ShardedKernelDensity",

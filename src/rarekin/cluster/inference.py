@@ -22,7 +22,8 @@ from rarekin.core import notes
 from rarekin.core.arrays import Array
 from rarekin.core.errors import RarekinError, RarekinWarning
 from rarekin.core.formatting import did_you_mean
-from rarekin.workflow.predict import PREDICTION, unique_name
+from rarekin.tables.write import unique_name
+from rarekin.workflow.tasks import PREDICTION
 
 # Those that give one result for each row, whatever rows come with it.
 _METHODS = (

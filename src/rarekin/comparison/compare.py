@@ -20,6 +20,7 @@ from rarekin.core.forks import require_polars_threads
 from rarekin.core.notes import note, option
 from rarekin.estimators.methods import resolve_methods
 from rarekin.scoring.splits import Folds, make_folds
+from rarekin.tables import sources
 from rarekin.tables.labeled import LabeledTable, from_arrays, from_frame, read_labeled
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.roles import Roles
@@ -185,7 +186,7 @@ def _each_file_once(tables: Iterable[Any]) -> list[Any]:
     for table in tables:
         key = os.path.realpath(table) if _is_path(table) else object()
         if key in distinct:
-            note(f"{table} was given twice, and counts once.")
+            note(f"{os.fspath(table)} was given twice, and counts once.")
         distinct.setdefault(key, table)
     return list(distinct.values())
 
@@ -200,8 +201,8 @@ def _names(tables: list[Any]) -> list[str]:
 
 
 def _load(name: str, table: Any, roles: Roles, options: ReadOptions) -> LabeledTable:
-    if _is_path(table):
-        data = read_labeled(table, options, roles, strict=False)
+    if _is_path(table) or isinstance(table, sources.TableSource):
+        data = read_labeled(table, options, roles)
         return LabeledTable(name, data.X, data.y, data.classes, data.groups)  # All that workers need.
     if nw.dependencies.is_into_dataframe(table):
         return from_frame(name, table, roles)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from rarekin.checks.table import check_for_leaks
+from rarekin.checks.wording import describe
 from rarekin.comparison.runner import Trial, TrialResult
 from rarekin.core.arrays import Booleans, Floats
 from rarekin.core.errors import RarekinError
@@ -307,7 +308,7 @@ def summarize(
         [_described(data, splits[data.name]) for data in data_sets], infer_schema_length=None
     )
     methods = {spec.name: spec.summary for spec in specs}
-    notes = [f"{data.name}: {leak}" for data in data_sets for leak in check_for_leaks(data)]
+    notes = [f"{data.name}: {describe(leak)}" for data in data_sets for leak in check_for_leaks(data)]
     notes += _notes(splits, results)
     return Comparison(table, folds, described, methods, notes, repeats, seed)
 

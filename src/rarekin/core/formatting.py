@@ -38,3 +38,13 @@ def format_share(share: float) -> str:
 def shortened(text: str, width: int = 24) -> str:
     """A user's text, cut to fit a cell or to stand beside an axis."""
     return text if len(text) <= width else text[: width - 1] + "…"
+
+
+def format_count(number: float, noun: str) -> str:
+    """`1 row` or `1,200 rows`."""
+    return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"
+
+
+def format_amount(value: float) -> str:
+    """Whole from 100 up, and three digits below."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"

@@ -20,7 +20,12 @@ Sink = Callable[[str], None]
 Spelling = Callable[[str, object], str]
 
 
+COMMAND = "command"  # As a name to spell, it stands for the verb that is given as its value.
+
+
 def _as_argument(name: str, value: object) -> str:
+    if name == COMMAND:
+        return f"`{'rarekin' if value in ('fit', 'compare') else 'Model'}.{value}`"
     return name if value is None else f"{name}={value!r}"
 
 
@@ -34,7 +39,7 @@ def note(message: str) -> None:
         sink(message)
         return
     level, frame = 1, sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "rarekin":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("rarekin", "contextlib"):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, RarekinWarning, stacklevel=level)
 
@@ -42,6 +47,11 @@ def note(message: str) -> None:
 def option(name: str, value: object = None) -> str:
     """An option, by its Python name, as this user gives it: `dates='dmy'`, or `--dates dmy`."""
     return _spelling.get()(name, value)
+
+
+def command(verb: str) -> str:
+    """A verb as this user calls it: `Model.drift`, or `rarekin drift`."""
+    return _spelling.get()(COMMAND, verb)
 
 
 def spelling() -> Spelling:
@@ -62,6 +72,21 @@ def collected() -> Iterator[list[str]]:
     messages: list[str] = []
     with sent_to(messages.append):
         yield messages
+
+
+@contextmanager
+def recorded(messages: list[str] | None = None) -> Iterator[list[str]]:
+    """Keep the notes given in this block in a list, and also pass on each that is new to it."""
+    kept, outer = [] if messages is None else messages, _sink.get()
+
+    def record(message: str) -> None:
+        if message not in kept:
+            kept.append(message)
+            with sent_to(outer):
+                note(message)
+
+    with sent_to(record):
+        yield kept
 
 
 @contextmanager

@@ -14,7 +14,7 @@ _SMALL_TABLE = 20_000
 _DEFAULT_RTOL = 1e-4
 
 
-class Sample(NamedTuple):
+class Coreset(NamedTuple):
     # What each row's mass is multiplied by: 0 if the row wasn't drawn.
     multipliers: Array
     # The mass that one draw stands for. As kernels are at most 1, a sum S has a variance of at most this · S.
@@ -26,7 +26,7 @@ def may_thin(n_rows: int, rtol: float) -> bool:
     return n_rows > _SMALL_TABLE and rtol >= _DEFAULT_RTOL
 
 
-def growing_samples(rows: Array, masses: Array, growth: int, n_jobs: int | None) -> Iterator[Sample]:
+def growing_samples(rows: Array, masses: Array, growth: int, n_jobs: int | None) -> Iterator[Coreset]:
     """Each is `growth` times the size of the last, up to half of the rows. `masses` must be positive.
 
     Rows heavier than a step are kept as they are. The others are put in the order of a k-d tree, and cut into
@@ -45,5 +45,5 @@ def growing_samples(rows: Array, masses: Array, growth: int, n_jobs: int | None)
         totals = masses[others].cumsum()
         step = totals[-1] / n_draws
         drawn = others[totals[:-1].searchsorted((np.arange(n_draws) + random.random(n_draws)) * step)]
-        yield Sample(is_kept + np.bincount(drawn, step / masses[drawn], len(rows)), float(step))
+        yield Coreset(is_kept + np.bincount(drawn, step / masses[drawn], len(rows)), float(step))
         size *= growth

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 from rarekin.core.arrays import Array
 from rarekin.engine.densities import SHAPES, KernelIndex
 from rarekin.engine.metrics import EUCLIDEAN
-from rarekin.engine.thinning import Sample, growing_samples
+from rarekin.engine.thinning import Coreset, growing_samples
 from rarekin.engine.threads import gen_batches
 from rarekin.estimators.distances import Distance, make_index
 from rarekin.estimators.neighborhoods import PAIR_BUDGET
@@ -104,7 +104,7 @@ class KernelMixture:
     def log_heights(self, factors: Array | None) -> Array:
         return np.zeros(len(self.rows)) if factors is None else -self.rows.shape[1] * np.log(factors)
 
-    def samples(self, factors: Array | None, n_jobs: int | None) -> Iterator[Sample]:
+    def samples(self, factors: Array | None, n_jobs: int | None) -> Iterator[Coreset]:
         """Each twice the size of the last. A row's chance is in proportion to its term at its own centre."""
         logs = np.log(self.weights) + self.log_heights(factors)
         return growing_samples(self.rows, np.exp(np.maximum(logs - logs.max(), -600)), 2, n_jobs)
@@ -120,7 +120,7 @@ class KernelMixture:
             return PairwiseKernelSums(self.rows, log_weights, self.kernel, widths, self._distance)
         return KernelIndex(self.rows, None, self.kernel, widths, rtol, log_weights=log_weights, n_jobs=n_jobs)
 
-    def _estimated_sums(self, samples: list[Sample], n_jobs: int | None) -> Array:
+    def _estimated_sums(self, samples: list[Coreset], n_jobs: int | None) -> Array:
         """The sum at each row, in which no term of a sample exceeds about 1 / `_MIN_TERMS` of the whole.
 
         The first sample gives every term. Those that are too large, which are the nearest, are then replaced
@@ -129,7 +129,7 @@ class KernelMixture:
         pending, radii = np.arange(len(self.rows)), np.full(len(self.rows), math.inf)
         first = self.index(None, 1e-4, n_jobs, samples[0].multipliers)
         sums = self.weights + np.exp(first.log_sums(self.rows, pending, n_jobs))
-        for coarse, fine in pairwise([*samples, Sample(np.ones(len(self.rows)), 0)]):
+        for coarse, fine in pairwise([*samples, Coreset(np.ones(len(self.rows)), 0)]):
             pending = pending[sums[pending] < _MIN_TERMS * coarse.step]
             if not len(pending):
                 break

@@ -22,7 +22,12 @@ class Method:
     factory: Factory
     external_baseline: bool = False  # Another library's model: it can be compared, but not saved.
     regressor: bool = False
+    detector: bool = False  # It needs no labels.
     binary: bool = False  # It tells only two classes apart.
+
+    @property
+    def classifies(self) -> bool:
+        return not (self.regressor or self.detector)
 
 
 def _own(name: str, *wrapped: Factory, **parameters: Any) -> Factory:
@@ -47,7 +52,9 @@ def _resampled(factory: Factory, sampling: str) -> Factory:
 _KNN, _C45 = _own("KNeighborsClassifier"), _own("C45Classifier")
 
 METHODS = {
-    "rare": Method("learned neighbours, the default", _own("RareClassifier")),
+    "rare": Method("a stacked ensemble of trees on encoded columns, the default", _own("RareClassifier")),
+    "rare-regressor": Method("a stacked ensemble for amounts", _own("RareRegressor"), regressor=True),
+    "detector": Method("distances to other rows, and any known labels", _own("RareDetector"), detector=True),
     "dnn": Method("Wang and Yang's density-based nearest neighbours", _own("DNNClassifier")),
     "knn": Method("k nearest neighbours", _encoded(_KNN)),
     "knn-regressor": Method(
@@ -174,7 +181,7 @@ class MethodSpec:
 def resolve_methods(methods: Any, settings: Mapping[str, Any], binary: bool) -> list[MethodSpec]:
     """The specs for `compare`'s `methods`. By default, every classifier that the tables suit."""
     if methods is None:
-        methods = [name for name, m in METHODS.items() if not m.regressor and (binary or not m.binary)]
+        methods = [name for name, m in METHODS.items() if m.classifies and (binary or not m.binary)]
     elif isinstance(methods, str):
         methods = [name.strip() for name in methods.split(",") if name.strip()]
     elif hasattr(methods, "fit") or not isinstance(methods, Iterable):
@@ -194,8 +201,9 @@ def _require_classifier(method: Any) -> None:
     from sklearn.base import is_classifier
 
     if isinstance(method, str):
-        if find_method(method).regressor:
-            raise RarekinError(f"{method} predicts numbers, and compare is for classifiers. Leave it out.")
+        if not (found := find_method(method)).classifies:
+            does = "predicts numbers" if found.regressor else "gives no probabilities"
+            raise RarekinError(f"{method} {does}, and compare is for classifiers. Leave it out.")
     elif isinstance(method, type) or not (hasattr(method, "__sklearn_tags__") and is_classifier(method)):
         raise RarekinError(
             f"A method is a name such as 'knn' or a scikit-learn classifier object; got {method!r:.60}. "

@@ -7,30 +7,36 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
-from rarekin.core.errors import RarekinError
-from rarekin.core.formatting import format_share
-from rarekin.core.notes import option
 from rarekin.reports import summary_text
 from rarekin.reports.figures import mapping_plot
 from rarekin.reports.page import render
-from rarekin.workflow.explain import Evidence, explain, features_of, gather_evidence, past_ids
-from rarekin.workflow.model import TableModel, TrainingRows
-from rarekin.workflow.predict import risk_index, riskiest
-from rarekin.workflow.reasons import NEGLIGIBLE, Reasoner, format_points, format_value, main_reasons
-from rarekin.workflow.review import Case, ReviewList
+from rarekin.workflow.explain import (
+    KEPT_FOR_A_PAGE,
+    Evidence,
+    Explanations,
+    explain_queries,
+    features_of,
+    gather_evidence,
+    past_ids,
+)
+from rarekin.workflow.fitted import FittedModel
+from rarekin.workflow.predict import score_index
+from rarekin.workflow.reasons import Reasoner, main_reasons
+from rarekin.workflow.review import N_STRONGEST, Case, ReviewList
+from rarekin.workflow.wording import format_value
 
-N_BARS = 6
 MAX_DETAILS = 12
-MAX_ROWS = 100
 MAX_PLOTS = 20
 MIN_USUAL_SHARE = 0.2  # Below this, no category stands in the column of usual values.
 MAX_NEIGHBORS, NEIGHBORS_IN_REVIEW = 20, 10
 MIN_CLASS_SHARE = 0.01  # A third or further class is left off the page with less of the vote.
-OPEN_COLUMNS, MAX_COLUMNS = 8, 100
+MAX_COLUMNS = 100
 CELL_CHARACTERS, PROSE_CHARACTERS = 600, 70
 # Two numbers differ clearly if they are further apart than both of these.
 NOTABLE_DEVIATIONS = 0.5
 NOTABLE_SHARE = 0.25  # Of the query's own distance from the usual: two huge amounts are alike.
+
+_TO_SHOW = "whose rows the page would show"
 
 
 class ValueCell(NamedTuple):
@@ -75,11 +81,12 @@ class Card(NamedTuple):
     evidence: Evidence
     reasons: list[str]  # The main ones.
     bars: list[Bar]
-    dots: list[bool]  # Which similar cases are of the rare class.
+    dots: list[bool | None]  # Which similar cases are of the rare class, where that is known.
     neighbors: list[Neighbor]
     lines: list[ValueLine]
     # Only on the page of `review`.
     expected_loss: float | None = None
+    is_audit: bool = False
     details: tuple[tuple[str, str], ...] = ()  # The columns that the model doesn't learn from.
     # Only on the page of `explain`.
     prediction: str | None = None
@@ -89,120 +96,110 @@ class Card(NamedTuple):
     plot: Markup | None = None
 
 
-class ReviewPage:
-    """Keeps the first cases that there is room for."""
-
-    def __init__(self, model: TableModel) -> None:
-        self._training, self._cases = _training_rows(model), list[Case]()
-
-    def add(self, cases: list[Case]) -> None:
-        self._cases += cases[: MAX_ROWS - len(self._cases)]
-
-    def html(self, listed: ReviewList, table_name: str, notes: list[str]) -> str:
-        maker = _Cards(listed.model, self._training, listed.reasoner)
-        cards = []
-        for case in self._cases:
-            card = maker.of(
-                case.id, case.risk, case.evidence, case.evidence.similar.rows.head(NEIGHBORS_IN_REVIEW)
-            )
-            details = [(name, _text(value)) for name, value in listed.details(case).items() if _text(value)]
-            cards.append(
-                card._replace(expected_loss=case.expected_loss, details=tuple(details[:MAX_DETAILS]))
-            )
-        about = {"summary": summary_text.review(listed), "amount": listed.amount, "notes": notes}
-        return maker.page(cards, table_name, listed.id_name, len(listed.rows), **about)
+def review_page(listed: ReviewList) -> str:
+    maker = Cards(listed.model, listed.reasoner)
+    cards = [maker.of_case(listed, case) for cases in listed.cases(KEPT_FOR_A_PAGE) for case in cases]
+    about = {"summary": summary_text.review(listed), "amount": listed.amount, "notes": listed.notes}
+    return maker.page(cards, listed.source, listed.id_name, len(listed.rows), **about)
 
 
-class ExplainPage:
-    """Keeps the queries that there is room for as they pass: all of them in order, or else the riskiest."""
+def explain_page(result: Explanations) -> str:
+    model, (n_rows, queries) = result.model, result.stream.summary
+    model.require_training(_TO_SHOW)
+    maker, task = Cards(model, reasoner := Reasoner(model)), model.task
+    all_pairs, cards = explain_queries(model, queries, result.n).pairs, []
+    for query, evidence in enumerate(gather_evidence(model, reasoner, features_of(queries), N_STRONGEST)):
+        answer, pairs, predicted = queries.slice(query, 1), all_pairs.filter(query=query), queries[query, 1]
+        if task.rule is not None:
+            pairs = _by_class(pairs, first=predicted if task.positive is None else maker.rare)
+        pairs = pairs.head(MAX_NEIGHBORS)
+        samples = maker.training.at(pairs["row"]).frame
+        card = maker.of(answer[0, 0], answer[0, score_index(model)], evidence, pairs)._replace(
+            prediction=_text(predicted),
+            flagged=predicted == maker.rare,
+            confidence=answer[f"p_{predicted}"][0] if task.rule else None,
+            further_targets=tuple(
+                maker.line(answer.to_series(index).alias(name), samples[name])
+                for index, name in enumerate(model.targets[1:MAX_COLUMNS], start=2)
+            ),
+            plot=maker.plot(evidence.features) if query < MAX_PLOTS else None,
+        )
+        cards.append(card)
+    return maker.page(
+        cards, result.source, queries.columns[0], n_rows, summary="", amount=None, notes=result.notes
+    )
 
-    def __init__(self, model: TableModel, n: int) -> None:
-        self._model, self._training, self._n = model, _training_rows(model), n
-        self._kept: list[pl.DataFrame] = []
-        self._n_queries = 0
 
-    def add(self, queries: pl.DataFrame) -> None:
-        self._kept.append(queries)
-        self._n_queries += len(queries)
-        if self._n_queries > MAX_ROWS:
-            self._kept = [riskiest(self._model, self._kept, MAX_ROWS)]
+class Cards:
+    """Makes what a page shows of each case."""
 
-    def html(self, table_name: str, notes: list[str]) -> str:
-        model, queries, reasoner = self._model, pl.concat(self._kept), Reasoner(self._model)
-        maker = _Cards(model, self._training, reasoner)
-        all_pairs = explain(model, queries, self._n).pairs
-        cards = []
-        for query, evidence in enumerate(gather_evidence(model, reasoner, features_of(queries), N_BARS)):
-            answer = queries.slice(query, 1)
-            pairs = all_pairs.filter(query=query)
-            predicted = queries[query, 1]
-            if model.labels:
-                pairs = _by_class(pairs, first=predicted if model.positive is None else maker.rare)
-            pairs = pairs.head(MAX_NEIGHBORS)
-            samples = self._training.at(pairs["row"]).frame
-            card = maker.of(answer[0, 0], answer[0, risk_index(model)], evidence, pairs)._replace(
-                prediction=_text(predicted),
-                flagged=predicted == maker.rare,
-                confidence=answer[f"p_{predicted}"][0] if model.labels else None,
-                further_targets=tuple(
-                    maker.line(answer.to_series(index).alias(name), samples[name])
-                    for index, name in enumerate(model.targets[1:MAX_COLUMNS], start=2)
-                ),
-                plot=self._plot(evidence.features) if query < MAX_PLOTS else None,
-            )
-            cards.append(card)
-        return maker.page(
-            cards, table_name, queries.columns[0], self._n_queries, summary="", amount=None, notes=notes
+    def __init__(self, model: FittedModel, reasoner: Reasoner) -> None:
+        self._model, self.training, self._reasoner = model, model.require_training(_TO_SHOW), reasoner
+        self.rare = model.labels[model.task.rarest] if model.labels else None
+        self._deviation = cache(
+            lambda name: _comparable(self.training.frame[name]).cast(pl.Float64).std(ddof=0)
         )
 
-    def _plot(self, features: pl.DataFrame) -> Markup | None:
-        adapter, codes = self._model.adapter, self._training.codes
-        if not adapter.has_mapping or codes is None:
-            return None
-        mapping = adapter.final.mapping(adapter.transform(features))
-        return mapping_plot(mapping, codes, list(map(str, adapter.labels)), self._model.rarest)
-
-
-class _Cards:
-    def __init__(self, model: TableModel, training: TrainingRows, reasoner: Reasoner) -> None:
-        self._model, self._training, self._reasoner = model, training, reasoner
-        self.rare = model.labels[model.rarest] if model.labels else None
-        self._deviation = cache(lambda name: _comparable(training.frame[name]).cast(pl.Float64).std(ddof=0))
-
     def page(self, cards: list[Card], table_name: str, id_name: str, n_asked: int, **more: Any) -> str:
-        model = self._model
-        risk_of = str(self.rare) if model.labels else model.targets[0]
-        names = {"table_name": table_name, "id_name": id_name, "risk_of": risk_of}
         return render(
-            "cases", model=model, cards=cards, n_asked=n_asked, open_columns=OPEN_COLUMNS, **names, **more
+            "cases",
+            model=self._model,
+            cards=cards,
+            n_asked=n_asked,
+            table_name=table_name,
+            id_name=id_name,
+            **more,
+        )
+
+    def of_case(self, listed: ReviewList, case: Case) -> Card:
+        card = self.of(
+            case.id, case.score, case.evidence, case.evidence.similar.rows.head(NEIGHBORS_IN_REVIEW)
+        )
+        details = [(name, _text(value)) for name, value in listed.details(case).items() if _text(value)]
+        return card._replace(
+            expected_loss=case.expected_loss, is_audit=case.is_audit, details=tuple(details[:MAX_DETAILS])
         )
 
     def of(self, id_: object, risk: float, evidence: Evidence, pairs: pl.DataFrame) -> Card:
-        model, samples = self._model, self._training.at(pairs["row"]).frame
-        base = self._reasoner.base if model.labels else 0
+        model, past = self._model, self.training.at(pairs["row"])
         columns = dict.fromkeys([*(reason.column for reason in evidence.reasons), *model.features])
-        labels = pairs["label"] if model.labels else samples[model.targets[0]]
         neighbors = [
             Neighbor(
-                _text(name),
-                _text(label),
-                label == self.rare,
-                pair["weight"] if model.adapter.votes else None,
-                pair.get("distance"),
+                name=_text(name),
+                label=_text(label),
+                rare=label is not None and label == self.rare,
+                weight=pair["weight"] if model.adapter.votes else None,
+                distance=pair.get("distance") if model.adapter.votes else None,
             )
             for name, label, pair in zip(
-                past_ids(model, pairs["row"]), labels, pairs.iter_rows(named=True), strict=True
+                past_ids(model, pairs["row"]),
+                model.task.past_labels(past),
+                pairs.iter_rows(named=True),
+                strict=True,
             )
         ]
+        has_dots = model.labels and not model.adapter.votes
         return Card(
-            _text(id_),
-            risk,
-            evidence,
-            list(map(str, main_reasons(evidence.reasons, risk - base))),
-            _waterfall(base, risk, evidence) if model.labels else [],
-            [] if model.adapter.votes else [label == self.rare for label in evidence.similar.rows["label"]],
-            neighbors,
-            [self.line(evidence.features[name], samples[name]) for name in list(columns)[:MAX_COLUMNS]],
+            name=_text(id_),
+            risk=risk,
+            evidence=evidence,
+            reasons=list(map(str, main_reasons(evidence.reasons, risk - self._reasoner.base))),
+            bars=self._waterfall(risk, evidence),
+            dots=[label if label is None else label == self.rare for label in evidence.similar.rows["label"]]
+            if has_dots
+            else [],
+            neighbors=neighbors,
+            lines=[
+                self.line(evidence.features[name], past.frame[name]) for name in list(columns)[:MAX_COLUMNS]
+            ],
+        )
+
+    def plot(self, features: pl.DataFrame) -> Markup | None:
+        if not (adapter := self._model.adapter).has_mapping:
+            return None
+        mapping = adapter.final.mapping(adapter.transform(features))
+        return mapping_plot(
+            mapping, self.training.codes, list(map(str, adapter.labels)), self._model.task.rarest
         )
 
     def line(self, own: pl.Series, others: pl.Series) -> ValueLine:
@@ -216,37 +213,39 @@ class _Cards:
         typical = ValueCell("varies" if usual is None else _text(usual[0]))
         return ValueLine(own.name, own.dtype == pl.String, typical, ValueCell(_text(own[0])), cells)
 
+    def _waterfall(self, risk: float, evidence: Evidence) -> list[Bar]:
+        """From the base to the score: the steps that go that way, those that go back, and all the rest."""
+        base, task = self._reasoner.base, self._model.task
+        reasons = sorted(evidence.reasons, key=lambda reason: (reason.contribution > 0) != (risk >= base))
+        steps = [(reason.fact, reason.contribution) for reason in reasons]
+        if abs(rest := risk - base - sum(step for _, step in steps)) > self._reasoner.negligible:
+            steps.append(("All other columns", rest))
+        levels = np.cumsum([base, *(step for _, step in steps)])
+        low = min(levels.min(), 0)
+        span = max(levels.max(), 0) - low or 1
 
-def _training_rows(model: TableModel) -> TrainingRows:
-    if model.training is None:
-        raise RarekinError(
-            "This model was saved from Python, so it lacks the original rows that the page would show. "
-            f"Leave out {option('report')}, or fit the model with `rarekin fit`."
-        )
-    return model.training
+        def bar(text: str, figure: str, kind: str, *ends: float) -> Bar:
+            return Bar(
+                text=text,
+                figure=figure,
+                kind=kind,
+                left=(min(ends) - low) / span,
+                width=(max(ends) - min(ends)) / span,
+            )
 
-
-def _waterfall(base: float, risk: float, evidence: Evidence) -> list[Bar]:
-    """From the base rate to the risk: the steps that go that way, those that go back, and all the rest."""
-    reasons = sorted(evidence.reasons, key=lambda reason: (reason.contribution > 0) != (risk >= base))
-    steps = [(reason.fact, reason.contribution) for reason in reasons]
-    if abs(rest := risk - base - sum(step for _, step in steps)) >= NEGLIGIBLE:
-        steps.append(("All other columns", rest))
-    levels = np.cumsum([base, *(step for _, step in steps)])
-    low = min(levels.min(), 0)
-    span = levels.max() - low or 1
-
-    def bar(text: str, figure: str, kind: str, *ends: float) -> Bar:
-        return Bar(text, figure, kind, (min(ends) - low) / span, (max(ends) - min(ends)) / span)
-
-    return [
-        bar("The average past case", format_share(base), "total", 0, base),
-        *(
-            bar(text, format_points(step), "up" if step > 0 else "down", *levels[at : at + 2])
-            for at, (text, step) in enumerate(steps)
-        ),
-        bar("This case", format_share(risk), "total", 0, risk),
-    ]
+        return [
+            bar("The average past case", task.format_score(base), "total", 0, base),
+            *(
+                bar(
+                    text,
+                    task.format_effect(step).split()[0],
+                    "up" if step > 0 else "down",
+                    *levels[at : at + 2],
+                )
+                for at, (text, step) in enumerate(steps)
+            ),
+            bar("This case", task.format_score(risk), "total", 0, risk),
+        ]
 
 
 def _by_class(pairs: pl.DataFrame, first: Any) -> pl.DataFrame:

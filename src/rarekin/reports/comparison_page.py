@@ -1,15 +1,11 @@
 """The page of a comparison, and that of Wang and Yang's study, which adds the paper's claims to it."""
 
-import os
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from rarekin.comparison.results import LEVEL, Comparison, Leaderboard
-from rarekin.core import files
-from rarekin.core.errors import RarekinError
-from rarekin.core.forks import require_polars_threads
 from rarekin.core.formatting import format_all
 from rarekin.reports.figures import box_plots, critical_difference_diagram, mapping_plot
 from rarekin.reports.page import render
@@ -38,39 +34,6 @@ class ScoreGrid(NamedTuple):
     def transposed(self, corner: str) -> "ScoreGrid":
         rows = [(name, [cells[index] for _, cells in self.rows]) for index, name in enumerate(self.columns)]
         return ScoreGrid(corner, [name for name, _ in self.rows], rows)
-
-
-def write_report(comparison: Comparison, path: str | os.PathLike[str]) -> None:
-    """Write the result of `compare` as one HTML page that opens offline and runs no script.
-
-    The page leads with the conclusion, then shows the data sets, the scores, box plots, the rank tests with
-    their critical-difference diagrams, and the run times.
-
-    Parameters
-    ----------
-    comparison : Comparison
-        What `compare` returned.
-    path : str or path-like
-        Where to write. An existing file is replaced only once the new one is complete.
-
-    See Also
-    --------
-    compare : Runs the comparison.
-
-    Examples
-    --------
-    >>> from rarekin import datasets
-    >>> write_report(compare(datasets.path("wine"), ["knn", "c45"], n_jobs=1), "wine.html")
-    """
-    if not isinstance(comparison, Comparison):
-        raise RarekinError(
-            f"write_report takes what compare returns; got a {type(comparison).__name__}. For a page on one "
-            "model, use the command `rarekin fit` with its report, or compare(table, [model])."
-        )
-    require_polars_threads()
-    html = comparison_page(comparison)
-    with files.replacing(path) as file:
-        file.write(html.encode(errors="replace"))
 
 
 def comparison_page(comparison: Comparison) -> str:

@@ -15,7 +15,8 @@ from matplotlib.ticker import PercentFormatter
 
 from rarekin.core.arrays import Floats, Integers
 from rarekin.core.formatting import shortened
-from rarekin.workflow.evaluate import ClassificationReport, RegressionErrors
+from rarekin.scoring.amounts import HeldOutAmounts, lorenz_curve
+from rarekin.workflow.evaluations import ClassEvaluation, RegressionErrors
 
 P = ParamSpec("P")
 
@@ -70,7 +71,7 @@ def inline_svg(draw: Callable[P, Figure]) -> Callable[P, Markup]:
 
 
 @inline_svg
-def precision_recall_plot(report: ClassificationReport, code: int) -> Figure:
+def precision_recall_plot(report: ClassEvaluation, code: int) -> Figure:
     recall, precision = report.precision_recall(code)
     # The start of the curve moves most, so it keeps the most points.
     drawn = np.unique(np.geomspace(1, len(recall), MAX_POINTS).round().astype(int) - 1)
@@ -87,7 +88,7 @@ def precision_recall_plot(report: ClassificationReport, code: int) -> Figure:
 
 
 @inline_svg
-def calibration_plot(report: ClassificationReport, code: int) -> Figure:
+def calibration_plot(report: ClassEvaluation, code: int) -> Figure:
     predicted, observed, low, high = report.calibration(code)
     label = shortened(report.labels[code], 16)
     figure, axes = _percent_axes("Probability that the model gave", f"Share that really was {label}")
@@ -107,6 +108,21 @@ def prediction_error_plot(errors: RegressionErrors) -> Figure:
     step = -(-len(errors.truth) // MAX_POINTS)
     axes.scatter(errors.predicted[::step], errors.truth[::step], s=14, color=COMMON, alpha=0.5, linewidths=0)
     axes.axline((float(errors.truth.mean()),) * 2, slope=1, color=MUTED, linestyle=":")
+    return figure
+
+
+@inline_svg
+def lorenz_plot(scores: HeldOutAmounts) -> Figure:
+    figure, axes = _percent_axes("Share of the rows, highest prediction first", "Share of the total amount")
+    axes.plot([0, 1], [0, 1], color=MUTED, linestyle=":", label="at random")
+    for ranking, colour, label in (
+        (scores.amounts, LINE, "with hindsight"),
+        (scores.predicted, COMMON, "the model"),
+    ):
+        rows, amounts = (1 - each[::-1] for each in lorenz_curve(scores.amounts, ranking, scores.weights))
+        drawn = np.unique(np.geomspace(1, len(rows), MAX_POINTS).round().astype(int) - 1)
+        axes.plot(rows[drawn], amounts[drawn], color=colour, linewidth=2, label=label)
+    figure.legend(loc="outside upper center", ncols=3, reverse=True, handlelength=1.4)
     return figure
 
 

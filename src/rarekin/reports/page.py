@@ -27,7 +27,7 @@ def fixed(number: float | None, decimals: int = 2) -> str:
 
 def code(message: str) -> Markup:
     """A message for the terminal, with the commands that it names set as code."""
-    return Markup(re.sub(r"`(rarekin \w+)`", r"<code>\1</code>", str(escape(message))))
+    return Markup(re.sub(r"`((?:rarekin|Model)[ .]\w+)`", r"<code>\1</code>", str(escape(message))))
 
 
 @cache

@@ -2,70 +2,100 @@
 
 from typing import Any
 
-import numpy as np
-
-from rarekin.checks.labels import label_issues
 from rarekin.estimators.methods import METHODS
 from rarekin.reports import summary_text
-from rarekin.reports.figures import calibration_plot, precision_recall_plot, prediction_error_plot
+from rarekin.reports.figures import (
+    calibration_plot,
+    lorenz_plot,
+    precision_recall_plot,
+    prediction_error_plot,
+)
 from rarekin.reports.page import render
-from rarekin.workflow.evaluate import RegressionReport, Report
-from rarekin.workflow.model import TableModel
-from rarekin.workflow.train import FitResult
+from rarekin.workflow.evaluations import AmountEvaluation, ClassEvaluation, Evaluation
+from rarekin.workflow.fit import FitResult
+from rarekin.workflow.wording import format_value
 
 MAX_BARS = 15
 MAX_PLOTS = 6
 MAX_DOUBTFUL = 100
 
 
-def fit_page(result: FitResult, strengths: dict[str, float], notes: list[str]) -> str:
-    """`strengths` rank the columns when the method doesn't itself."""
-    model, report = result.model, result.report
-    importances = dict(zip(model.features, model.adapter.importances or (), strict=False))
-    ranked = sorted((importances or strengths).items(), key=lambda item: -item[1])[:MAX_BARS]
+def fit_page(result: FitResult[Any]) -> str:
+    model, estimate, doubtful = result.model, result.estimate, result.label_issues()
+    ranked = list(result.importances.items())[:MAX_BARS]
+    effects = [
+        (
+            values.name,
+            [
+                (
+                    format_value(value, 30) or "missing",
+                    model.task.format_score(score),
+                    (score - min(*scores, 0)) / (max(scores) - min(*scores, 0) or 1),
+                )
+                for value, score in zip(values, scores, strict=True)
+            ],
+        )
+        for values, scores in result.effects()
+    ]
     return render(
         "fit",
         result=result,
+        model=model,
+        task=model.task,
         data=result.data,
-        has_importances=bool(importances),
         summary=METHODS[str(model.method)].summary,
-        basis=report and summary_text.basis(report, model),
+        basis=summary_text.basis(result) if estimate else summary_text.without_estimate(result),
+        learned_from=summary_text.learned_from(result),
+        choices=summary_text.choices(result),
         contents=summary_text.contents(model),
-        doubtful=_doubtful_labels(result),
+        doubtful={"count": len(doubtful), "rows": doubtful.head(MAX_DOUBTFUL).rows()}
+        if len(doubtful)
+        else None,
         bars=[(name, value, value / ranked[0][1]) for name, value in ranked if value > 0],
-        notes=summary_text.doubts(report) + summary_text.decline(result) + notes,
-        **_quality(model, report),
+        effects=effects,
+        notes=summary_text.warnings(result) + result.notes,
+        **_quality(estimate),
     )
 
 
-def _doubtful_labels(result: FitResult) -> dict[str, Any] | None:
-    proba, data = result.label_probabilities(), result.data
-    if proba is None or data.classes is None:
-        return None
-    if not len((found := label_issues(proba, data.codes, data.weights)).samples):
-        return None
-    samples, likelier = found.samples[:MAX_DOUBTFUL], found.likelier[:MAX_DOUBTFUL]
-    ids = data.numbers[samples] if data.roles.id is None else data.frame[data.roles.id].gather(samples)
-    names = np.array(data.classes.names)
-    rows = zip(ids, names[data.codes[samples]], names[likelier], found.confidence[:MAX_DOUBTFUL], strict=True)
-    return {"count": len(found.samples), "rows": list(rows)}
+def evaluation_page(report: Evaluation) -> str:
+    said = (sentence(report) for sentence in (summary_text.audit, summary_text.verdict, summary_text.remedy))
+    return render(
+        "evaluate",
+        table_name=report.source,
+        notes=report.notes,
+        verdict=" ".join(filter(None, said)),
+        money=summary_text.money(report),
+        groups=report.groups
+        and [
+            (format_value(value, 40) or "missing", part, summary_text.measures(part), part._details())
+            for value, part in zip(*report.groups, strict=True)
+        ],
+        **_quality(report),
+    )
 
 
-def evaluation_page(model: TableModel, report: Report, table_name: str, notes: list[str]) -> str:
-    verdict = f"{summary_text.verdict(report)} {summary_text.remedy(report)}".strip()
-    said = {"verdict": verdict, "money": summary_text.money(report)}
-    return render("evaluate", table_name=table_name, notes=notes, **said, **_quality(model, report))
-
-
-def _quality(model: TableModel, report: Report | None) -> dict[str, Any]:
-    values: dict[str, Any] = {"model": model, "report": report, "curves": None, "scatters": []}
+def _quality(report: Evaluation | None) -> dict[str, Any]:
+    has_classes = isinstance(report, ClassEvaluation)
+    values: dict[str, Any] = {
+        "report": report,
+        "has_classes": has_classes,
+        "curves": None,
+        "lorenz": None,
+        "scatters": [],
+    }
     if report is not None:
         values |= {"measures": summary_text.measures(report), "rule": summary_text.rule(report)}
-    if isinstance(report, RegressionReport):
+    if isinstance(report, AmountEvaluation):
         values["scatters"] = [
             (errors.target, prediction_error_plot(errors)) for errors in report.targets[:MAX_PLOTS]
         ]
-    elif report is not None and report.counts[model.rarest]:
-        plots = (precision_recall_plot, calibration_plot)
-        values["curves"] = [plot(report, model.rarest) for plot in plots]
+        values["lorenz"] = lorenz_plot(report.scores) if report.has_totals else None
+    elif (
+        isinstance(report, ClassEvaluation)
+        and report.counts[report.rarest]
+        and not (report.verdicts or report.lacks_negatives)
+    ):
+        plots = (precision_recall_plot, calibration_plot)[: 1 + report.is_calibrated]
+        values["curves"] = [plot(report, report.rarest) for plot in plots]
     return values

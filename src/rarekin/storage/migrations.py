@@ -51,6 +51,8 @@ def to_3(manifest: Packed) -> None:
     for column in _objects(manifest):
         if "utf8" in column and "ends" in column and not column.pop("separated", None):
             _separate_strings(column)
+    if (table := manifest.get("table")) is not None:
+        _add_task(table, manifest["model"])
 
 
 def _objects(packed: Any) -> Iterator[Packed]:
@@ -195,6 +197,30 @@ def _add_rare_settings(state: Packed) -> None:
     state["choices"] = []
     for text in state["encoding"]["texts"]:
         text["segments"] = False
+
+
+def _add_task(table: Packed, model: Packed) -> None:
+    """The task was told by the estimator, and a goal's rule stood in the record itself."""
+    final, past = model.get("$pipeline", [("", model)])[-1][1], table["past"]
+    labels, rarest = _labels(final) if "classes" in final else [], table["positive"]
+    if not labels:
+        past["codes"], rarest = np.zeros(len(past["numbers"]), np.int64), 0
+    elif rarest is None:
+        counts = _class_weights(final, past["codes"], np.ones(len(past["codes"])))
+        rarest = int(np.flatnonzero(counts == counts[counts > 0].min())[-1])
+    name = "classification" if labels else "regression"
+    table["task"] = {"name": name, "labels": labels, "rarest": rarest, "rest": table["rest"]}
+    table["roles"] |= {"targets": table["targets"], "id": table["id"]}
+    table["options"] |= {"keep": [], "auto": True}
+    table["unused"] = []
+    if table["threshold"] is not None or table["factors"] is not None:
+        factors = np.ones(len(labels)) if table["factors"] is None else table["factors"]
+        table["rule"] = {
+            "positive": rarest,
+            "threshold": table["threshold"],
+            "factors": factors,
+            "goal": table["goal"],
+        }
 
 
 def _separate_strings(column: Packed) -> None:

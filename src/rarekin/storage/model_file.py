@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from rarekin import __version__
 from rarekin.core.errors import RarekinError
-from rarekin.core.files import replacing
+from rarekin.core.files import PUBLIC, Access, replacing
 from rarekin.core.state import SavedState
 from rarekin.storage.archive import MANIFEST, ArchiveReader, write_archive
 from rarekin.storage.codec import Packer, Unpacker
@@ -22,9 +22,15 @@ class _NotForThisVersion(RarekinError):
     """The file is no model, or a later one. Its message needs no word about damage."""
 
 
-def write_model(path: Path, estimator: Any, table: Mapping[str, Any] | None = None) -> None:
+def write_model(
+    path: Path,
+    estimator: Any,
+    table: Mapping[str, Any] | None = None,
+    access: Access = PUBLIC,
+    job: str | None = None,
+) -> None:
     packer = Packer()
-    with replacing(path) as file:
+    with replacing(path, access, job) as file:
         try:
             manifest = {
                 "format_version": FORMAT,

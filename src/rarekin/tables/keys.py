@@ -10,16 +10,55 @@ from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note
 from rarekin.tables.inputs import Columns, columns_of
+from rarekin.tables.parsing.strings import as_text, trimmed
+
+_ROWS_TO_PROVE_SERIAL, _SAMPLED_VALUES = 500, 5_000
+_ID_NAME = re.compile(r"(?i:(\b|_)(id|no|nr|number|key|ref|reference|code|index|serial)\W*$)|[a-z]I[dD]$")
+_SERIAL = r"^[\w.:/#{}+=-]*\d[\w.:/#{}+=-]*$"
+
+
+def id_keys(ids: pl.Series) -> pl.Series:
+    """The one meaning of "the same id": text that is equal for all its spellings, and null for a blank.
+
+    Spellings differ in letter case, in Unicode form, in spacing, in the zeros that a spreadsheet drops or
+    adds, and in the apostrophe that keeps a spreadsheet from taking a cell for a formula.
+    """
+    text = as_text(ids)
+    if text.str.contains(r"[^!-~]").any():
+        text = trimmed(text.str.normalize("NFKC")).str.replace_all(r"\s+", " ").str.replace_all("[ßẞ]", "ss")
+    text = text.str.strip_prefix("'").str.to_lowercase()
+    is_padded = text.str.starts_with("0") | text.str.ends_with(".0") | text.str.ends_with(".00")
+    if is_padded.any():
+        text = text.str.replace(r"^0*([0-9]+?)(?:\.0+)?$", "$1")
+    return text.replace("", None)
+
+
+def spelled_as(ids: pl.Series, known: pl.Series) -> pl.Series:
+    """Each id as `known` spells it, where its key leaves no doubt. Other ids stay as they are.
+
+    So ids that differ by case alone, as base64 ones can, stay apart wherever one table holds both.
+    """
+    ids, known = as_text(ids), as_text(known).drop_nulls().unique()
+    if (is_exact := ids.is_in(known.implode())).all():
+        return ids
+    keys = id_keys(known)
+    is_clear = keys.is_unique() & keys.is_not_null()
+    clear = keys.filter(is_clear), known.filter(is_clear)
+    respelled = id_keys(ids).replace_strict(*clear, default=None, return_dtype=pl.String)
+    return ids.zip_with(is_exact.fill_null(True), respelled.fill_null(ids))
 
 
 def group_names(groups: ArrayLike, n_rows: int) -> tuple[list[str], Array]:
-    """Names in one letter case and without padding, and each row's index among them. They may repeat."""
+    """The groups' keys, with "" for none, and each row's index among them. They may repeat."""
     spellings, index = _one_column(groups, n_rows, "groups").coded(0)
-    return [(name or "").strip().casefold() for name in spellings], index
+    text = pl.Series(
+        [name and name.encode(errors="backslashreplace").decode() for name in spellings], dtype=pl.String
+    )
+    return id_keys(text).fill_null("").to_list(), index
 
 
 def group_codes(groups: ArrayLike, n_rows: int) -> Integers:
-    """A number for each row's group, whatever its letter case and padding. A row with none is its own group.
+    """A number for each row's group, however that is spelled. A row with none is its own group.
 
     Named groups are numbered by length and then by name. So their numbers don't depend on the order of the
     rows, and groups that are these numbers already keep them.
@@ -52,15 +91,6 @@ def _one_column(values: ArrayLike, n_rows: int, name: str) -> Columns:
     if array.shape not in ((n_rows,), (n_rows, 1)):
         raise RarekinError(f"{name} has shape {array.shape}; give one value a row, ({n_rows},).")
     return columns_of(array.reshape(-1, 1))
-
-
-_ROWS_TO_PROVE_SERIAL, _SAMPLED_VALUES = 500, 5_000
-
-
-_ID_NAME = re.compile(r"(?i:(\b|_)(id|no|nr|number|key|ref|reference|code|index|serial)\W*$)|[a-z]I[dD]$")
-
-
-_SERIAL = r"^[\w.:/#{}+=-]*\d[\w.:/#{}+=-]*$"
 
 
 def looks_like_an_id(column: pl.Series) -> bool:

@@ -1,6 +1,5 @@
 """Labelled tables from files, frames and arrays, with each column in its role and the classes encoded."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,20 +14,19 @@ from rarekin.core.arrays import Array, Floats, Integers, Label
 from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import did_you_mean
 from rarekin.core.notes import note, option
-from rarekin.tables.formats.opening import Location
 from rarekin.tables.inputs import as_table, columns_of, take_rows
-from rarekin.tables.keys import group_codes
+from rarekin.tables.keys import group_codes, id_keys
 from rarekin.tables.labels import choose_positive, positive_class
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.parsing.raw import RawTable
+from rarekin.tables.parsing.patterns import refuse_packed_times
 from rarekin.tables.read import Table, infer_and_read
 from rarekin.tables.roles import Roles, check_roles, same_column
+from rarekin.tables.sources import Source
+from rarekin.tables.targets import MANY_CLASSES, are_amounts
 
 _WHOLE_NUMBER = r"^(0|-?[1-9][0-9]{0,17})$"
-# Digits with marks between them and perhaps a sign, a currency or a unit. A leading zero shows a code.
-_AMOUNT = re.compile(r"\W{0,4}([A-Z]{1,3}\W{1,2})?(?!0\d)\d[\d.,'\s]*([eE][+-]?\d+)?(\s[A-Z]{3})?\W{0,3}")
-_MANY_CLASSES = 20
-_UNKNOWN = -1
+UNKNOWN = -1  # In place of a class's index.
+_MAX_BLANK_KEYS = 0.2
 _HEAVIEST = 1e50
 
 
@@ -117,10 +115,7 @@ class LabeledFile(LabeledTable):
 
     @property
     def times(self) -> Floats | None:
-        """Each sample's rank in time, or NaN."""
-        if self.roles.time is None:
-            return None
-        return self.frame[self.roles.time].rank("dense").cast(pl.Float64).to_numpy()
+        return None if self.roles.time is None else times_of(self.frame[self.roles.time])
 
     def location(self, sample: int) -> str:
         return self.table.place(int(self.rows[sample]))
@@ -155,88 +150,64 @@ class LabeledFile(LabeledTable):
         return replace(part, weights=weights * self.totals.weights[part.codes] / sums[part.codes])
 
 
-def read_labeled(
-    source: Location | list[Location],
-    options: ReadOptions,
-    roles: Roles,
-    *,
-    regression: bool = False,
-    strict: bool = True,
-) -> LabeledFile:
-    """Read a file to learn from, or a list of files with the same columns.
+def times_of(column: pl.Series) -> Floats:
+    """Dates as days since 1970, other times as their own numbers, and NaN for none."""
+    if column.dtype in (pl.Date, pl.Datetime):
+        return (column.dt.epoch("us") / 86_400e6).to_numpy()
+    return column.to_physical().cast(pl.Float64).to_numpy()
 
-    A `strict` reading needs two classes, and a target that is given or declared. Otherwise the last free
-    column will do, and a single class is for the caller to report.
-    """
-    table = read_by_roles(source, options, roles, regression=regression, strict=strict)
-    return labeled(table, roles, text=options.text, regression=regression, strict=strict)
+
+def read_labeled(source: Source, options: ReadOptions, roles: Roles) -> LabeledFile:
+    """Read a file of classes. The default target is the declared one, or else the last free column."""
+    table = read_by_roles(source, options, roles, list(roles.targets) or None)
+    roles = roles_in(table, roles)
+    rows = rows_that_count(table, labeled_rows(table, table.targets), roles)
+    return samples_of(table, rows, features_in(table, roles), roles, classes_in(table, rows, roles, options))
 
 
 def read_by_roles(
-    source: Location | Sequence[Location | RawTable],
+    source: Source,
     options: ReadOptions,
     roles: Roles,
-    *,
-    regression: bool = False,
-    strict: bool = True,
+    targets: list[str] | None,
+    regression: bool | None = False,
 ) -> Table:
-    """The first half of `read_labeled`."""
-    check_roles(roles, regression)
+    """Read a table to learn from, or a list of tables. With `regression=None`, the target's cells decide."""
+    check_roles(roles, bool(regression))
     if roles.weight is not None:
         options = replace(options, number=[*options.number, roles.weight])
     needed = (roles.time, roles.weight)
-    table = infer_and_read(
+    return infer_and_read(
         source,
         options,
-        targets=list(roles.targets) or None,
+        targets=targets,
         ids=roles.ids,
         drop=[name for name in roles.drop if not any(same_column(name, other) for other in needed)],
         numeric_targets=regression,
+        positive=roles.positive,
     )
-    if strict and not (roles.targets or table.declared_target):
-        example = option("target", table.targets[0])
-        raise RarekinError(f"Say which column of {table.name} to predict, as in {example}.")
-    return table
 
 
-def labeled(
-    table: Table, roles: Roles, *, text: Sequence[str] = (), regression: bool = False, strict: bool = True
-) -> LabeledFile:
-    """The samples of a table that has been read. `text` are the columns that were declared categorical."""
-    named = (roles.id, roles.group, roles.time, roles.weight)
-    id_, group, time, weight = (name and table.column(name) for name in named)
+def roles_in(table: Table, roles: Roles) -> Roles:
+    """As the table spells them. A column that doesn't suit its role is refused."""
+    spelled = {
+        role: (name := getattr(roles, role)) and table.column(name)
+        for role in ("id", "group", "time", "weight")
+    }
     entities = list(dict.fromkeys(map(table.column, roles.entities)))
-    roles = Roles(table.targets, roles.positive, id_, roles.drop, group, time, weight, entities)
-    if time is not None:
-        _check_times(table, time)
-    features = [name for name in table.features if name not in (time, weight)]
-    if features or not entities:
+    roles = replace(roles, targets=table.targets, entities=entities, **spelled)
+    if roles.time is not None:
+        _check_times(table, roles.time)
+    for name in filter(None, [roles.group, *entities]):
+        _check_filled_down(table, name)
+    return roles
+
+
+def features_in(table: Table, roles: Roles) -> list[str]:
+    features = [name for name in table.features if name not in (roles.time, roles.weight)]
+    if features or not roles.entities:
         _check_features(table, features)
-    rows = _labeled_rows(table, table.targets)
-    if weight is not None:
-        rows = _rows_with_weight(table, rows, weight)
-    classes = None if regression else _classes_in_file(table, rows, roles.positive, text)
-    if strict and classes is not None and len(classes.labels) < 2:
-        raise RarekinError(
-            f"The target {table.targets[0]!r} holds only one class ({classes.names[0]!r}), so there is "
-            f"nothing to tell apart. Add rows of another class, or choose another {option('target')}."
-        )
-    data = samples_of(table, rows, features, roles, classes)
-    if data.weights is None or classes is None or classes.positive is None or roles.positive is not None:
-        return data
-    rarest = choose_positive(classes.labels, classes.codes, data.weights)
-    return replace(data, classes=replace(classes, positive=rarest))
-
-
-def labeled_like(
-    table: Table, features: list[str], targets: list[str], classes: Classes | None
-) -> LabeledFile:
-    """The labelled rows of a table that was read by a model's schema, encoded as the model's `classes`."""
-    rows = _labeled_rows(table, targets)
-    if classes is not None:
-        codes = known_codes(table.frame[targets[0]].gather(rows), classes)
-        rows, classes = rows[codes != _UNKNOWN], replace(classes, codes=codes[codes != _UNKNOWN])
-    return samples_of(table, rows, features, Roles(targets), classes)
+    return features
 
 
 def from_frame(name: str, native: Any, roles: Roles) -> LabeledTable:
@@ -296,7 +267,19 @@ def samples_of(
         totals = totals_of(np.zeros(len(rows), np.int64), weights, 1)
     else:
         totals = totals_of(classes.codes, weights, len(classes.labels))
-    return LabeledFile(table.name, X, y, classes, groups, table, rows, roles, weights, rows + 1, totals)
+    return LabeledFile(
+        name=table.name,
+        X=X,
+        y=y,
+        classes=classes,
+        groups=groups,
+        table=table,
+        rows=rows,
+        roles=roles,
+        weights=weights,
+        numbers=rows + 1,
+        totals=totals,
+    )
 
 
 def totals_of(codes: Integers, weights: Floats | None, n_classes: int) -> Totals:
@@ -316,7 +299,7 @@ def _values(column: Any, n_rows: int, what: str) -> list[Any]:
     return columns_of(values.reshape(n_rows, 1)).cells(0)
 
 
-def _labeled_rows(table: Table, targets: list[str]) -> Integers:
+def labeled_rows(table: Table, targets: Sequence[str]) -> Integers:
     has_label = np.all([table.frame[name].is_not_null().to_numpy() for name in targets], axis=0)
     return _rows_with_labels(has_label, table.name, " in " + " or ".join(map(repr, targets)))
 
@@ -332,8 +315,10 @@ def checked_weights(table: Table, rows: Integers, name: str) -> Floats:
     return weights
 
 
-def _rows_with_weight(table: Table, rows: Integers, name: str) -> Integers:
+def rows_that_count(table: Table, rows: Integers, roles: Roles) -> Integers:
     """Those of `rows` that weigh more than 0."""
+    if (name := roles.weight) is None:
+        return rows
     weights = checked_weights(table, rows, name)
     if not weights.any():
         raise RarekinError(f"The weight column {name!r} is 0 in every labelled row. Some row must count.")
@@ -359,12 +344,13 @@ def note_unlabeled(left_out: int, name: str, where: str) -> None:
         note(f"In {name}, {rows} no label{where}, and {are} left out.")
 
 
-def _classes_in_file(table: Table, rows: Integers, positive: Label | None, text: Sequence[str]) -> Classes:
-    target = table.frame[table.targets[0]].gather(rows)
+def classes_in(table: Table, rows: Integers, roles: Roles, options: ReadOptions) -> Classes:
+    """The classes of these rows, which have labels. The positive one is the given one, or else the rarer."""
+    target, positive = table.frame[table.targets[0]].gather(rows), roles.positive
     labels = target.unique().sort()
     codes, index = labels.search_sorted(target).to_numpy().astype(np.int64), None
     if positive is None:
-        is_text = any(same_column(name, target.name) for name in text)
+        is_text = any(same_column(name, target.name) for name in options.text)
         remedy = None if is_text else f"give {option('text', [target.name])}"
         _check_classes(labels.to_list(), len(rows), f"The target {target.name!r} of {table.name}", remedy)
     else:
@@ -374,45 +360,27 @@ def _classes_in_file(table: Table, rows: Integers, positive: Label | None, text:
             raise RarekinError(f"{table.name}: {error}") from None
     if labels.str.contains(_WHOLE_NUMBER).all():
         labels = labels.cast(pl.Int64)
-    return Classes.of(labels.to_numpy(), codes, index)
-
-
-def known_codes(labels: pl.Series, classes: Classes) -> Integers:
-    """Each label's index among `classes`, or -1, with a note, if it is none of them."""
-    index = {name: code for code, name in enumerate(classes.names)}
-    default = _UNKNOWN if classes.rest is None else index[classes.rest]
-    codes = labels.replace_strict(index, default=default, return_dtype=pl.Int64).to_numpy()
-    if unknown := labels.filter(codes == _UNKNOWN).to_list():
-        found = ", ".join(map(repr, list(dict.fromkeys(unknown))[:5]))
-        if len(unknown) == len(labels):
-            known = ", ".join(map(repr, classes.names[:12]))
-            raise RarekinError(f"Column {labels.name!r} holds {found}, but the model's classes are {known}.")
-        note(f"Rows left out because the model doesn't know their label ({found}): {len(unknown):,}.")
-    return codes
+    classes = Classes.of(labels.to_numpy(), codes, index)
+    if roles.weight is None or classes.positive is None or positive is not None:
+        return classes
+    weights = checked_weights(table, rows, roles.weight)
+    return replace(classes, positive=choose_positive(classes.labels, classes.codes, weights))
 
 
 def _check_classes(labels: list[Any], n_rows: int, target: str, remedy: str | None) -> None:
     """Refuse ids and amounts. `remedy` says how to declare numbers to be classes, unless that is done."""
-    advice = "Choose a target with a few labels or, to predict a number, fit the method knn-regressor."
-    if len(labels) > max(_MANY_CLASSES, n_rows / 2):
+    advice = "Choose a target with a few labels or, to predict a number, fit it with the default method."
+    if len(labels) > max(MANY_CLASSES, n_rows / 2):
         raise RarekinError(
             f"{target} has {len(labels):,} different values in {n_rows:,} rows, so they are no classes. "
             + advice
         )
-    if remedy is not None and len(labels) > _MANY_CLASSES and _are_amounts(labels):
+    if remedy is not None and len(labels) > MANY_CLASSES and are_amounts(pl.Series([*map(str, labels)] * 2)):
         raise RarekinError(
             f"{target} holds {len(labels):,} different numbers, such as {labels[len(labels) // 2]}, which "
             f"look like amounts and not like classes. {advice} If they are the codes of classes, {remedy}."
         )
     limits.require(len(labels), limits.CLASSES, "The number of classes", advice)
-
-
-def _are_amounts(labels: list[Any]) -> bool:
-    """Whether nearly all are numbers, other than the consecutive ones by which classes are often numbered."""
-    texts = [str(label).removesuffix(".0") for label in labels]
-    counted = set(map(str, range(len(texts) + len(texts) // 10 + 1)))
-    n_numbers = sum(bool(_AMOUNT.fullmatch(text)) for text in texts)
-    return n_numbers > 0.9 * len(texts) and not counted.issuperset(texts)
 
 
 def _check_features(table: Table, features: list[str]) -> None:
@@ -432,5 +400,17 @@ def _check_times(table: Table, time: str) -> None:
         raise RarekinError(
             f"{flag} needs a column of dates or numbers, other than the target; {time!r} isn't."
         )
+    if column.dtype.is_numeric():
+        refuse_packed_times(column, time)
     if column.drop_nulls().n_unique() < 2:
         raise RarekinError(f"{flag} needs earlier and later rows, but {time!r} is the same in all of them.")
+
+
+def _check_filled_down(table: Table, name: str) -> None:
+    """Refuse keys that stand only on the first of their rows, as in a pivot table."""
+    keys = id_keys(table.frame[name])
+    if keys.null_count() > _MAX_BLANK_KEYS * len(keys) and keys.drop_nulls().is_unique().all():
+        raise RarekinError(
+            f"Column {name!r} is empty in {keys.null_count():,} of {len(keys):,} rows, and no value of it "
+            "repeats, so it links no rows. If a value stands for the rows below it, fill it down."
+        )

@@ -12,6 +12,7 @@ from rarekin.core.arrays import Array, Floats, Integers, Label
 from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import did_you_mean
 from rarekin.core.notes import note, option
+from rarekin.tables.targets import unknown_among
 
 # Class weights within this ratio may have been meant to be equal: balancing weights get rounded, or are
 # computed before a split. Within the second ratio, that is plain enough to need no note.
@@ -43,6 +44,8 @@ def encode_labels(y: ArrayLike) -> tuple[Array, Integers]:
     labels = column_or_1d(check_labels(y), warn=True)
     check_classification_targets(labels)
     classes, codes = np.unique(labels, return_inverse=True)
+    if isinstance(classes[0], str) and not classes[0].strip() and len(classes) > 2:
+        raise _missing_label(codes == 0)
     limits.require(len(classes), limits.CLASSES, "The number of classes")
     return classes, codes.astype(np.int64, copy=False)
 
@@ -59,11 +62,14 @@ def require_two_classes(classes: Array, class_weights: Array) -> None:
 def positive_class(classes: Array, class_sizes: Array, pos_label: Label | None = None) -> int:
     """The index of `pos_label`, else of the smallest class that isn't empty; among equals, the last.
 
-    For samples that may have weights, call `choose_positive`.
+    A label that says "not known" is never the default. For samples that may have weights, call
+    `choose_positive`.
     """
     labels = classes.tolist()
     if pos_label is None:
-        sizes = np.where(class_sizes > 0, class_sizes, np.inf)
+        unknown = unknown_among(labels) if classes.dtype.kind in "OU" else []
+        is_real = np.array([label not in unknown for label in labels]) & (class_sizes > 0)
+        sizes = np.where(is_real if is_real.any() else class_sizes > 0, class_sizes, np.inf)
         return int(np.flatnonzero(sizes == sizes.min())[-1])
     if pos_label not in labels:
         raise RarekinError(
@@ -129,6 +135,6 @@ def _is_missing(label: object) -> bool:
 
 def _missing_label(is_missing: Array) -> RarekinError:
     return RarekinError(
-        f"Input y contains NaN or another missing value, first in row {np.argwhere(is_missing)[0, 0]} "
-        "(counted from 0). Give those rows a label, or drop them."
+        "Input y contains NaN, a blank or another missing value, first in row "
+        f"{np.argwhere(is_missing)[0, 0]} (counted from 0). Give those rows a label, or drop them."
     )

@@ -1,9 +1,8 @@
-"""Reads a table from a file: inferring its schema, or by the schema of an earlier one."""
+"""Reads a table from a source: inferring its schema, or by the schema of an earlier one."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from os import PathLike
 from typing import NamedTuple
 
 import polars as pl
@@ -13,13 +12,13 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import format_first_n
 from rarekin.core.notes import note, option
 from rarekin.tables import names
-from rarekin.tables.formats import read_raw
-from rarekin.tables.formats.opening import Location
 from rarekin.tables.options import LAYOUT, Hints, ReadOptions
 from rarekin.tables.parsing.convert import SchemaReader, refuse_infinite, refuse_repeated_names
 from rarekin.tables.parsing.infer import infer
 from rarekin.tables.parsing.raw import Origin, RawTable
 from rarekin.tables.schema import ColumnKind, TableSchema
+from rarekin.tables.sources import Source, TableSource, as_source
+from rarekin.tables.targets import are_amounts, without_unknown
 
 _NO_OPTIONS = ReadOptions()
 
@@ -63,7 +62,7 @@ class Batch(NamedTuple):
 
 
 def read_table(
-    path: Location,
+    path: Source,
     *,
     sheet: str | int | None = None,
     encoding: str | None = None,
@@ -85,8 +84,8 @@ def read_table(
 
     Parameters
     ----------
-    path : str or path
-        The file, a folder of Parquet files, or "-" for standard input.
+    path : str, path or Sql
+        The file, a folder of Parquet files, "-" for standard input, or a query.
     sheet : str or int, default=None
         A workbook's sheet, by name or counted from 1. By default, the one that holds the data, rather than
         a data dictionary or a summary.
@@ -132,23 +131,23 @@ def read_table(
 
 
 def infer_and_read(
-    source: Location | Sequence[Location | RawTable],
+    source: Source,
     options: ReadOptions = _NO_OPTIONS,
     *,
     targets: Sequence[str] | None = None,
     ids: Sequence[str] = (),
     drop: Sequence[str] = (),
-    numeric_targets: bool = False,
+    numeric_targets: bool | None = False,
+    positive: object = None,
 ) -> Table:
     """Read training rows, from one table or from a list of tables with the same columns.
 
-    `targets=None` means the declared target, or else the last column that is free.
+    `targets=None` means the declared target, or else the last column that is free; an empty list means the
+    declared one or none. With `numeric_targets=None`, a target is read as numbers if it holds amounts. A
+    label that says "not known" is read as missing, unless it is the `positive` one.
     """
     expected = [*(targets or ()), *ids, *drop]
-    parts = [
-        _whole(each, options, expected)
-        for each in ([source] if isinstance(source, str | PathLike) else source)
-    ]
+    parts = [_whole(each, options, expected) for each in (source if isinstance(source, list) else [source])]
     raw = RawTable.stacked([_named_as(parts[0], part, drop) for part in parts]) if parts[1:] else parts[0]
     origin, present = raw.origin, raw.frame.columns
     ids, drop, text, number = (_found(given, raw) for given in (ids, drop, options.text, options.number))
@@ -156,7 +155,7 @@ def infer_and_read(
     if targets is None:
         taken = {*ids, *drop, *nameless}
         targets = origin.targets[:1] or [name for name in present if name not in taken][-1:] or present[-1:]
-    targets = _found(targets, raw)
+    targets = _found(targets or origin.targets[:1], raw)
     for name in targets:
         if name in ids or name in drop:
             raise RarekinError(f"Column {name!r} is the target, so it can't also be an id or be dropped.")
@@ -166,6 +165,11 @@ def infer_and_read(
     asked_for = {*targets, *ids, *drop, *text, *number}
     origin = _leaving_out(origin, [name for name in nameless if name not in asked_for])
 
+    if numeric_targets is None:
+        numeric_targets = any(
+            name in number or (name not in text and positive is None and are_amounts(raw.frame[name]))
+            for name in targets
+        )
     roles: dict[str, ColumnKind] = dict.fromkeys(targets, "number" if numeric_targets else "label")
     frame, schema = _learn(raw, options, roles | dict.fromkeys(ids, "id"), kept)
     refuse_infinite(raw, frame)
@@ -174,24 +178,27 @@ def infer_and_read(
             frame[name].drop_nulls().n_unique(),
             limits.CLASSES,
             f"The number of classes in column {name!r} of {origin.name}",
-            f"Is it the right target? To predict a number, use {option('method', 'knn-regressor')}.",
+            f"Is it the right target? To predict a number, give {option('number', [name])}.",
         )
+        labels, schema.columns[name] = without_unknown(frame[name], schema.columns[name], positive)
+        frame = frame.with_columns(labels)
     return Table(frame, schema, targets, ids, origin, raw.lines)
 
 
 def read_with_schema(
-    source: Location, schema: TableSchema, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
+    source: Source, schema: TableSchema, options: ReadOptions = _NO_OPTIONS, optional: Collection[str] = ()
 ) -> Table:
     """Read the columns of `schema`, under its names, from a whole file."""
-    raw = _joined(source, options, Hints(schema.names, schema.layout))
-    frame = SchemaReader(schema, raw, options, optional).convert(raw)
+    source = as_source(source, options)
+    raw = read_whole(source, Hints(schema.names, schema.layout))
+    frame = SchemaReader(schema, raw, source.options, optional).convert(raw)
     schema = schema.select(frame.columns)
     targets, ids = ([n for n in schema.names if schema.columns[n].kind == kind] for kind in ("label", "id"))
     return Table(frame, schema, targets, ids, replace(raw.origin, unused=()), raw.lines)
 
 
 def read_batches(
-    source: Location,
+    source: Source,
     schema: TableSchema,
     options: ReadOptions = _NO_OPTIONS,
     optional: Collection[str] = (),
@@ -201,10 +208,13 @@ def read_batches(
 
     With `others`, the file's remaining columns come too, as they are stored, and all are in the file's order.
     """
-    reader, start = None, 0
-    with closing(read_raw(source, options, Hints(schema.names, schema.layout))) as batches:
+    reader, start, source = None, 0, as_source(source, options)
+    if not others and (converted := source.converted(schema, optional)) is not None:
+        yield Batch(converted, 0, 1.0)
+        return
+    with closing(source.batches(Hints(schema.names, schema.layout))) as batches:
         for raw in batches:
-            reader = reader or SchemaReader(schema, raw, options, optional)
+            reader = reader or SchemaReader(schema, raw, source.options, optional)
             frame = reader.convert(raw)
             if others:
                 spellings = names.match(frame.columns, raw.frame.columns, raw.origin.name)
@@ -214,10 +224,11 @@ def read_batches(
             start += len(raw.frame)
 
 
-def _joined(source: Location, options: ReadOptions, hints: Hints) -> RawTable:
+def read_whole(source: TableSource, hints: Hints) -> RawTable:
+    """All the batches as one. A table past the limits is refused as soon as its start shows that."""
     advice = "Use a sample of its rows."
     held, n_cells, n_bytes, share = [], 0, 0, 0.0
-    with closing(read_raw(source, options, hints)) as batches:
+    with closing(source.batches(hints)) as batches:
         for raw in batches:
             held.append(raw)
             n_cells += raw.frame.height * raw.frame.width
@@ -232,9 +243,9 @@ def _joined(source: Location, options: ReadOptions, hints: Hints) -> RawTable:
     return RawTable.joined(held)
 
 
-def _whole(source: Location | RawTable, options: ReadOptions, expected: Sequence[str]) -> RawTable:
+def _whole(source: Source | RawTable, options: ReadOptions, expected: Sequence[str]) -> RawTable:
     """All the cells, less the columns that have neither a name nor a value."""
-    raw = source if isinstance(source, RawTable) else _joined(source, options, Hints(expected))
+    raw = source if isinstance(source, RawTable) else read_whole(as_source(source, options), Hints(expected))
     kept = [
         column
         for column in raw.frame

@@ -6,7 +6,7 @@ import os
 import sys
 import tempfile
 import textwrap
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -15,13 +15,15 @@ from typing import IO, Any, NamedTuple, Protocol, cast
 import polars as pl
 
 from rarekin.core.errors import RarekinError
-from rarekin.core.files import check_writable, replacing
+from rarekin.core.files import PUBLIC, Access, check_writable, replacing
 from rarekin.core.notes import note, option
 from rarekin.tables.formats.columnar import batch_rows
 from rarekin.tables.parsing import dates, strings
 from rarekin.tables.parsing.raw import shown
 
 Destination = str | os.PathLike[str] | None
+
+INPUT = " (input)"
 
 _EXTENSIONS = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz", ".parquet", ".xlsx")
 _FORMULA = r"^(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20][\s\S])"
@@ -44,6 +46,7 @@ class Sheet(NamedTuple):
     number_formats: Mapping[str, str] = {}  # Excel's, by column.
     wrapped: Collection[str] = ()  # The columns whose text may take several lines.
     n_frozen: int = 0  # How many columns stay in view.
+    choices: Mapping[str, list[str]] = {}  # For the columns that are filled in from a drop-down.
 
 
 RESULTS = Sheet()
@@ -58,6 +61,20 @@ class _Format(Protocol):
     def finish(self) -> None: ...
 
 
+def unique_name(name: str, taken: Iterable[str]) -> str:
+    """A name for one of the user's columns that differs from the names that rarekin writes beside it."""
+    folded = {other.casefold() for other in taken}
+    while name.casefold() in folded:
+        name += INPUT
+    return name
+
+
+def without_apostrophes(text: pl.Series) -> pl.Series:
+    """Undoes what a CSV file's writer did to keep text from being taken for a formula."""
+    bare = text.str.strip_prefix("'")
+    return bare.zip_with(bare.str.contains(_FORMULA).fill_null(False), text)
+
+
 def check_output(path: Destination) -> None:
     """Refuse an unknown extension or a place that can't be written, before long work is done."""
     if path is not None and os.fspath(path) != "-":
@@ -70,7 +87,7 @@ def has_sheets(path: Destination) -> bool:
 
 
 @contextmanager
-def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Write]:
+def table_writer(path: Destination, keep_formulas: bool = False, access: Access = PUBLIC) -> Iterator[Write]:
     """A function to call with each batch. A file is replaced only if the block ends without an error."""
     if path is None or os.fspath(path) == "-":
         sys.stdout.flush()
@@ -81,7 +98,7 @@ def table_writer(path: Destination, keep_formulas: bool = False) -> Iterator[Wri
     check_output(path)
     extension = _extension(Path(path))
     with ExitStack() as stack:
-        file: IO[bytes] = stack.enter_context(replacing(path))
+        file: IO[bytes] = stack.enter_context(replacing(path, access, job="results"))
         if extension in (".parquet", ".xlsx"):
             # Beside the result, since the usual place for temporary files may be held in memory.
             beside = Path(os.path.realpath(path)).parent
@@ -105,6 +122,12 @@ def _extension(path: Path) -> str:
             f"rarekin can't write {path.suffix} files. Use .csv, .tsv, .csv.gz, .parquet or .xlsx."
         )
     return found or ".csv"
+
+
+def with_plain_cells(frame: pl.DataFrame) -> pl.DataFrame:
+    """With only what JSON has, or can write as text: NaN is null, and a duration is as in a CSV file."""
+    columns = [dates.format_durations(each) if each.dtype == pl.Duration else _flat(each) for each in frame]
+    return pl.DataFrame(dict(zip(frame.columns, columns, strict=True)))
 
 
 def _flat(column: pl.Series) -> pl.Series:
@@ -134,7 +157,11 @@ class _Delimited:
         # Through Python's file, so that a full disk or a closed pipe raises the usual error.
         text = io.BytesIO()
         pl.DataFrame(list(map(self._printable, columns))).write_csv(
-            text, include_header=False, separator=self._separator, datetime_format=_DATETIME
+            text,
+            include_header=False,
+            separator=self._separator,
+            datetime_format=_DATETIME,
+            time_format="%H:%M:%S%.f",
         )
         self._file.write(text.getvalue())
 
@@ -265,6 +292,9 @@ class _Worksheet:
             widest = max(len(str(cell)) for cell in [f"{name}  ", *values])
             self._sheet.set_column(index, index, min(widest + 3, _MAX_WIDTH))
             self._write_text(index, name, bold)
+            if choices := self._layout.choices.get(name):
+                allowed = {"validate": "list", "source": choices, "show_error": False}
+                self._sheet.data_validation(1, index, _SHEET_ROWS - 1, index, allowed)
         self._sheet.freeze_panes(1, self._layout.n_frozen)
         self._rows = 1
 

@@ -5,7 +5,7 @@ Each is binned. It has moved if its population stability index is large and also
 Bonferroni's correction over the columns and their tests.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -14,14 +14,18 @@ import polars as pl
 
 from rarekin.core import notes
 from rarekin.core.arrays import Array, Floats, Integers
-from rarekin.core.errors import RarekinError
+from rarekin.core.files import Access
 from rarekin.core.formatting import format_first_n, format_share, shortened
 from rarekin.scoring import stability
+from rarekin.tables.parsing.infer import century_of
 from rarekin.tables.parsing.strings import as_text
 from rarekin.tables.read import Batch
-from rarekin.workflow.model import TableModel, TrainingRows
+from rarekin.tables.sources import FEW_ROWS, TableSource, access_of
+from rarekin.workflow import reading
+from rarekin.workflow.fitted import FittedModel
+from rarekin.workflow.results import Result
+from rarekin.workflow.tasks import RISK
 
-RISK = "risk"
 MIN_PSI = 0.1
 FALSE_ALARM_RATE = 0.01  # For a whole table.
 # In the mean risk, as a share of the larger mean: with an index under `MIN_PSI`, and with a higher one.
@@ -34,10 +38,13 @@ _REFERENCE_ROWS, _REFERENCE_TEXTS = 100_000, 5_000
 _COMMON_SHARE, _MAX_CATEGORIES = 0.02, 12  # Which categories get a bin of their own.
 _BURST_SHARE, _BURST_ROWS = 0.1, 8  # So does one that is this frequent among the new rows.
 _FEW_VALUES = 20
+_FLAG_IMPORTANCE, _FLAG_SHARE, _FLAG_FACTOR = 0.05, 0.1, 3
 _PROSE_LENGTH = 15  # Characters, on average.
 _HOUR = 3600e6  # Microseconds.
+_GENERATION = 10 * 365 * 24 * _HOUR
 _SLACK = 1e-7  # Rounding to single precision doesn't put a number out of range.
 _WORD = r"\p{Han}|[\p{L}\p{M}--\p{Han}]+"  # Chinese is written without spaces.
+_TO_COMPARE = "with which to compare new rows"
 _EMPTY, _OTHERS = "empty", "other values"
 
 
@@ -56,9 +63,10 @@ class Aspect:
     p_values: tuple[float, ...]
     change: str  # The largest difference, in words.
     remark: str = ""  # What to say if it has not moved.
+    min_psi: float = MIN_PSI
 
     def has_moved(self, level: float) -> bool:
-        return self.psi >= MIN_PSI and min(self.p_values) * len(self.p_values) < level
+        return self.psi >= self.min_psi and min(self.p_values) * len(self.p_values) < level
 
 
 @dataclass(frozen=True)
@@ -75,8 +83,10 @@ class ColumnDrift:
         return self.aspect.remark or ("within chance for so few rows" if self.aspect.psi >= MIN_PSI else "")
 
 
-@dataclass(frozen=True)
-class DriftReport:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class DriftReport(Result):
+    """Whether each column, and then the model's score, has moved since training."""
+
     columns: list[ColumnDrift]  # Those that matter most come first.
     risk: ColumnDrift
     n_rows: int
@@ -100,7 +110,7 @@ class DriftMonitor:
 
     def __init__(self) -> None:
         self.n_rows = 0
-        self._sample, self._keys = pl.DataFrame(), np.empty(0)
+        self.sample, self._keys = pl.DataFrame(), np.empty(0)
 
     def add(self, batch: Batch) -> None:
         # The key depends on the row's position alone, so the sample doesn't depend on the batches.
@@ -108,29 +118,29 @@ class DriftMonitor:
         self._absorb(batch.frame, keys, len(keys))
 
     def merge(self, other: Self) -> None:
-        self._absorb(other._sample, other._keys, other.n_rows)
+        self._absorb(other.sample, other._keys, other.n_rows)
 
-    def report(self, model: TableModel) -> DriftReport:
-        columns = _compare_columns(model, self._sample, _importances(model))
+    def report(self, model: FittedModel) -> DriftReport:
+        columns = _compare_columns(model, self.sample, _importances(model))
         name = RISK
         while any(each.column == name for each in columns):
             name += " (model)"
-        risk = _compare_risk(model, self._sample, name, _level(model))
-        return DriftReport(columns, risk, self.n_rows, len(self._sample))
+        risk = _compare_risk(model, self.sample, name, _level(model))
+        return DriftReport(columns=columns, risk=risk, n_rows=self.n_rows, n_compared=len(self.sample))
 
-    def note(self, model: TableModel) -> None:
+    def note(self, model: FittedModel) -> None:
         """One note, if a column that matters to the model has moved."""
-        if model.training is None or not self.n_rows:
+        if model.training is None or self.n_rows <= FEW_ROWS:
             return
         importances = _importances(model)
         least = sum(filter(None, importances.values())) * min(0.05, 0.5 / len(importances))
         important = [(name, share) for name, share in importances.items() if share is None or share >= least]
         important.sort(key=lambda column: -(column[1] or 0))
-        columns = _compare_columns(model, self._sample, dict(important[:_COLUMNS_WATCHED]))
+        columns = _compare_columns(model, self.sample, dict(important[:_COLUMNS_WATCHED]))
         if moved := [f"{each.column!r} ({each.detail})" for each in columns if each.moved]:
             notes.note(
                 f"These rows differ from the training rows in {format_first_n(moved, 3)}, so the risks may "
-                "be off. `rarekin drift` compares every column."
+                f"be off. {notes.command('drift')} compares every column."
             )
 
     def _absorb(self, rows: pl.DataFrame, keys: Floats, n_rows: int) -> None:
@@ -139,33 +149,34 @@ class DriftMonitor:
         size = int(np.clip(_SAMPLED_CELLS // rows.width, SAMPLED_ROWS // 5, SAMPLED_ROWS))
         if self.n_rows:
             wanted = np.flatnonzero(keys < (self._keys[-1] if len(self._keys) == size else 1))
-            rows = pl.concat([self._sample, rows[wanted]], how="vertical_relaxed")
+            rows = pl.concat([self.sample, rows[wanted]], how="vertical_relaxed")
             keys = np.concatenate([self._keys, keys[wanted]])
         kept = np.argsort(keys, kind="stable")[:size]
-        self._sample, self._keys, self.n_rows = rows[kept], keys[kept], self.n_rows + n_rows
+        self.sample, self._keys, self.n_rows = rows[kept], keys[kept], self.n_rows + n_rows
 
 
-def require_training_rows(model: TableModel) -> TrainingRows:
-    if model.training is None:
-        raise RarekinError(
-            "This model was saved from Python, so it lacks the training table with which to compare new "
-            "rows. Make the model with `rarekin fit`."
-        )
-    return model.training
+def drift(model: FittedModel, sources: Sequence[TableSource]) -> DriftReport:
+    model.require_training(_TO_COMPARE)
+    with notes.recorded() as messages:
+        monitor = DriftMonitor()
+        for batch in reading.batches(model, sources, refuse_empty=False):
+            monitor.add(batch)
+        report = monitor.report(model)
+    access = Access.shared_by([model.access, access_of(sources)])
+    return replace(report, notes=messages, source=reading.name_of(sources), access=access)
 
 
-def _importances(model: TableModel) -> dict[str, float | None]:
+def _importances(model: FittedModel) -> dict[str, float | None]:
     """Each input column's share in the model, or None where the method doesn't say."""
-    shares = dict(zip(model.features, model.adapter.importances or (), strict=False))
-    return {name: shares.get(name) for name in [*model.inputs, *model.log_keys]}
+    return {name: model.adapter.importances.get(name) for name in [*model.inputs, *model.log_keys]}
 
 
-def _level(model: TableModel) -> float:
+def _level(model: FittedModel) -> float:
     return FALSE_ALARM_RATE / (len(model.inputs) + 1)
 
 
-def _reference(model: TableModel, n_rows: int) -> tuple[pl.DataFrame, Floats]:
-    training = require_training_rows(model)
+def _reference(model: FittedModel, n_rows: int) -> tuple[pl.DataFrame, Floats]:
+    training = model.require_training(_TO_COMPARE)
     rows = _at_most(n_rows, len(training.frame))
     return training.frame[rows], stability.effective_weights(training.weights[rows])
 
@@ -175,43 +186,47 @@ def _at_most(n_kept: int, n_rows: int) -> Integers:
 
 
 def _compare_columns(
-    model: TableModel, rows: pl.DataFrame, importances: dict[str, float | None]
+    model: FittedModel, rows: pl.DataFrame, importances: dict[str, float | None]
 ) -> list[ColumnDrift]:
     (reference, weights), kinds = _reference(model, _REFERENCE_ROWS), model.adapter.kinds
     columns, level = [], _level(model)
     for name, importance in importances.items():
         then, now = reference[name], rows[name]
-        if name in model.log_keys:  # New values of these are normal, so only their absence counts.
+        if name in (
+            *model.log_keys,
+            model.roles.time,
+        ):  # New values of these are normal, so only their absence counts.
             aspects = [_ValueCounts.of(as_text(then), as_text(now), weights).filled()]
         elif then.dtype.is_numeric() or then.dtype.is_temporal():
             aspects = list(_number_aspects(then, now, weights, kinds.get(name) == "category", level))
         else:
             aspects = list(_text_aspects(then.cast(pl.String), now.cast(pl.String), weights))
+        if importance is not None and importance >= _FLAG_IMPORTANCE:
+            aspects += _rare_values(then, now, weights)
         moved = [aspect for aspect in aspects if aspect.has_moved(level / len(aspects))]
         columns.append(ColumnDrift(name, (moved or aspects)[0], bool(moved), importance))
     return sorted(columns, key=lambda each: (-(each.importance or 0), not each.moved))
 
 
-def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float) -> ColumnDrift:
+def _compare_risk(model: FittedModel, rows: pl.DataFrame, name: str, level: float) -> ColumnDrift:
     """The index alone doesn't decide: held-out risks come from other fits, and differ in shape."""
 
     def risks(frame: pl.DataFrame) -> pl.Series:
-        predict = model.adapter.predict_proba if model.labels else model.adapter.predict_values
-        return pl.Series(predict(frame[model.features])[:, model.rarest])
+        return pl.Series(model.scores(frame[model.features]))
 
-    now = risks(rows)
-    if model.held_out is None or require_training_rows(model).are_most_of(rows[model.features]):
+    now, task, training = risks(rows), model.task, model.require_training(_TO_COMPARE)
+    if (held_out := task.held_out) is None or training.are_most_of(rows[model.features], model.targets[0]):
         reference, weights = _reference(model, SAMPLED_ROWS)
         with notes.collected():
             then = risks(reference)
     else:
-        kept = _at_most(2 * SAMPLED_ROWS, len(model.held_out.weights))
-        then = pl.Series(model.held_out.proba[kept, model.rarest])
-        weights = stability.effective_weights(model.held_out.weights[kept])
+        kept = _at_most(2 * SAMPLED_ROWS, len(held_out.weights))
+        then = pl.Series(held_out.proba[kept, task.rarest])
+        weights = stability.effective_weights(held_out.weights[kept])
 
-    counts, show = _ValueCounts.of(then, now, weights), format_share if model.labels else _as_number
+    counts, show = _ValueCounts.of(then, now, weights), task.format_score
     aspect, values = _ranges(counts, show), counts.values.to_numpy()
-    sides, noun = (counts.then, counts.now), "risk" if model.labels else "prediction"
+    sides, noun = (counts.then, counts.now), task.score_name
 
     def means(scores: Floats) -> list[float]:
         return [float(np.average(scores, weights=each)) for each in sides]
@@ -220,12 +235,12 @@ def _compare_risk(model: TableModel, rows: pl.DataFrame, name: str, level: float
     words = f"mean {noun} {show(after)}, was {show(before)}"
     deviations = np.abs(values - before)
     spreads = means(deviations)
-    scale = max(before, after) if model.labels else spreads[0]
+    scale = max(before, after) if task.rule else spreads[0]
     is_large = abs(after - before) >= MIN_RISK_CHANGES[aspect.psi >= MIN_PSI] * scale
     if is_large and stability.mean_p_value(values, *sides) < level:
         return ColumnDrift(name, replace(aspect, change=f"{_direction(before, after)}: {words}"), True)
     # A model that has lost its informative columns gives every row about the base rate.
-    has_narrowed = model.held_out is not None and spreads[1] < spreads[0] / 2
+    has_narrowed = held_out is not None and spreads[1] < spreads[0] / 2
     if has_narrowed and stability.mean_p_value(deviations, *sides) < level:
         return ColumnDrift(name, replace(aspect, change=f"rows differ less than they did: {words}"), True)
     return ColumnDrift(name, replace(aspect, remark=words), False)
@@ -279,7 +294,7 @@ def _number_aspects(
     counts = _ValueCounts.of(old, new, weights)
     ranges = _ranges(counts, _formatter(then), is_date or then.dtype == pl.Time)
     if ranges.has_moved(level) and _is_later(
-        old.drop_nulls().to_numpy(), new.drop_nulls().to_numpy(), is_date
+        old.drop_nulls().to_numpy(), new.drop_nulls().to_numpy(), is_date, then.name
     ):
         yield replace(counts.filled(), remark="later than the training rows, as expected")
     else:
@@ -292,6 +307,23 @@ def _number_aspects(
         hours = _ValueCounts.of(old // _HOUR % 24, new // _HOUR % 24, weights)
         aspect = _ranges(hours, lambda hour: f"{hour:.0f}h", temporal=True)
         yield replace(aspect, change=f"time of day {aspect.change}")
+
+
+def _rare_values(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[Aspect]:
+    """The share of the rows that lack a column's dominant value, where that has changed severalfold.
+
+    A rare flag can carry a model, yet its death hardly moves the index.
+    """
+    numeric = then.dtype.is_numeric() or then.dtype.is_temporal()
+    then, now = map(_floats if numeric else as_text, (then, now))
+    counts = _ValueCounts.of(then, now, weights)
+    old, new = np.append(counts.then, counts.missing[0]), np.append(counts.now, counts.missing[1])
+    usual = int(old.argmax())
+    old, new = (np.array([each[usual], max(each.sum() - each[usual], 0)]) for each in (old, new))
+    before, after = old[1] / old.sum(), new[1] / new.sum()
+    if 0 < before < _FLAG_SHARE and not before / _FLAG_FACTOR < after < before * _FLAG_FACTOR:
+        change = f"other than its usual value in {format_share(after)} of rows, was {format_share(before)}"
+        yield replace(_aspect(["the usual value", _OTHERS], old, new), change=change, min_psi=0)
 
 
 def _text_aspects(then: pl.Series, now: pl.Series, weights: Floats) -> Iterator[Aspect]:
@@ -361,12 +393,15 @@ def _ranges(counts: _ValueCounts, show: Callable[[float], str], temporal: bool =
     return replace(aspect, change=f"{direction}: {what} {show(after)}, was {show(before)}")
 
 
-def _is_later(then: Floats, now: Floats, is_date: bool) -> bool:
+def _is_later(then: Floats, now: Floats, is_date: bool, name: str) -> bool:
     """Whether these are later dates, or years or serial numbers that go on from where training ended."""
     if not (len(then) and len(now)):
         return False
-    if is_date:
-        return bool(np.median(now) > np.median(then))
+    if century_of(name) is not None:  # Later births are younger people.
+        return False
+    if is_date:  # A batch of events doesn't span decades, as dates of birth under another name do.
+        has_jumped = np.median(now) - np.median(then) > _GENERATION and np.ptp(now) > _GENERATION
+        return bool(np.median(now) > np.median(then) and not has_jumped)
     distinct = np.unique(then)
     if (now >= distinct[-1]).mean() < 0.9 or (np.concatenate([then, now]) % 1).any():
         return False

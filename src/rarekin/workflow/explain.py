@@ -1,12 +1,11 @@
-"""The training samples that vote for each query, or that are similar to it, a few queries at a time.
+"""`explain`: the training samples that vote for each query or are similar to it, a few at a time.
 
 Queries travel as one frame: their predictions, and in a last column their features as a struct, since those
 may have any names.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -15,15 +14,22 @@ import polars as pl
 from rarekin.core import progress
 from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
+from rarekin.core.files import Access
 from rarekin.core.formatting import IDS_IN_A_HINT, did_you_mean
 from rarekin.core.notes import option
+from rarekin.tables.keys import id_keys
 from rarekin.tables.read import Batch
-from rarekin.workflow.model import TableModel
-from rarekin.workflow.predict import ids_and_features, predict_frame, riskiest, unique_name
+from rarekin.tables.sources import TableSource, access_of
+from rarekin.tables.write import RESULTS, Sheet, unique_name
+from rarekin.workflow import reading
+from rarekin.workflow.fitted import FittedModel
+from rarekin.workflow.predict import checked_count, noting_drift, predict_frame, riskiest
 from rarekin.workflow.reasons import Reason, Reasoner
+from rarekin.workflow.results import Result, Stream
 from rarekin.workflow.similar import SimilarCases, similar_cases
 
 COLUMNS_NAMED = 3
+KEPT_FOR_A_PAGE = 100  # Rows.
 # What is explained at once: at most so many queries, and so many cells of results.
 MAX_QUERIES, MAX_CELLS = 1_000, 2_000_000
 
@@ -32,7 +38,7 @@ MAX_QUERIES, MAX_CELLS = 1_000, 2_000_000
 class Explanation:
     """In its frames, `query` indexes the rows that are explained, and `row` the training samples."""
 
-    model: TableModel
+    model: FittedModel
     features: pl.DataFrame
     predictions: pl.DataFrame
     pairs: pl.DataFrame  # query, row, weight and, as far as the method has them, label and distance.
@@ -71,8 +77,67 @@ class Explanation:
         return model.training.at(self.pairs["row"]).frame[shown]
 
 
+class Explained(NamedTuple):
+    n_rows: int
+    queries: pl.DataFrame  # All of them in order or, of more than a page holds, the riskiest.
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Explanations(Result):
+    """For each asked row a line of its own values, and under it a line for each of its past rows."""
+
+    model: FittedModel
+    n: int
+    stream: Stream[pl.DataFrame, Explained]
+
+    def batches(self) -> Iterator[pl.DataFrame]:
+        """Give the table in parts, in constant memory.
+
+        Returns
+        -------
+        iterator of polars.DataFrame
+        """
+        return iter(self.stream)
+
+    def table(self) -> pl.DataFrame:
+        return pl.concat(self.stream.kept(), how="vertical_relaxed")
+
+    @property
+    def n_rows(self) -> int:
+        """How many rows were explained."""
+        return self.stream.summary.n_rows
+
+    def _sheets(self, is_workbook: bool) -> Iterator[tuple[pl.DataFrame, Sheet]]:
+        return ((batch, RESULTS) for batch in self.stream)
+
+
+def explain(
+    model: FittedModel, sources: Sequence[TableSource], ids: Sequence[str], n: int, top: int | None
+) -> Explanations:
+    top, n, messages = checked_count("top", top), checked_count("n", n) or 1, list[str]()
+
+    def make() -> Generator[pl.DataFrame, None, Explained]:
+        n_rows, kept = 0, list[pl.DataFrame]()
+        for queries in select_queries(model, noting_drift(model, reading.batches(model, sources)), ids, top):
+            n_rows, kept = n_rows + len(queries), [*kept, queries]
+            if n_rows > KEPT_FOR_A_PAGE:
+                kept = [riskiest(model, kept, KEPT_FOR_A_PAGE)]
+            yield from map(Explanation.table, explain_in_chunks(model, queries, n))
+        return Explained(n_rows, pl.concat(kept, how="vertical_relaxed"))
+
+    access = Access.shared_by([model.access, access_of(sources)])
+    return Explanations(
+        model=model,
+        n=n,
+        stream=Stream(make, messages),
+        notes=messages,
+        source=reading.name_of(sources),
+        access=access,
+    )
+
+
 class Evidence(NamedTuple):
-    """All that can be said of one query. A regressor gives no reasons and no fact."""
+    """All that can be said of one query."""
 
     features: pl.DataFrame
     reasons: list[Reason]
@@ -81,20 +146,26 @@ class Evidence(NamedTuple):
 
 
 def gather_evidence(
-    model: TableModel, reasoner: Reasoner, features: pl.DataFrame, n_reasons: int
+    model: FittedModel,
+    reasoner: Reasoner,
+    features: pl.DataFrame,
+    n_reasons: int,
+    own: Integers | None = None,
 ) -> list[Evidence]:
     """For each row, with its main reasons and its `n_reasons` strongest."""
     novelty, n_rows = model.novelty, len(features)
     is_unusual = np.zeros(n_rows, bool) if novelty is None else novelty.is_unusual(features)
-    reasons = reasoner.reasons(features, n_reasons) if model.labels else repeat([], n_rows)
-    parts = zip(features.iter_slices(1), reasons, similar_cases(model, features), is_unusual, strict=True)
+    reasons = reasoner.reasons(features, n_reasons)
+    parts = zip(
+        features.iter_slices(1), reasons, similar_cases(model, features, own), is_unusual, strict=True
+    )
     return [
         Evidence(row, why, similar, novelty.why_unusual(row) if novelty and unusual else None)
         for row, why, similar, unusual in parts
     ]
 
 
-def past_ids(model: TableModel, rows: pl.Series) -> pl.Series:
+def past_ids(model: FittedModel, rows: pl.Series) -> pl.Series:
     """The ids, or else the numbers, of the training samples at these positions."""
     if model.training is None:
         return rows + 1
@@ -107,7 +178,7 @@ def features_of(queries: pl.DataFrame) -> pl.DataFrame:
 
 
 def select_queries(
-    model: TableModel, batches: Iterable[Batch], ids: Sequence[str], top: int | None
+    model: FittedModel, batches: Iterable[Batch], ids: Sequence[str], top: int | None
 ) -> Iterable[pl.DataFrame]:
     """The rows with these ids, or all if there are none; with `top`, only the riskiest of those."""
     if not model.adapter.explains:
@@ -115,12 +186,12 @@ def select_queries(
             f"The answers of {model.method or type(model.adapter.final).__name__} don't rest on single "
             f"training rows, so there are none to show. Fit with another {option('method')}, such as rare."
         )
-    parts = (ids_and_features(model, batch) for batch in batches)
+    parts = (reading.ids_and_features(model, batch) for batch in batches)
     queries = (_as_queries(model, *part) for part in ([_rows_with_ids(parts, ids)] if ids else parts))
     return queries if top is None else [riskiest(model, queries, top)]
 
 
-def explain_in_chunks(model: TableModel, queries: pl.DataFrame, n: int) -> Iterator[Explanation]:
+def explain_in_chunks(model: FittedModel, queries: pl.DataFrame, n: int) -> Iterator[Explanation]:
     """Explanations whose size is bounded, however many queries and classes there are."""
     n_lines = 1 + n * max(len(model.labels), 1)
     if model.training is not None:
@@ -129,25 +200,29 @@ def explain_in_chunks(model: TableModel, queries: pl.DataFrame, n: int) -> Itera
     with progress.task("Explaining", len(queries)) as advance:
         for chunk in queries.iter_slices(min(max(MAX_CELLS // cells, 1), MAX_QUERIES)):
             with progress.watched_by(None):
-                explanation = explain(model, chunk, n)
+                explanation = explain_queries(model, chunk, n)
             yield explanation
             advance(len(chunk))
 
 
-def explain(model: TableModel, queries: pl.DataFrame, n: int) -> Explanation:
+def explain_queries(model: FittedModel, queries: pl.DataFrame, n: int) -> Explanation:
     """Each query's `n` heaviest training samples of each class."""
     adapter, features = model.adapter, features_of(queries)
     X = adapter.transform(features)
     pairs = adapter.final.explain(X, n=n)
+    if adapter.detects and model.training is not None:
+        pairs = pairs.with_columns(model.task.past_labels(model.training.at(pairs["row"])))
     if adapter.n_neighbors is not None:
         pairs = _with_distances(pairs, *adapter.final.kneighbors(X))
     near_in = adapter.final.explain_columns(X) if adapter.explains_columns else None
     if model.training is not None:
         features = model.training.with_same_dtypes(features)
-    return Explanation(model, features, queries[:, :-1], pairs, near_in)
+    return Explanation(
+        model=model, features=features, predictions=queries[:, :-1], pairs=pairs, near_in=near_in
+    )
 
 
-def _as_queries(model: TableModel, ids: pl.Series, features: pl.DataFrame) -> pl.DataFrame:
+def _as_queries(model: FittedModel, ids: pl.Series, features: pl.DataFrame) -> pl.DataFrame:
     predictions = predict_frame(model, ids, features)
     return predictions.hstack([features.to_struct(unique_name("features", predictions.columns))])
 
@@ -166,12 +241,12 @@ def _with_distances(pairs: pl.DataFrame, distances: Floats, nearest: Integers) -
 def _rows_with_ids(
     parts: Iterable[tuple[pl.Series, pl.DataFrame]], wanted: Sequence[str]
 ) -> tuple[pl.Series, pl.DataFrame]:
-    """In the order asked. Case and stray spaces are forgiven when no id matches exactly."""
-    keys = _folded(pl.Series(wanted)).to_list()
+    """In the order asked. Other spellings count when no id matches exactly."""
+    keys = id_keys(pl.Series(wanted)).to_list()
     found_ids, found_rows, n_rows = [], [], 0
     first_ids: list[str] = []
     for ids, rows in parts:
-        matching = _folded(ids).is_in(keys)
+        matching = id_keys(ids).is_in(keys)
         found_ids.append(ids.filter(matching))
         found_rows.append(rows.filter(matching))
         first_ids += ids.drop_nulls().head(IDS_IN_A_HINT - len(first_ids)).to_list()
@@ -181,7 +256,7 @@ def _rows_with_ids(
     order: list[int] = []
     for typed, key in zip(wanted, keys, strict=True):
         indices = (ids.cast(pl.String) == typed).arg_true().to_list()
-        indices = indices or (_folded(ids) == key).arg_true().to_list()
+        indices = indices or (id_keys(ids) == key).arg_true().to_list()
         if not indices:
             numbered = f" Rows are numbered from 1 to {n_rows:,}."
             hint = did_you_mean(typed, first_ids) if ids.dtype == pl.String else numbered
@@ -189,7 +264,3 @@ def _rows_with_ids(
         order += indices
     order = list(dict.fromkeys(order))
     return ids.gather(order), pl.concat(found_rows)[order]
-
-
-def _folded(ids: pl.Series) -> pl.Series:
-    return ids.cast(pl.String).str.strip_chars().str.to_lowercase()

@@ -4,10 +4,9 @@ A model file holds a pipeline of the `HistoryEncoder` and the method. The comman
 history depends on the whole table, so it is made while reading, and everything after that goes row by row.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection
 from copy import copy
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -23,11 +22,11 @@ from rarekin.core.notes import note, option
 from rarekin.core.state import SavedState
 from rarekin.estimators.history import HistoryEncoder
 from rarekin.estimators.history.encoder import MIN_KEPT_ROWS
-from rarekin.tables import read
 from rarekin.tables.labeled import LabeledFile
-from rarekin.tables.options import ReadOptions
-from rarekin.tables.read import Batch, Table
+from rarekin.tables.read import Table, read_with_schema
 from rarekin.tables.schema import ColumnSchema, TableSchema
+from rarekin.tables.sources import TableSource
+from rarekin.workflow.tasks import Task
 
 MAX_WARM_UP = 1 / 3  # Of the rows, and of each class.
 
@@ -87,39 +86,9 @@ class History:
         """A whole table with the made columns. The labels default to its own, if it has them."""
         if labels is None and self.target in frame.columns:
             labels = frame[self.target]
-        made = self.encoder.transform(frame, labels)
+        absent = [name for name in self.encoder.feature_names_in_ if name not in frame.columns]
+        made = self.encoder.transform(frame.with_columns(**dict.fromkeys(absent)), labels)
         return frame.with_columns(made[name] for name in self.names)
-
-    def read_with_schema(
-        self,
-        source: Path,
-        schema: TableSchema,
-        options: ReadOptions,
-        optional: Collection[str] = (),
-        labels: Callable[[pl.DataFrame], pl.Series] | None = None,
-    ) -> Table:
-        """As the function of that name, where `schema` may hold made columns."""
-        inputs, optional = self._inputs(schema, optional)
-        table = read.read_with_schema(source, inputs, options, optional)
-        # The labels may be under another name than in training.
-        own = [name for name in table.targets if name in schema.columns]
-        given = labels(table.frame) if labels else table.frame[own[0]] if own else None
-        return _with_columns(table, self.add_to(table.frame, given))
-
-    def read_batches(
-        self,
-        source: Path,
-        schema: TableSchema,
-        options: ReadOptions,
-        optional: Collection[str] = (),
-        others: bool = False,
-    ) -> Iterator[Batch]:
-        """As the function of that name, but the table is held in memory: its rows may come in any order."""
-        inputs, optional = self._inputs(schema, optional)
-        batches = list(read.read_batches(source, inputs, options, optional, others))
-        frame = self.add_to(pl.concat([batch.frame for batch in batches], how="vertical_relaxed"))
-        for batch in batches:
-            yield batch._replace(frame=frame.slice(batch.start, len(batch.frame)))
 
     def with_rows(self, rows: pl.DataFrame) -> Self:
         """The same features, from these rows of the log in place of the kept ones."""
@@ -129,6 +98,11 @@ class History:
             if not recent.all():
                 return replace(self.with_rows(rows.filter(recent)), is_whole=False)
         return replace(self, encoder=encoder, rows=rows)
+
+    def without(self, unused: Collection[str]) -> Self:
+        """Without these columns, which no feature is made from."""
+        rows = self.rows.drop(name for name in unused if name in self.rows.columns)
+        return replace(self, rows=rows, schema=self.schema.select(rows.columns))
 
     def before(self, estimator: BaseEstimator) -> Pipeline:
         """What a model file holds, so that Python can give it a log as it is."""
@@ -142,14 +116,14 @@ class History:
         """With what `export` saved. `schema` is the model's."""
         rows, target = state.value("rows", pl.DataFrame), state.value("target", str)
         own = [name for name in schema.names if name not in self.names]
-        needed = {*self.encoder.feature_names_in_, target}
+        needed = {*self.encoder._schema().names, target}
         state.require(sorted(rows.columns) == sorted(own) and needed <= set(own), "rows", "has other columns")
         return type(self)(self.encoder, schema.select(own), target, rows, state.value("is_whole", bool))
 
     def _labels(self, frame: pl.DataFrame) -> pl.Series | None:
         return frame[self.target] if self.target in frame.columns else None
 
-    def _inputs(self, schema: TableSchema, optional: Collection[str]) -> tuple[TableSchema, list[str]]:
+    def inputs(self, schema: TableSchema, optional: Collection[str]) -> tuple[TableSchema, list[str]]:
         """What to read in place of `schema`, and which of it may be absent."""
         needed, made = self.encoder._schema().names, set(self.names)
         labels = [self.target] if self.target and self.label_delay is not None else []
@@ -172,17 +146,18 @@ def split_history(estimator: BaseEstimator) -> tuple[History | None, BaseEstimat
     return history, steps[1][1] if len(steps) == 2 else Pipeline(steps[1:])
 
 
-def add_history(data: LabeledFile, label_delay: str | None) -> tuple[LabeledFile, History | None]:
+def add_history(data: LabeledFile, task: Task, label_delay: str | None) -> tuple[LabeledFile, History | None]:
     """The samples with their history features, less the log's first ones. Without entities, as they are."""
     roles, table = data.roles, data.table
     check_history_options(roles.time, roles.entities, label_delay, regression=data.classes is None)
     if not roles.entities or roles.time is None:
         return data, None
     positive = None
-    if data.classes is not None:
-        rarest = int(data.classes.counts.argmin()) if data.classes.positive is None else data.classes.positive
-        positive = data.classes.names[rarest]
-        if label_delay is None:
+    if task.labels:
+        positive = str(task.labels[task.rarest])
+        if positive not in table.frame[roles.targets[0]].cast(pl.String):  # There is none to follow yet.
+            label_delay = None
+        elif label_delay is None:
             note(
                 f"No earlier label is used. With {option('label_delay')}, the time that a label takes to be "
                 f"known, the model also learns from each {roles.entities[0]}'s recent outcomes, which are "
@@ -205,7 +180,7 @@ def add_history(data: LabeledFile, label_delay: str | None) -> tuple[LabeledFile
         raise RarekinError(f"Column {clashes[0]!r} has the name of a history feature. Rename it.")
     table = _with_columns(table, table.frame.hstack(made))
     data = replace(data, table=table, X=pl.DataFrame([*data.X, *made[data.rows]]))
-    return _without_warm_up(data, times, warm_up), history
+    return _without_warm_up(data, times, warm_up, task), history
 
 
 def check_history_options(
@@ -217,19 +192,18 @@ def check_history_options(
     if label_delay is not None and not entities:
         raise RarekinError(f"{delay} needs {entity}: the card, machine or customer whose labels to follow.")
     if label_delay is not None and regression:
-        raise RarekinError(f"{delay} follows a class, but this method predicts numbers. Leave it out.")
+        raise RarekinError(f"{delay} follows a class, but this model predicts numbers. Leave it out.")
 
 
-def continued(history: History | None, source: Path, options: ReadOptions) -> History:
-    """With the rows of a file, and their labels if it has them."""
+def continued(history: History | None, source: TableSource) -> History:
+    """With the rows of a table, and their labels if it has them."""
     if history is None:
         raise RarekinError(
             f"This model was fitted without {option('entity')}, so it has no use for {option('history')}. "
             "Leave that out."
         )
-    inputs, optional = history._inputs(history.schema.select([]), ())
-    batches = read.read_batches(source, inputs, options, optional)
-    frame = pl.concat([batch.frame for batch in batches], how="vertical_relaxed")
+    inputs, optional = history.inputs(history.schema.select([]), ())
+    frame = read_with_schema(source, inputs, optional=optional).frame
     if history.label_delay is not None and history.target not in frame.columns:
         why = f"{source.name} has no column {history.target!r}"
         why = why if history.target else "The model was fitted in Python on labels without a column name"
@@ -249,7 +223,7 @@ def _are_recent(times: Floats, reach: float) -> Booleans:
     return times >= float(min(known[-1 - len(known) // 1000] - reach, known[-MIN_KEPT_ROWS]))
 
 
-def _without_warm_up(data: LabeledFile, log_times: Floats, warm_up: float) -> LabeledFile:
+def _without_warm_up(data: LabeledFile, log_times: Floats, warm_up: float, task: Task) -> LabeledFile:
     """Early in a log an old card looks new, and its positives seem to come without warning.
 
     The fewer rows have any history, the less that misleads, and the fewer rows are given up for it.
@@ -262,7 +236,10 @@ def _without_warm_up(data: LabeledFile, log_times: Floats, warm_up: float) -> La
     for code in np.unique(data.codes):
         if len(own := times[(data.codes == code) & ~np.isnan(times)]):
             cut = min(cut, np.quantile(own, MAX_WARM_UP * repeated, method="lower"))
-    if not (is_early := times < cut).any():
+    # Where labels are scarce, none is given up.
+    if not (
+        is_early := (times < cut) & (task.needs_labels | frame[task.targets[0]].is_null().to_numpy())
+    ).any():
         return data
     first = frame[str(data.roles.time)].filter(times >= cut).min()
     note(

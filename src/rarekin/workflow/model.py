@@ -1,369 +1,466 @@
-"""A fitted estimator together with what it must remember of its table, and its way to and from a file."""
+"""`Model` and `fit`: all that the commands do, from Python."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-import polars as pl
-from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
-from rarekin.core import progress
-from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
-from rarekin.core.notes import note, option
-from rarekin.core.state import SavedState
-from rarekin.engine.threads import gen_batches
-from rarekin.estimators.novelty import NoveltyDetector
-from rarekin.scoring.out_of_fold import HeldOut
-from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
-from rarekin.storage.codec import export_frame, import_frame
-from rarekin.storage.model_file import opened_model, write_model
-from rarekin.tables.labeled import Totals
-from rarekin.tables.labels import positive_class
+from rarekin.core.files import Access
+from rarekin.core.notes import option
 from rarekin.tables.options import ReadOptions
-from rarekin.tables.parsing.convert import narrowed
-from rarekin.tables.read import Batch, read_batches
+from rarekin.tables.parsing.strings import as_string
 from rarekin.tables.roles import Roles
-from rarekin.tables.schema import ColumnSchema, TableSchema
+from rarekin.tables.sources import Source, TableSource, as_source, as_sources
+from rarekin.workflow import drift, evaluate, explain, predict, review, saving, update
+from rarekin.workflow import fit as fitting
 from rarekin.workflow.adapter import EstimatorAdapter
-from rarekin.workflow.history import History, continued, split_history
-from rarekin.workflow.options import FitOptions, needs_a_positive_class
+from rarekin.workflow.evaluations import Evaluation
+from rarekin.workflow.fitted import FittedModel
+from rarekin.workflow.history import continued
+from rarekin.workflow.options import DEFAULT_METHOD, FitOptions
+from rarekin.workflow.passes import Mapper
+from rarekin.workflow.tasks import LISTED_BY_DEFAULT
 
-_MAX_PROBABILITIES = 1 << 21  # In one batch of predictions.
+Names = str | Sequence[str] | None
 
 
-@dataclass(frozen=True, eq=False)
-class TrainingRows:
-    """The training samples as the user knows them: all of them or, of a large table, those that were kept."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model(FittedModel):
+    """A fitted estimator with what it remembers of its table. It never changes, so threads may share it.
 
-    frame: pl.DataFrame  # The features and every column that has a role, as they were read.
-    numbers: Integers  # Each row's number in its table, counted from 1.
-    codes: Integers | None  # Each row's index among the model's classes.
-    weights: Floats  # How many rows each stands for, by the sampling, the weight column and the base rate.
-    totals: Totals
-    # Each row's position among those that the estimator was fitted on. None if it kept them all.
-    positions: Integers | None = None
-    # The rows outside the sample and their numbers, if they take little room. Only `update` needs them.
-    others: tuple[pl.DataFrame, Integers] | None = None
+    A verb's `source` is a path, a pandas, polars or Arrow table, a dict or a list of dicts, a `File`, a
+    `Sql`, or a list of those. Its `**flags` are those of the command: `goal` or `threshold`, `history`, and
+    the options of `read_table`. Each result has `table()`, `to_dict()`, `write(path)` and `notes`.
 
-    @property
-    def n_rows(self) -> int:
-        """Of the whole table."""
-        return int(self.totals.rows.sum())
+    Attributes
+    ----------
+    estimator : estimator
+        The scikit-learn estimator or pipeline, as `load` gives it.
+    labels : list
+        The classes; none for a model of amounts.
+    inputs : list of str
+        The columns that it needs.
+    id : str or None
+        The column that names the rows.
+    threshold : float or None
+        Of two classes, the positive one's probability above which a row is flagged.
 
-    @property
-    def is_sample(self) -> bool:
-        return self.n_rows > len(self.frame)
+    See Also
+    --------
+    fit : Makes a model from a table.
 
-    @property
-    def shares(self) -> Floats:
-        """Each class's expected share of new rows."""
-        assert self.codes is not None
-        return np.asarray(np.bincount(self.codes, self.weights, len(self.totals.rows)) / self.weights.sum())
-
-    def at(self, rows: ArrayLike) -> Self:
-        """The samples that the estimator's `explain` means by these values of `row`."""
-        index = np.asarray(rows, dtype=np.int64)
-        if self.positions is not None:
-            index = np.searchsorted(self.positions, index)
-        codes = None if self.codes is None else self.codes[index]
-        return type(self)(self.frame[index], self.numbers[index], codes, self.weights[index], self.totals)
-
-    def with_same_dtypes(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """New rows with integers and plain dates where the training rows have them, if nothing is lost."""
-        columns = []
-        for column in rows.iter_columns():
-            dtype = self.frame[column.name].dtype
-            columns.append(narrowed(column, dtype) if dtype in (pl.Int64, pl.Date) else column)
-        return pl.DataFrame(columns)
-
-    def are_most_of(self, rows: pl.DataFrame) -> bool:
-        """Whether `rows` are mostly training rows. Where those repeat each other, new ones would as well."""
-        own = self.frame[rows.columns]
-        hashes = pl.concat([own, rows], how="vertical_relaxed").hash_rows()
-        old, new = hashes[: len(own)], hashes[len(own) :]
-        return old.is_unique().sum() > len(old) / 2 and new.is_in(old.implode()).sum() > len(new) / 2
-
-    def export(self) -> dict[str, Any]:
-        saved = {"columns": export_frame(self.frame), "numbers": self.numbers, "codes": self.codes}
-        if self.is_sample or self.positions is not None or (self.weights != 1).any():
-            saved |= {"weights": self.weights, "positions": self.positions}
-            saved |= {"total_rows": self.totals.rows, "total_weights": self.totals.weights}
-        if self.others is not None:
-            saved |= {"others": self.others[0], "other_numbers": self.others[1]}
-        return saved
+    Examples
+    --------
+    >>> from rarekin import datasets
+    >>> model = fit(datasets.path("wine"), "class", method="knn").model
+    >>> model.predict(read_table(datasets.path("wine"))[:3]).table().columns
+    ['row', 'prediction', 'p_negative', 'p_positive', 'unusual']
+    """
 
     @classmethod
-    def restore(cls, state: SavedState, columns: list[str], n_classes: int) -> Self:
-        numbers = state.array("numbers", ("rows",), np.int64, low=1)
-        frame = import_frame(state, "columns", len(numbers))
-        state.require(frame.columns == columns, "columns", "are not those of the model")
-        codes = state.indices("codes", ("rows",), n_classes) if n_classes else None
-        counts = np.array([len(numbers)]) if codes is None else np.bincount(codes, minlength=n_classes)
-        if not state.has("weights"):
-            return cls(frame, numbers, codes, np.ones(len(numbers)), Totals(counts, counts.astype(float)))
-        totals = Totals(
-            state.array("total_rows", counts.shape, np.int64, low=0, high=2**53),
-            state.array("total_weights", counts.shape, low=0, high=1e100),
-        )
-        positions = state.array("positions", ("rows",), np.int64, low=0) if state.has("positions") else None
-        state.require(positions is None or (np.diff(positions) > 0).all(), "positions", "are out of order")
-        weights = state.array("weights", ("rows",), low=5e-324, high=1e100)
-        if (others := state.optional("others", pl.DataFrame)) is None:
-            return cls(frame, numbers, codes, weights, totals, positions)
-        state.require(others.schema == frame.schema, "others", "have other columns")
-        other_numbers = state.array("other_numbers", (len(others),), np.int64, low=1)
-        return cls(frame, numbers, codes, weights, totals, positions, (others, other_numbers))
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a model file of this or any earlier release. No code from the file is run.
 
+        Parameters
+        ----------
+        path : str or path-like
 
-@dataclass(frozen=True, eq=False)
-class TableModel:
-    """What the commands work with. A model that was saved from Python lacks the fields from `method` on."""
-
-    adapter: EstimatorAdapter
-    features: list[str]
-    schema: TableSchema  # Of the features, and of every column that has a role.
-    rule: DecisionRule | None  # From probabilities to predictions, for every method. None for a regressor.
-    goal: str | None  # What the rule was set for.
-    held_out: HeldOut | None  # The out-of-fold probabilities from which a goal sets the rule.
-    history: History | None = None  # It makes some of the features, from the earlier rows of a log.
-    method: str | None = None
-    roles: Roles = field(default_factory=Roles)
-    options: FitOptions | None = None
-    lost_role: str | None = None
-    rest: str | None = None  # The label that stands for all but the positive one, if several were merged.
-    training: TrainingRows | None = None
-    novelty: NoveltyDetector | None = None
+        Returns
+        -------
+        Model
+        """
+        return saving.load_model(cls, Path(path))
 
     @classmethod
-    def of(cls, adapter: EstimatorAdapter, schema: TableSchema, positive: int | None, **fields: Any) -> Self:
-        """A model that decides as its estimator does. The default `positive` is the rarest class."""
-        rule, training = None, fields.get("training")
-        if adapter.labels:
-            if positive is None and training is not None:
-                positive = positive_class(np.array(adapter.labels), np.bincount(training.codes))
-            rule = adapter.own_rule(adapter.default_positive if positive is None else positive)
-        return cls(adapter, adapter.features or [], schema, rule, adapter.goal, adapter.held_out, **fields)
+    def from_estimator(cls, estimator: BaseEstimator) -> Self:
+        """Give the verbs to an estimator that was fitted on a data frame.
+
+        It lacks the training table, so it has no `drift`, no `update` and no column `unusual`.
+
+        Parameters
+        ----------
+        estimator : estimator
+            A classifier, a regressor or a `RareDetector`, or a pipeline that ends in one.
+
+        Returns
+        -------
+        Model
+        """
+        return saving.wrap_estimator(cls, estimator, "The argument")
 
     @property
-    def id(self) -> str | None:
-        return self.roles.id
+    def estimator(self) -> BaseEstimator:
+        return saving.estimator_of(self)
 
-    @property
-    def targets(self) -> list[str]:
-        return list(self.roles.targets)
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the file that the commands read. It holds training rows, and is as private as their source.
 
-    @property
-    def inputs(self) -> list[str]:
-        """The features that are columns of the user's table."""
-        made = set(self.history.names if self.history else ())
-        return [name for name in self.features if name not in made]
+        A file that this model came from is replaced, unless it has changed since. Any other that is
+        somebody's work is kept under a new name.
 
-    @property
-    def log_keys(self) -> list[str]:
-        """An event log's time and entities."""
-        return [] if self.history is None else [self.history.time, *self.history.entities]
-
-    @property
-    def labels(self) -> list[Any]:
-        """The classes; none for a regressor."""
-        return self.adapter.labels
-
-    @property
-    def rarest(self) -> int:
-        """The index of the class by which rows are ranked."""
-        return 0 if self.rule is None else self.rule.positive
-
-    @property
-    def positive(self) -> int | None:
-        """The index of the positive class, when there are two."""
-        return self.rarest if len(self.labels) == 2 else None
-
-    @property
-    def threshold(self) -> float | None:
-        """Of two classes, the positive one's probability above which a row is flagged."""
-        if self.rule is None or self.positive is None:
-            return None
-        return 0.5 if self.rule.threshold is None else self.rule.threshold
+        Parameters
+        ----------
+        path : str or path-like
+        """
+        saving.save_model(self, Path(path))
 
     def with_goal(self, goal: str) -> Self:
-        """The same model, deciding by another goal."""
-        check_goal(goal, self.positive)
-        if self.adapter.validates_itself:
-            return replace(self, rule=self.adapter.own_rule(self.rarest, goal), goal=goal)
-        if self.held_out is None:
-            raise RarekinError(
-                f"This model has no held-out scores by which to aim at a goal. Give {option('threshold')} "
-                f"instead, or fit it again with {option('goal')}."
-            )
-        counts = np.bincount(self.held_out.codes, self.held_out.weights, minlength=len(self.labels))
-        rule = rule_for(Goal.parse(goal), self.held_out, self.rarest, counts / counts.sum())
-        return replace(self, rule=rule, goal=goal)
+        """Decide by another goal, with no new fit.
+
+        Parameters
+        ----------
+        goal : str
+            Such as "f1", "recall=0.9" or "top=2%".
+
+        Returns
+        -------
+        Model
+        """
+        task, adapter = self.task.with_goal(self.adapter, goal), self.adapter
+        if adapter.contributes:
+            adapter = EstimatorAdapter(copy(adapter.final).set_params(goal=goal), adapter.unused)
+        return replace(
+            self, task=task, adapter=adapter, options=self.options and replace(self.options, goal=goal)
+        )
 
     def with_threshold(self, threshold: float) -> Self:
-        """The same model, flagging the rows whose probability is above `threshold`."""
-        if not 0 <= threshold <= 1:
-            raise RarekinError(f"{option('threshold')} is a probability, from 0 to 1; got {threshold}.")
-        if self.positive is None:
-            raise needs_a_positive_class(option("threshold"))
-        return replace(self, rule=DecisionRule.at(threshold, 2, self.positive), goal=None)
+        """Flag the rows whose probability is above a threshold.
 
-    def with_history(self, source: Path | None, options: ReadOptions) -> Self:
-        """The same model, which also knows the rows of its log in this file."""
-        return self if source is None else replace(self, history=continued(self.history, source, options))
+        Parameters
+        ----------
+        threshold : float
 
-    def note_shortfall(self) -> None:
-        if self.rule is not None and self.rule.shortfall is not None:
-            note(self.rule.shortfall)
-
-    def note_if_trained_on(self, frame: pl.DataFrame) -> None:
-        if self.training is not None and self.training.are_most_of(frame[self.features]):
-            note(
-                "Most of these rows are training rows. The model has seen their labels, so it will look "
-                "better on them than on new rows."
-            )
-
-    def batches(
-        self,
-        source: Path,
-        options: ReadOptions,
-        extra: Mapping[str, ColumnSchema] | None = None,
-        others: bool = False,
-    ) -> Iterator[Batch]:
-        """A file's rows, read as the training table was, in constant memory where its format allows.
-
-        `extra` are further columns to read if the file has them. With `others`, its remaining ones come too.
+        Returns
+        -------
+        Model
         """
-        ids = [] if self.id is None else [self.id]
-        schema = self.schema.select(ids + self.features)
-        optional = set(extra or ()) - set(schema.names)
-        schema = replace(schema, columns=schema.columns | dict(extra or {}) | schema.columns)
-        read = read_batches if self.history is None else self.history.read_batches
-        with progress.task("Predicting", 1) as advance:
-            for batch in read(source, schema, options, [*ids, *optional], others):
-                if not batch.start:
-                    if ids and self.id not in batch.frame.columns:
-                        note(f"The table has no id column {self.id!r}, so its rows are numbered instead.")
-                    self.note_if_trained_on(batch.frame)
-                for rows in gen_batches(len(batch.frame), _MAX_PROBABILITIES // max(len(self.labels), 1)):
-                    share = batch.share * (rows.stop - rows.start) / len(batch.frame)
-                    yield Batch(batch.frame[rows], batch.start + rows.start, share)
-                    advance(share)
+        return replace(self, task=self.task.with_threshold(threshold))
 
-    def save(self, path: Path) -> None:
-        record = {
-            "method": self.method,
-            "targets": self.targets,
-            "id": self.id,
-            "positive": self.positive,
-            "rest": self.rest,
-            "options": self.options and self.options.export(),
-            "roles": {
-                "positive": self.roles.positive,
-                "drop": list(self.roles.drop),
-                "group": self.roles.group,
-                "time": self.roles.time,
-                "weight": self.roles.weight,
-                "entities": list(self.roles.entities),
-            },
-            "history": self.history and self.history.export(),
-            "reading": self.schema.to_json(),
-            "past": self.training and self.training.export(),
-            "familiarity": self.novelty and self.novelty.export(),
-        } | dict.fromkeys(["held_out", "threshold", "factors", "goal"])
-        if not self.adapter.validates_itself:  # Otherwise the estimator saves them.
-            record["held_out"] = self.held_out and self.held_out.export()
-            if self.rule is not None and self.goal is not None:
-                factors = self.rule.factors if self.rule.threshold is None else None
-                record |= {"threshold": self.rule.threshold, "factors": factors, "goal": self.goal}
-        estimator = self.adapter.estimator
-        write_model(path, estimator if self.history is None else self.history.before(estimator), record)
+    def with_history(self, source: Source, **flags: Any) -> Self:
+        """Add the rows of an event log since the fit to its history. They are saved with the model.
 
+        Parameters
+        ----------
+        source : source
+            The rows, with their labels where those are known.
+        **flags
+            The options of `read_table`.
 
-def open_table_model(path: Path, goal: str | None = None, threshold: float | None = None) -> TableModel:
-    """The model in a file. It decides as it was saved, unless a goal or a threshold is given."""
-    with opened_model(path) as (estimator, record):
-        history, estimator = split_history(estimator)
-        adapter = EstimatorAdapter(estimator)
-        model = record and _restore(adapter, history, record)
-    model = model or replace(_wrap_estimator(adapter, path), history=history)
-    if goal is not None and threshold is not None:
-        raise RarekinError(
-            f"A goal sets the threshold, so give {option('goal')} or {option('threshold')}, not both."
+        Returns
+        -------
+        Model
+        """
+        rows = as_source(source, ReadOptions(**flags))
+        return replace(
+            self, history=continued(self.history, rows), access=Access.shared_by([self.access, rows.access])
         )
-    if model.rule is None and (goal, threshold) != (None, None):
-        raise RarekinError(
-            "This model predicts numbers, so it has no goal or threshold. Leave that option out."
-        )
-    if goal is not None:
-        model = model.with_goal(goal)
-    elif threshold is not None:
-        model = model.with_threshold(threshold)
-    model.note_shortfall()
-    return model
+
+    def predict(
+        self,
+        source: Source,
+        top: int | None = None,
+        *,
+        sort: bool = False,
+        executor: predict.Predictor | None = None,
+        output_folder: str | os.PathLike[str] | None = None,
+        **flags: Any,
+    ) -> predict.Predictions:
+        """Give each row its prediction, its probabilities or its score, and whether it is unusual.
+
+        Parameters
+        ----------
+        source : source
+        top : int, default=None
+            Keep only so many of the riskiest rows, riskiest first.
+        sort : bool, default=False
+            Put the riskiest rows first.
+        executor : rarekin.cluster.Executor, default=None
+            Predict on its cluster.
+        output_folder : str or path-like, default=None
+            With an executor: the workers write the results into this new folder, as Parquet files.
+        **flags
+
+        Returns
+        -------
+        Predictions
+            Its `batches()` take constant memory.
+        """
+        folder = None if output_folder is None else Path(output_folder)
+        return predict.predict(*self._prepared(source, flags), top, sort, executor, folder)
+
+    def review(
+        self,
+        source: Source,
+        top: int = LISTED_BY_DEFAULT,
+        amount: str | None = None,
+        *,
+        audit: int = 0,
+        per: str | None = None,
+        all: bool = False,
+        **flags: Any,
+    ) -> review.ReviewList:
+        """List the riskiest undecided cases, with reasons, similar past cases and an empty `verdict`.
+
+        Parameters
+        ----------
+        source : source
+        top : int, default=50
+        amount : str, default=None
+            A column of what is at stake. Ranks by the risk times this.
+        audit : int, default=0
+            Add so many rows at random, whose verdicts show what the list misses.
+        per : str, default=None
+            List one row for each value of this column.
+        all : bool, default=False
+            Also list the cases whose label the model has.
+        **flags
+
+        Returns
+        -------
+        ReviewList
+        """
+        return review.review(*self._prepared(source, flags), top, amount, audit, per, all)
+
+    def explain(
+        self, source: Source, rows: object = (), n: int = 5, *, top: int | None = None, **flags: Any
+    ) -> explain.Explanations:
+        """Set each row beside past rows of each class.
+
+        Parameters
+        ----------
+        source : source
+        rows : id or sequence of ids, default=()
+            The rows' ids, or their numbers from 1 if there are no ids. By default, all.
+        n : int, default=5
+            How many past rows of each class.
+        top : int, default=None
+            Explain only so many of the riskiest rows.
+        **flags
+
+        Returns
+        -------
+        Explanations
+        """
+        return explain.explain(*self._prepared(source, flags), _texts(rows), n, top)
+
+    def evaluate(
+        self,
+        source: Source,
+        labels: Source | None = None,
+        *,
+        target: Names = None,
+        top: int | None = None,
+        amount: str | None = None,
+        by: str | None = None,
+        **flags: Any,
+    ) -> Evaluation:
+        """Score the model on newly labelled rows, beside what `fit` promised.
+
+        Parameters
+        ----------
+        source : source
+        labels : source, default=None
+            Take the outcomes from this table, by each row's id. It may be a review list with verdicts.
+        target : str, default=None
+            The column of outcomes, if it is not named as in training.
+        top : int, default=None
+            Take so many of the riskiest rows as the flagged ones.
+        amount : str, default=None
+            A column of what is at stake. Adds the money caught and missed.
+        by : str, default=None
+            Give the figures for each value of this column, with intervals.
+        **flags
+
+        Returns
+        -------
+        Evaluation
+        """
+        if top is not None and (flags.get("goal"), flags.get("threshold")) != (None, None):
+            raise RarekinError(
+                f"{option('top')} decides which rows are flagged, so it can't go with {option('goal')} or "
+                f"{option('threshold')}."
+            )
+        return evaluate.evaluate(*self._prepared(source, flags), _texts(target), labels, top, amount, by)
+
+    def drift(self, source: Source, **flags: Any) -> drift.DriftReport:
+        """Check whether new rows still resemble the training rows. It needs no labels.
+
+        Parameters
+        ----------
+        source : source
+        **flags
+
+        Returns
+        -------
+        DriftReport
+        """
+        return drift.drift(*self._prepared(source, flags))
+
+    def update(
+        self,
+        source: Source | None = None,
+        labels: Source | None = None,
+        forget: object = (),
+        *,
+        report: bool = False,
+        **flags: Any,
+    ) -> update.UpdateResult[Self]:
+        """Add rows or verdicts, or forget rows, and fit again with the same options and the same question.
+
+        Parameters
+        ----------
+        source : source, default=None
+            New rows. One that the model has already replaces the old one.
+        labels : source, default=None
+            Take the outcomes from this table, by each row's id. It may be a review list with verdicts.
+        forget : id or sequence of ids, default=()
+            Remove these ids' rows or, given as "COLUMN=VALUE", all rows with that value.
+        report : bool, default=False
+            As for `fit`.
+        **flags
+            The options of `read_table`.
+
+        Returns
+        -------
+        UpdateResult
+            Its `model` is the new one. This one is unchanged.
+        """
+        options = ReadOptions(**flags)
+        sources = [] if source is None else as_sources(source, options)
+        return update.update(self, sources, labels, _texts(forget), options, report)
+
+    def __repr__(self) -> str:
+        method = self.method or type(self.adapter.final).__name__
+        return f"Model({method!r}, targets={self.targets}, {len(self.inputs)} columns)"
+
+    def _prepared(self, source: Source, flags: dict[str, Any]) -> tuple[Self, list[TableSource]]:
+        goal, threshold, history = (flags.pop(name, None) for name in ("goal", "threshold", "history"))
+        if goal is not None and threshold is not None:
+            raise RarekinError(
+                f"A goal sets the threshold, so give {option('goal')} or {option('threshold')}, not both."
+            )
+        model = self if goal is None else self.with_goal(goal)
+        model = model if threshold is None else model.with_threshold(threshold)
+        model = model if history is None else model.with_history(history, **flags)
+        return model, as_sources(source, ReadOptions(**flags)) if flags else as_sources(source)
 
 
-def check_goal(goal: str, positive: int | None) -> None:
-    if Goal.parse(goal).needs_positive and positive is None:
-        raise needs_a_positive_class(f"The goal {goal}")
+def fit(
+    source: Source,
+    target: Names = None,
+    *,
+    positive: object = None,
+    id: str | None = None,
+    drop: Names = None,
+    keep: Names = None,
+    group: str | None = None,
+    time: str | None = None,
+    entity: Names = None,
+    label_delay: str | float | None = None,
+    weight: str | None = None,
+    base_rate: float | None = None,
+    method: str = DEFAULT_METHOD,
+    goal: str | None = None,
+    set: Mapping[str, Any] | None = None,
+    auto: bool = True,
+    seed: int = 0,
+    report: bool = False,
+    executor: Mapper | None = None,
+    **flags: Any,
+) -> fitting.FitResult[Model]:
+    """Learn from a table, and say what to expect on new rows.
 
+    The target decides what is learned: classes, amounts or, where most labels are blank or there is no
+    target, which rows are suspect.
 
-def _restore(adapter: EstimatorAdapter, history: History | None, record: SavedState) -> TableModel:
-    def part(name: str) -> SavedState:
-        return SavedState(record.value(name, dict))
+    Parameters
+    ----------
+    source : path, table, list of dicts, File, Sql, or a list of those
+        Several tables need the same columns.
+    target : str, default=None
+        The column to predict.
+    positive : label, default=None
+        The class to find, against all others. By default, the rarer of two.
+    id : str, default=None
+        The column that names each row. It is not learned from.
+    drop, keep : str or sequence of str, default=None
+        Columns to leave out; and to learn from though they look like leaks or serial numbers.
+    group : str, default=None
+        Rows that share this column's value are held out together.
+    time : str, default=None
+        The column by which to validate forwards. By default, the date of record, if there is one.
+    entity : str or sequence of str, default=None
+        With `time`: learn from the earlier rows of each card, machine or customer.
+    label_delay : str or float, default=None
+        With `entity`: also learn from earlier labels, once they are this old, such as "7d".
+    weight : str, default=None
+        A column that says how many times each row counts.
+    base_rate : float, default=None
+        The positive class's share of new rows, if this table was thinned.
+    method : str, default="rare"
+        Such as "knn" or "dnn".
+    goal : str, default=None
+        What the threshold aims at, such as "f1" or "recall=0.9".
+    set : dict, default=None
+        Parameters of the method.
+    auto : bool, default=True
+        Find the date of record, repeated customers and leaks without being told.
+    seed : int, default=0
+    report : bool, default=False
+        Make an estimate even where that takes another fit of a long table.
+    executor : rarekin.cluster.Executor, default=None
+        Pass over the rows on its cluster.
+    **flags
+        The options of `read_table`.
 
-    features, n_classes = adapter.features or [], len(adapter.labels)
-    record.require(adapter.predicts and features, "model", "makes no predictions from named columns")
-    targets = record.values("targets", str)
-    record.require(len(targets) == 1 or (targets and not n_classes), "targets", "are too many or too few")
-    id_, rest, goal = (record.optional(name, str) for name in ("id", "rest", "goal"))
-    roles = Roles(targets, id=id_)
-    if record.has("roles"):
-        saved = part("roles")
-        positive, group, time, weight = (
-            saved.optional(n, str) for n in ("positive", "group", "time", "weight")
-        )
-        drop, entities = saved.values("drop", str), saved.values("entities", str)
-        roles = Roles(targets, positive, id_, drop, group, time, weight, entities)
-    record.require(rest is None or rest in adapter.labels, "rest", "is no class")
-    columns = roles.columns(features)
-    schema = TableSchema.from_json(record.value("reading", object))
-    record.require(sorted(schema.names) == sorted(columns), "reading", "is of other columns")
-    model = TableModel.of(
-        adapter,
-        schema,
-        record.integer("positive", high=1) if n_classes == 2 else None,
-        history=history and history.restore(part("history"), schema),
-        method=record.value("method", str),
-        roles=roles,
-        options=FitOptions.restore(part("options")) if record.has("options") else None,
-        lost_role=record.optional("lost_role", str),
-        rest=rest,
-        training=TrainingRows.restore(part("past"), columns, n_classes),
-        novelty=NoveltyDetector.restore(part("familiarity"), features) if record.has("familiarity") else None,
+    Returns
+    -------
+    FitResult
+        With the `model`, its `estimate`, and the `choices` that were made.
+
+    See Also
+    --------
+    Model : What a model does.
+    write_report : Makes a page of the result.
+
+    Examples
+    --------
+    >>> from rarekin import datasets
+    >>> fit(datasets.path("wine"), "class", method="knn").estimate.quality.auc.value > 0.95
+    True
+    """
+    roles = Roles(
+        targets=_texts(target),
+        positive=None if positive is None else as_string(positive),
+        id=id,
+        drop=_texts(drop),
+        group=group,
+        time=time,
+        weight=weight,
+        entities=_texts(entity),
     )
-    if record.has("held_out"):
-        model = replace(model, held_out=HeldOut.restore(part("held_out"), n_classes))
-    if record.has("threshold") and n_classes == 2:
-        return replace(model.with_threshold(record.number("threshold", 0, 1)), goal=goal)
-    if record.has("factors") and n_classes:
-        factors = record.array("factors", (n_classes,), low=0)
-        return replace(model, rule=DecisionRule(model.rarest, None, factors), goal=goal)
-    return model
+    options = FitOptions(
+        method=method,
+        goal=goal,
+        settings=dict(set or {}),
+        seed=seed,
+        base_rate=base_rate,
+        label_delay=None if label_delay is None else str(label_delay),
+        keep=_texts(keep),
+        auto=auto,
+    )
+    return fitting.fit(Model, as_sources(source, ReadOptions(**flags)), roles, options, executor, report)
 
 
-def _wrap_estimator(adapter: EstimatorAdapter, path: Path) -> TableModel:
-    """What can be told of the table from an estimator that was saved from Python."""
-    if not adapter.predicts:
-        raise RarekinError(
-            f"{path} holds a {type(adapter.final).__name__}, and the commands need a regressor, or a "
-            "classifier with one target. Open it in Python with rarekin.load."
-        )
-    if adapter.features is None:
-        raise RarekinError(
-            f"The model in {path} was fitted on an array, so its columns have no names to match. Fit it on a "
-            "data frame, or open it in Python with rarekin.load."
-        )
-    return TableModel.of(adapter, adapter.schema, None)
+def _texts(given: Any) -> list[str]:
+    """One name or id, or several."""
+    if given is None:
+        return []
+    return list(
+        map(as_string, given if isinstance(given, Iterable) and not isinstance(given, str) else [given])
+    )

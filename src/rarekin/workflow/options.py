@@ -6,84 +6,98 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from rarekin.core.arrays import Floats, Label
+from rarekin.core.arrays import Floats
 from rarekin.core.errors import RarekinError
-from rarekin.core.notes import note, option
+from rarekin.core.notes import command, note, option
 from rarekin.core.state import SavedState
 from rarekin.estimators.methods import build_method, find_method
+from rarekin.estimators.protocols import TableLearner
 from rarekin.scoring.thresholds import Goal
 from rarekin.tables.labeled import LabeledFile, Totals
-from rarekin.tables.parsing.strings import BOOLEANS
-from rarekin.workflow.adapter import validates_itself
+from rarekin.tables.targets import meaning
+from rarekin.workflow.tasks import RISK, Task, check_goal, needs_a_positive_class
 
-_YES_OR_NO = BOOLEANS | {"positive": True, "negative": False}
+DEFAULT_METHOD = "rare"  # It stands for another estimator in each task.
 # A class with less than this share of a thinned table is not the one that was thinned.
 _SURELY_RARE = 0.15
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FitOptions:
     """A method with its goal and settings."""
 
-    method: str
+    method: str = DEFAULT_METHOD
     goal: str | None = None
     settings: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
     base_rate: float | None = None  # The positive class's share of new rows, if the table's differs.
     label_delay: str | None = None
+    keep: list[str] = field(default_factory=list)  # Columns that are learned from, whatever the checks say.
+    auto: bool = True  # Whether `fit` finds the time, the groups and the leaks by itself.
 
-    @classmethod
-    def checked(
-        cls,
-        method: str,
-        goal: str | None,
-        settings: dict[str, Any],
-        seed: int,
-        base_rate: float | None = None,
-        label_delay: str | None = None,
-    ) -> Self:
+    def checked(self) -> Self:
         """Refuses what can be refused before any table is read."""
-        if find_method(method).external_baseline:
+        if find_method(self.method).external_baseline:
             raise RarekinError(
-                f"{method} is another library's model, which rarekin only compares against and can't save. "
-                f"Use it in `rarekin compare`, or fit another {option('method')}."
+                f"{self.method} is another library's model, which rarekin only compares against and can't "
+                f"save. Use it in {command('compare')}, or fit another {option('method')}."
             )
-        if "pos_label" in settings:
+        if "pos_label" in self.settings:
             raise RarekinError(f"Name the positive class with {option('positive')}, not as a setting.")
-        others = {name: value for name, value in settings.items() if name != "goal"}
-        goal = str(settings["goal"]) if "goal" in settings else goal
-        options = cls(method, goal, others, seed, base_rate, label_delay)
-        if options.goal is not None:
-            Goal.parse(options.goal)
-        for name in ("goal", "base_rate"):
-            if options.regression and getattr(options, name) is not None:
-                what = name.replace("_", " ")
-                raise RarekinError(
-                    f"{method} predicts numbers, so it has no {what}. Leave out {option(name)}."
-                )
-        if base_rate is not None and not 0 < base_rate < 1:
+        others = {name: value for name, value in self.settings.items() if name != "goal"}
+        goal = str(self.settings["goal"]) if "goal" in self.settings else self.goal
+        if goal is not None:
+            Goal.parse(goal)
+        if self.base_rate is not None and not 0 < self.base_rate < 1:
             raise RarekinError(
-                f"{option('base_rate')} is a share between 0 and 1, such as 0.02 or 2%; got {base_rate:g}."
+                f"{option('base_rate')} is a share between 0 and 1, such as 0.02 or 2%; got "
+                f"{self.base_rate:g}."
             )
-        options.build(None)
+        if not 0 <= self.seed < 2**32:
+            raise RarekinError(
+                f"{option('seed')} is a whole number from 0 to {2**32 - 1:,}; got {self.seed}."
+            )
+        options = replace(self, goal=goal, settings=others)
+        if self.regression:
+            options._refuse_rates(f"{self.method} predicts numbers")
+        build_method(self.method, settings=others)
         return options
 
     @property
-    def regression(self) -> bool:
-        return find_method(self.method).regressor
+    def regression(self) -> bool | None:
+        """None if the target decides."""
+        return None if self.method == DEFAULT_METHOD else find_method(self.method).regressor
 
-    def build(self, pos_label: Label | None) -> BaseEstimator:
-        model = build_method(self.method, pos_label=pos_label, seed=self.seed, settings=self.settings)
-        return model.set_params(goal=self.goal) if self.goal and validates_itself(model) else model
+    @property
+    def validates_itself(self) -> bool:
+        return isinstance(find_method(self.method).factory(), TableLearner)
 
-    def with_positive(self, data: LabeledFile) -> LabeledFile:
+    def method_for(self, task: Task) -> str:
+        return task.rare_method if self.method == DEFAULT_METHOD else self.method
+
+    def check(self, task: Task) -> None:
+        if task.score_name != RISK:
+            self._refuse_rates("Most labels are unknown" if task.labels else "The target holds amounts")
+        elif self.goal is not None:
+            check_goal(self.goal, task.positive)
+
+    def build(self, task: Task) -> BaseEstimator:
+        positive = task.classes and task.classes.positive_label
+        model = build_method(
+            self.method_for(task), pos_label=positive, seed=self.seed, settings=self.settings
+        )
+        own = {"goal": self.goal, "keep": tuple(self.keep) or None, "auto": None if self.auto else False}
+        taken = model.get_params(deep=False) if self.validates_itself else {}
+        return model.set_params(
+            **{name: value for name, value in own.items() if value is not None and name in taken}
+        )
+
+    def with_positive(self, task: Task, totals: Totals) -> Task:
         """With the class that the base rate is of. Thinning may have left the rare class the larger one."""
-        classes, rate = data.classes, self.base_rate
-        if rate is None or classes is None or classes.positive is None or data.roles.positive is not None:
-            return data
-        smaller, names = classes.positive, classes.names
-        share = data.totals.weights[smaller] / data.totals.weights.sum()
-        meanings = [_YES_OR_NO.get(name.lower()) for name in names]
+        if (rate := self.base_rate) is None or (smaller := task.positive) is None:
+            return task
+        names, share = list(map(str, task.labels)), totals.weights[smaller] / totals.weights.sum()
+        meanings = list(map(meaning, names))
         says_no = meanings[smaller] is False and meanings[1 - smaller] is True
         is_larger = share > _SURELY_RARE and (says_no or (share < rate < 0.5 and not meanings[smaller]))
         positive = 1 - smaller if is_larger else smaller
@@ -92,8 +106,7 @@ class FitOptions:
                 f"{option('base_rate')} is taken as the share of {names[positive]!r}. If it is that of "
                 f"{names[1 - positive]!r}, give {option('positive', names[1 - positive])}."
             )
-        roles = replace(data.roles, positive=names[positive])
-        return replace(data, roles=roles, classes=replace(classes, positive=positive))
+        return replace(task, rarest=positive)
 
     def class_factors(self, totals: Totals, positive: int | None) -> Floats:
         """For each class, the factor on its weights that gives the base rate and keeps the total weight."""
@@ -117,16 +130,19 @@ class FitOptions:
     @classmethod
     def restore(cls, state: SavedState) -> Self:
         return cls(
-            state.value("method", str),
-            state.optional("goal", str),
-            state.value("settings", dict),
-            state.integer("seed", high=2**32 - 1),
-            state.number("base_rate", 0, 1) if state.has("base_rate") else None,
-            state.optional("label_delay", str),
+            method=state.value("method", str),
+            goal=state.optional("goal", str),
+            settings=state.value("settings", dict),
+            seed=state.integer("seed", high=2**32 - 1),
+            base_rate=state.number("base_rate", 0, 1) if state.has("base_rate") else None,
+            label_delay=state.optional("label_delay", str),
+            keep=state.values("keep", str),
+            auto=state.value("auto", bool),
         )
 
-
-def needs_a_positive_class(what: str) -> RarekinError:
-    return RarekinError(
-        f"{what} is about one class against the rest. Name that class to fit with {option('positive')}."
-    )
+    def _refuse_rates(self, why: str) -> None:
+        for name in ("goal", "base_rate"):
+            if getattr(self, name) is not None:
+                raise RarekinError(
+                    f"{why}, so the model has no {name.replace('_', ' ')}. Leave out {option(name)}."
+                )

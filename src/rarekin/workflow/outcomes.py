@@ -1,74 +1,157 @@
-"""Labels that arrive in a file of their own, joined to the rows by id."""
+"""Labels that arrive in a table of their own, such as a review list, and are joined to rows by id."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
+import numpy as np
 import polars as pl
 
+from rarekin.core import notes
+from rarekin.core.arrays import Booleans, Integers
 from rarekin.core.errors import RarekinError
-from rarekin.core.files import name_of
 from rarekin.core.notes import note, option
 from rarekin.tables import names
-from rarekin.tables.options import ReadOptions
+from rarekin.tables.keys import spelled_as
+from rarekin.tables.options import Hints, ReadOptions
 from rarekin.tables.parsing import strings
-from rarekin.tables.read import read_batches
+from rarekin.tables.read import read_whole, read_with_schema
 from rarekin.tables.schema import ColumnSchema, TableSchema
-from rarekin.workflow.model import TableModel
-from rarekin.workflow.predict import ROW
+from rarekin.tables.sources import InMemory, Source, as_source
+from rarekin.tables.targets import meaning, says_unknown
+from rarekin.tables.write import INPUT, without_apostrophes
+from rarekin.workflow.fitted import FittedModel
+from rarekin.workflow.matching import NEW
+from rarekin.workflow.tasks import has_labels
+from rarekin.workflow.training_rows import AUDITED, GIVEN, LISTED
+
+ROW, RANK, VERDICT, AUDIT = "row", "rank", "verdict", "audit"
 
 
-@dataclass(frozen=True, eq=False)
+class Joined(NamedTuple):
+    """For each row of a table."""
+
+    labels: pl.DataFrame
+    origins: Integers
+    is_implied: Booleans  # Whether it is negative only for being absent from a list of the positives.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Outcomes:
-    name: str
+    model: FittedModel
+    cells: InMemory  # The whole table, in which a review list's own columns have their names back.
     ids: pl.Series
     labels: pl.DataFrame
+    origins: Integers
     are_numbers: bool  # Whether the ids are the rows' numbers, for a model without an id.
-    default: str | None = None  # For a bare list of the positive ids: the label of all other rows.
+    lists_positives: bool = False  # Whether it names positive rows, and says nothing of any other.
+    is_bare: bool = False  # Whether it holds only ids.
 
     @classmethod
     def read(
-        cls, model: TableModel, source: Path, options: ReadOptions, targets: Mapping[str, ColumnSchema]
+        cls, model: FittedModel, given: Source, options: ReadOptions, targets: Mapping[str, ColumnSchema]
     ) -> Self:
-        """For a model without an id, the file gives row numbers, as `predict` and `review` write them."""
-        key, name = model.id or ROW, name_of(source)
-        schema = TableSchema({key: ColumnSchema("id"), **targets})
+        """For a model without an id, the table gives row numbers, as `predict` and `review` write them."""
         # The flags that find the other table in its file don't describe this one.
         options = ReadOptions(encoding=options.encoding, decimal=options.decimal, missing=options.missing)
-        batches = read_batches(source, schema, options, optional=schema.names, others=True)
-        frame = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
-        others = [column for column in frame.columns if column not in targets]
-        if model.id is None and key not in frame.columns and len(others) == 1 < frame.width:
-            key = names.match(others, model.features, name).get(others[0], others[0])
-            frame = frame.with_columns(strings.as_text(frame[others[0]]).replace("", None).alias(key))
-            note(f"The model has no {option('id')}, so the outcomes are joined by their column {key!r}.")
-        are_numbers = model.id is None and key == ROW
-        if key not in frame.columns:
+        source, key, task = as_source(given, options), model.id or ROW, model.task
+        raw = read_whole(source, Hints([key, *targets, VERDICT]))
+        frame, name = raw.frame, source.name
+        frame = frame.with_columns(map(without_apostrophes, frame.select(pl.col(pl.String))))
+        found = names.match([key + INPUT, key, VERDICT, AUDIT, RANK], frame.columns, name)
+        column = found.get(key + INPUT) if model.id else None
+        column = column or found.get(key)
+        if column is None and model.id is None and frame.width == 2:
+            labelled = {*names.match([*targets, VERDICT], frame.columns, name).values()}
+            if len(others := [each for each in frame.columns if each not in labelled]) == 1:
+                column, key = others[0], names.match(others, model.features, name).get(others[0], others[0])
+                note(f"The model has no {option('id')}, so the outcomes are joined by their column {key!r}.")
+        if column is None and ROW in frame.columns and RANK in found:  # The reviewed table lacked the id.
+            column = key = ROW
+        if column is None:
             why = "the model's id" if model.id else f"the rows' numbers, as the model has no {option('id')}"
             raise RarekinError(f"{name} needs a column {key!r} ({why}) by which to find each outcome's row.")
-        if frame.width == 1 and model.positive is not None:
-            positive, other = (str(model.labels[code]) for code in (model.positive, 1 - model.positive))
-            note(
-                f"{name} holds only ids, so those rows are taken as {positive!r} and all others as {other!r}."
-            )
-            labels = pl.DataFrame({target: [positive] * len(frame) for target in targets})
-            return cls(name, frame[key], labels, are_numbers, other)
-        for target in targets:
-            try:
-                names.find(target, frame.columns, name)
-            except RarekinError as error:
-                raise RarekinError(f"{error} Name the column of outcomes with {option('target')}.") from None
-        return cls(name, frame[key], frame[list(targets)], are_numbers)
 
-    def of(self, rows: pl.DataFrame) -> pl.DataFrame:
+        own = {each: each.removesuffix(INPUT) for each in frame.columns if each.endswith(INPUT)}
+        theirs = frame.drop(each for each in own.values() if each in frame.columns).rename(own)
+        cells = InMemory(theirs, raw.origin).with_defaults(source.options)
+        ids = strings.as_text(frame[column]).replace("", None).alias(key)
+        outcomes = cls(
+            model=model,
+            cells=cells,
+            ids=ids,
+            labels=pl.DataFrame(),
+            origins=np.full(len(ids), GIVEN),
+            are_numbers=key == ROW != model.id,
+        )
+        if frame.width == 1 and task.positive is not None:
+            labels = pl.DataFrame(
+                {target: [str(task.labels[task.positive])] * len(ids) for target in targets}
+            )
+            return replace(outcomes, labels=labels, lists_positives=True, is_bare=True)
+
+        has_targets = len(names.match(targets, theirs.columns, name)) == len(targets)
+        has_verdicts = VERDICT in found and len(targets) == 1
+        is_filled = has_verdicts and strings.trimmed(strings.as_text(frame[found[VERDICT]])).count() > 0
+        if is_filled or (has_verdicts and not has_targets):
+            labels = _verdicts(
+                model, InMemory(frame[[found[VERDICT]]], raw.origin).with_defaults(source.options), targets
+            )
+        elif has_targets:
+            labels = read_with_schema(cells, TableSchema(dict(targets))).frame
+        else:
+            raise RarekinError(
+                f"{name} has no column {next(iter(targets))!r}, nor {VERDICT!r}. Give its column of "
+                "outcomes one of those names."
+            )
+        is_list = (RANK in found and frame.width > 3) or is_filled
+        origins = np.full(len(ids), LISTED if is_list else GIVEN)
+        if is_list and AUDIT in found:
+            origins[
+                strings.as_booleans(strings.trimmed(strings.as_text(frame[found[AUDIT]])))
+                .fill_null(False)
+                .to_numpy()
+            ] = AUDITED
+        are_positive = task.positive is not None and (
+            labels.to_series() == str(task.labels[task.positive])
+        ).all(ignore_nulls=False)
+        return replace(
+            outcomes, labels=labels, origins=origins, lists_positives=bool(are_positive) and not is_list
+        )
+
+    @property
+    def name(self) -> str:
+        return self.cells.name
+
+    def rows(self, schema: TableSchema) -> pl.DataFrame | None:
+        """The values of the rows, if the table has them all, as a review list does."""
+        if len(names.match(schema.names, self.cells.frame.columns, self.name)) < len(schema.names):
+            return None
+        with notes.collected():
+            return read_with_schema(self.cells, schema).frame
+
+    def of(self, rows: pl.DataFrame, numbers: Integers | None = None) -> Joined:
         """The labels of each of `rows`, or nulls. Notes count the ids that are unmatched or repeated."""
-        key = self.ids.name
+        key, model = self.ids.name, self.model
         if not self.are_numbers and key not in rows.columns:
             raise RarekinError(f"The table has no column {key!r} by which to find each row's outcome.")
-        own = (pl.int_range(1, len(rows) + 1, eager=True) if self.are_numbers else rows[key]).cast(pl.String)
-        given = pl.DataFrame({"id": _spelled_as(self.ids, own), "label": self.labels.to_struct()})
-        given = given.filter(self.labels.select(pl.all_horizontal(pl.all().is_not_null())).to_series())
+        numbers = np.arange(len(rows)) + 1 if numbers is None else numbers
+        own = strings.as_text(pl.Series(numbers) if self.are_numbers else rows[key])
+        ids = spelled_as(self.ids, own)
+        # An id that is a customer's doesn't tell which of their rows was reviewed, but the values do.
+        repeats = key == model.id and own.drop_nulls().is_duplicated().any()
+        if repeats and (values := self.rows(model.schema.select([key, *model.inputs]))) is not None:
+            found = pl.Series(model.matcher(rows, numbers).find(values).old)
+            own = pl.int_range(len(rows), eager=True).cast(pl.String)
+            ids = found.cast(pl.String).zip_with(found != NEW, ids + " ")
+        given = pl.DataFrame({"id": ids, "label": self.labels.to_struct(), "origin": self.origins})
+        places = given.group_by("id").agg(pl.col("origin").max())
+        given = given.drop("origin").filter(has_labels(self.labels))
+        if given.is_empty():
+            raise RarekinError(
+                f"No id with an outcome is in {self.name}. Fill in its column of outcomes, or {VERDICT!r}, "
+                "first."
+            )
         if not (is_known := given["id"].is_in(own.drop_nulls().implode()).fill_null(False)).any():
             raise RarekinError(
                 f"No id with an outcome in {self.name} is in the table. Its column {key!r} starts with "
@@ -82,8 +165,59 @@ class Outcomes:
         _count(repeated, "Repeated ids with the same outcome each time, which count once")
         _count(disputed, "Repeated ids left out because their outcomes differ")
         _count(_repeated(own), "Ids repeated in the table, whose rows share an outcome")
-        labels = own.to_frame("id").join(agreed, "id", "left", maintain_order="left")["label"].struct.unnest()
-        return labels if self.default is None else labels.fill_null(self.default)
+        joined = (
+            own.to_frame("id")
+            .join(agreed, "id", "left", maintain_order="left")
+            .join(places, "id", "left", maintain_order="left")
+        )
+        labels, origins = joined["label"].struct.unnest(), joined["origin"].fill_null(GIVEN).to_numpy()
+        return Joined(labels, origins * (not has_labels(labels).all()), np.zeros(len(rows), bool))
+
+    def with_negatives(self, joined: Joined) -> Joined:
+        """Takes a list of positives to be complete."""
+        task, is_implied = self.model.task, ~has_labels(joined.labels)
+        if not (self.lists_positives and is_implied.any()):
+            return joined
+        positive, other = (str(task.labels[code]) for code in (task.rarest, 1 - task.rarest))
+        holds = "only ids" if self.is_bare else f"no label but {positive!r}"
+        note(
+            f"{self.name} holds {holds}, so those rows are taken as {positive!r} and all others as {other!r}."
+        )
+        return Joined(joined.labels.fill_null(other), joined.origins, is_implied)
+
+
+def _verdicts(model: FittedModel, cells: InMemory, targets: Mapping[str, ColumnSchema]) -> pl.DataFrame:
+    """A verdict is a class's label, yes or no, or an amount. Unsure and blank are unknown."""
+    ((target, column),), task = targets.items(), model.task
+    text = strings.trimmed(strings.as_text(cells.frame.to_series()), strings.MISSING)
+    if not task.labels:
+        known = pl.Series(
+            target, [None if cell is None or says_unknown(cell) else cell for cell in text], pl.String
+        )
+        return read_with_schema(cells.with_frame(known.to_frame()), TableSchema({target: column})).frame
+    labels = list(map(str, task.labels))
+    vocabulary, meant = strings.Vocabulary(labels), dict[str, str | None]()
+    for cell in text.drop_nulls().unique(maintain_order=True):
+        says = strings.BOOLEANS.get(strings.category_key(cell))
+        if (
+            strings.category_key(cell) not in map(strings.category_key, labels)
+            and says is not None
+            and (says or task.positive is not None)
+        ):
+            meant[cell] = labels[task.rarest if says else 1 - task.rarest]
+        elif (label := vocabulary.respell(cell)) in labels or says_unknown(cell):
+            meant[cell] = label if label in labels else None
+        elif task.rest is not None and (cell in column.categories or meaning(cell) is False):
+            meant[cell] = task.rest
+        else:
+            allowed = dict.fromkeys(
+                [*labels[:12], *["yes", "no"][: 1 + (task.positive is not None)], "unsure"]
+            )
+            raise RarekinError(
+                f"{cells.name} has the verdict {cell!r:.60}, which is none of {', '.join(allowed)}. Correct "
+                "it, or leave it empty."
+            )
+    return text.replace_strict(meant, default=None, return_dtype=pl.String).to_frame(target)
 
 
 def _repeated(ids: pl.Series) -> pl.Series:
@@ -94,15 +228,3 @@ def _count(ids: pl.Series, what: str) -> None:
     if len(ids):
         examples = ", ".join(repr(id_ or "") for id_ in ids.head(3))
         note(f"{what}: {len(ids):,} ({examples}{', ...' * (len(ids) > 3)}).")
-
-
-def _spelled_as(ids: pl.Series, known: pl.Series) -> pl.Series:
-    """Forgives case, stray spaces and the zeros that a spreadsheet drops, where that leaves no doubt."""
-
-    def folded(ids: pl.Series) -> pl.Series:
-        return ids.str.strip_chars().str.to_lowercase().str.replace(r"^0*(\d+?)(?:\.0)?$", "$1")
-
-    known = known.drop_nulls().unique()
-    clear = known.filter(folded(known).is_unique())
-    respelled = folded(ids).replace_strict(folded(clear), clear, default=None, return_dtype=pl.String)
-    return respelled.fill_null(ids)

@@ -1,6 +1,5 @@
-"""Why a row has its risk: each column's Shapley value in words, for any classifier."""
+"""Why a row has its score: each column's Shapley value in words, for any model."""
 
-import datetime as dt
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
@@ -10,40 +9,36 @@ import numpy as np
 import polars as pl
 
 from rarekin.core.arrays import Booleans, Floats, Integers
-from rarekin.core.formatting import format_share, shortened
 from rarekin.scoring.shapley import choose_background, shapley_values
-from rarekin.workflow.model import TableModel
-from rarekin.workflow.similar import row_counts, were_rare
+from rarekin.workflow.fitted import FittedModel
+from rarekin.workflow.training_rows import TrainingRows
+from rarekin.workflow.wording import format_value
 
 N_REASONS, N_WORDS = 3, 3
 _BACKGROUND_CANDIDATES = 4_000
-NEGLIGIBLE = 5e-6  # Of probability: it would be written as 0.000 points.
+_NEGLIGIBLE = 5e-6  # Of a probability, which would be written as 0.000 points, or of the mean amount.
 _VALUE_CHARACTERS = 60
-# A category with fewer past cases is told by its words, if it has any. One with many gets a per cent.
-_FEW_CASES, _MANY_CASES = 5, 50
+_FEW_CASES = 5  # A category with fewer past cases is told by its words, if it has any.
 
 
 class Reason(NamedTuple):
     column: str
     fact: str  # "Records is yes (usually no)"
     contribution: float
+    effect: str = ""  # "+21 points"
 
     def __str__(self) -> str:
-        points = format_points(self.contribution)
-        return f"{self.fact}: {points} point{'s' * (points[1:] != '1')}"
+        return f"{self.fact}: {self.effect}"
 
 
 class Reasoner:
     """Gives reasons against the training rows or, for a model that lacks them, against `rows`."""
 
-    def __init__(self, model: TableModel, rows: pl.DataFrame | None = None) -> None:
+    def __init__(self, model: FittedModel, rows: pl.DataFrame | None = None) -> None:
         self._model, adapter, training = model, model.adapter, model.training
         self._kinds = adapter.kinds
-        # Behind a transformer, an estimator's own contributions would be of other columns than the table's.
-        self._is_own = (
-            adapter.contributes
-            and adapter.final is adapter.estimator
-            and model.rarest == adapter.default_positive
+        self._is_own = adapter.contributes and (
+            not adapter.labels or model.task.rarest == adapter.default_positive
         )
         if training is not None:
             self._reference, self._weights = training.frame, training.weights
@@ -52,27 +47,37 @@ class Reasoner:
             self._reference, self._weights = rows, np.ones(len(rows))
         self.usual, self._records = cache(self._usual), cache(self._records_of)
 
-    @property
+    @cached_property
     def base(self) -> float:
-        """The risk from which every row's contributions start."""
-        final = self._model.adapter.final
-        return float(final.expected_value_ if self._is_own else self._background[1].mean())
+        """The score from which every row's contributions start."""
+        if not self._is_own:
+            return float(self._background[1].mean())
+        return self._model.task.contributions(
+            np.zeros((0, 1)), float(self._model.adapter.final.expected_value_)
+        )[1]
+
+    @property
+    def negligible(self) -> float:
+        return _NEGLIGIBLE * (1 if self._model.labels else abs(self.base))
 
     def contributions(self, features: pl.DataFrame) -> Floats:
         """(rows, columns): each row adds up to its risk minus `base`."""
         if self._is_own:
-            found = self._model.adapter.final.contributions(features)
+            adapter = self._model.adapter
+            found = adapter.final.contributions(adapter.transform(features)).filter(
+                pl.col("column").is_in(features.columns)
+            )
             columns = found["column"].replace_strict(features.columns, range(features.width))
             values = np.zeros(features.shape)
             values[found["query"], columns] = found["contribution"]
-            return values
+            return self._model.task.contributions(values, float(adapter.final.expected_value_))[0]
         background, scores = self._background
         pool, first = pl.concat([background, features], how="vertical_relaxed"), len(background)
         codes = _ranks(pool)
 
         def score(query: Integers, row: Integers, is_taken: Booleans) -> Floats:
             sources = np.where(is_taken.T, first + query, row)
-            return self._risks(pl.DataFrame(list(map(pl.Series.gather, pool, sources))))
+            return self._model.scores(pl.DataFrame(list(map(pl.Series.gather, pool, sources))))
 
         return shapley_values(
             *features.shape, scores, lambda at: codes[first:][at, None] != codes[:first], score
@@ -84,12 +89,17 @@ class Reasoner:
         for query, values in enumerate(self.contributions(features)):
             strongest = np.argsort(-np.abs(values), kind="stable")
             ranked = [Reason(features.columns[at], "", float(values[at])) for at in strongest.tolist()]
-            ranked = [reason for reason in ranked if abs(reason.contribution) >= NEGLIGIBLE]
+            ranked = [reason for reason in ranked if abs(reason.contribution) > self.negligible]
             main = main_reasons(ranked, values.sum())
             shown = [reason for place, reason in enumerate(ranked) if place < n or reason in main]
             yield [
-                Reason(name, self._fact(name, features[query, name], words[query, name, step > 0]), step)
-                for name, _, step in shown
+                Reason(
+                    column=name,
+                    fact=self._fact(name, features[query, name], words[query, name, step > 0]),
+                    contribution=step,
+                    effect=self._model.task.format_effect(step),
+                )
+                for name, _, step, _ in shown
             ]
 
     def is_ordered(self, name: str) -> bool:
@@ -111,27 +121,27 @@ class Reasoner:
         if usual is not None and _shown(usual[0]) != shown:
             return f"{name} is {shown} (usually {_shown(usual[0])})"
         if self._model.training is not None and not self.is_ordered(name):
-            return f"{name} is {shown} ({self._record(name, value, self._model.training.is_sample)})"
+            return f"{name} is {shown} ({self._record(name, value, self._model.training)})"
         return f"{name} is {shown}{'' if usual is None else ' (as usual)'}"
 
-    def _record(self, name: str, value: Any, is_sample: bool) -> str:
+    def _record(self, name: str, value: Any, training: TrainingRows) -> str:
         """How the past cases with this category ended."""
-        n_rows, n_rare = self._records(name).get(value, (0, 0))
+        n_rows, outcome = self._records(name).get(value, (0, 0))
         if not n_rows:
-            return "in none of the past cases that the model keeps" if is_sample else "not seen before"
-        if n_rows >= _MANY_CASES:
-            return f"{format_share(n_rare / n_rows)} of such cases {were_rare(self._model)}"
-        cases = f"{'roughly ' * is_sample}{n_rows} such case{'s' * (n_rows != 1)}"
-        return f"{n_rare} of {cases} {were_rare(self._model, 1 in (n_rare, n_rows))}"
+            return (
+                "in none of the past cases that the model keeps" if training.is_sample else "not seen before"
+            )
+        return self._model.task.describe_category(n_rows, outcome, training.n_rows, training.is_sample)
 
-    def _records_of(self, name: str) -> dict[Any, tuple[int, int]]:
-        """For each value of a column: its rows in the training table, and the rare ones among them."""
+    def _records_of(self, name: str) -> dict[Any, tuple[int, float]]:
+        """For each value of a column: its rows in the training table, and the sum of their outcomes."""
         if (training := self._model.training) is None:
             return {}
-        counts, is_rare = row_counts(self._model, training), training.codes == self._model.rarest
-        frame = pl.DataFrame({"value": training.frame[name], "rows": counts, "rare": counts * is_rare})
+        counts, task = training.row_counts(self._model.roles.weight), self._model.task
+        outcomes = counts * np.nan_to_num(task.outcomes(task.past_labels(training)))
+        frame = pl.DataFrame({"value": training.frame[name], "rows": counts, "outcome": outcomes})
         return {
-            value: (round(rows), round(rare)) for value, rows, rare in frame.group_by("value").sum().rows()
+            value: (round(rows), outcome) for value, rows, outcome in frame.group_by("value").sum().rows()
         }
 
     def _usual(self, name: str, min_share: float = 0.5) -> pl.Series | None:
@@ -152,7 +162,7 @@ class Reasoner:
         """By query, column, and whether they raise the risk."""
         found = defaultdict(list)
         if self._is_own:
-            words = self._model.adapter.final.explain_words(features, N_WORDS)
+            words = self._model.adapter.final.explain_words(self._model.adapter.transform(features), N_WORDS)
             for query, column, word, weight in words.sort(-pl.col("weight").abs(), "word").iter_rows():
                 found[query, column, weight > 0].append(word)
         return found
@@ -161,35 +171,14 @@ class Reasoner:
     def _background(self) -> tuple[pl.DataFrame, Floats]:
         rows = np.sort(np.random.default_rng(0).permutation(len(self._reference))[:_BACKGROUND_CANDIDATES])
         candidates = self._reference[self._model.features][rows]
-        risks = self._risks(candidates)
+        risks = self._model.scores(candidates)
         chosen = choose_background(risks, _ranks(candidates), candidates.width, self._weights[rows])
         return candidates[chosen], risks[chosen]
-
-    def _risks(self, features: pl.DataFrame) -> Floats:
-        return self._model.adapter.predict_proba(features)[:, self._model.rarest]
 
 
 def main_reasons(reasons: list[Reason], change: float) -> list[Reason]:
     """Of reasons in order of strength: first those that point the way the risk has moved from its base."""
     return sorted(reasons, key=lambda reason: (reason.contribution > 0) != (change >= 0))[:N_REASONS]
-
-
-def format_points(contribution: float) -> str:
-    """In points of probability, with a sign: whole ones, or one digit below a point."""
-    points = 100 * contribution
-    return f"{points:+.0f}" if abs(points) >= 0.95 else f"{float(f'{points:.1g}'):+f}".rstrip("0").rstrip(".")
-
-
-def format_value(value: Any, width: int) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    if isinstance(value, float):
-        return f"{round(value, 2):.15g}" if abs(value) >= 1000 else f"{value:.6g}"
-    if isinstance(value, dt.datetime) and value.time() == dt.time():
-        return str(value.date())
-    return shortened(str(value), width)
 
 
 def _ranks(frame: pl.DataFrame) -> Integers:

@@ -1,48 +1,99 @@
-"""Changes the table that a model keeps, by new rows and by rows to forget, so that it can be fitted again.
+"""`update`: changes the table that a model keeps, by new rows, verdicts and rows to forget, and fits again.
 
 The estimator is fitted afresh, from the old model's rows, its options and the way its columns are read. So
 whatever a forgotten row had taught it is gone.
 """
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
-from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core import notes
+from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
-from rarekin.core.formatting import IDS_IN_A_HINT, did_you_mean, format_all, format_first_n
-from rarekin.core.notes import note, option
-from rarekin.tables import names
-from rarekin.tables.labeled import Classes, LabeledFile, Totals, labeled, labeled_like
+from rarekin.core.files import Access
+from rarekin.core.formatting import format_all, format_first_n
+from rarekin.core.notes import command, note, option
+from rarekin.tables.labeled import LabeledFile, Totals
 from rarekin.tables.options import ReadOptions
 from rarekin.tables.parsing.infer import infer, odd_spellings
 from rarekin.tables.parsing.numbers import magnitudes
 from rarekin.tables.parsing.raw import Origin, RawTable
-from rarekin.tables.parsing.strings import as_text, spellings
-from rarekin.tables.read import Table, read_with_schema
-from rarekin.tables.schema import ColumnKind, TableSchema
+from rarekin.tables.parsing.strings import spellings
+from rarekin.tables.read import Table
+from rarekin.tables.schema import ColumnKind, ColumnSchema, TableSchema
+from rarekin.tables.sources import Source, TableSource, access_of, as_source
+from rarekin.tables.targets import says_unknown
+from rarekin.workflow import reading
+from rarekin.workflow.evaluate import evaluation_of, note_drift
+from rarekin.workflow.evaluations import Evaluation
+from rarekin.workflow.fit import FitResult, result_of, train
+from rarekin.workflow.fitted import FittedModel, M
+from rarekin.workflow.forgetting import rows_to_forget, without_mentions
 from rarekin.workflow.history import History
-from rarekin.workflow.model import TableModel, TrainingRows
-from rarekin.workflow.options import FitOptions
-from rarekin.workflow.outcomes import Outcomes
+from rarekin.workflow.matching import NEW
+from rarekin.workflow.options import DEFAULT_METHOD, FitOptions
+from rarekin.workflow.outcomes import VERDICT, Outcomes
+from rarekin.workflow.tasks import Task, has_labels
+from rarekin.workflow.training_rows import GIVEN, LISTED, TrainingRows
 
 _MANY_CODES = 200
+_MAX_LISTED = 0.1  # Of the rare rows. With more of them picked by a model, held-out rows flatter.
 
 
-@dataclass(frozen=True, eq=False)
-class Revision:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class UpdateResult(FitResult[M]):
+    """A `FitResult` for the changed table.
+
+    Attributes
+    ----------
+    before : Evaluation or None
+        How the old model did on the labels that were new to it.
+    added, replaced, forgotten : int
+        Rows. One that is given again as the model has it is not counted.
+    forgotten_ids : list of str
+        The ids of the forgotten rows.
+    is_changed : bool
+        If not, as after a retry, `model` is the old one.
+    """
+
+    before: Evaluation | None
+    added: int
+    replaced: int
+    forgotten: int
+    forgotten_ids: list[str]
+    is_changed: bool
+
+    def to_dict(self) -> dict[str, Any]:
+        counts = {"added": self.added, "replaced": self.replaced, "forgotten": self.forgotten}
+        return super().to_dict() | counts | {"before": self.before and self.before.to_dict()["rows"]}
+
+
+class NewRows(NamedTuple):
+    """Rows with the columns of a `PendingUpdate`."""
+
+    frame: pl.DataFrame
+    places: pl.Series
+    origins: Integers
+    name: str
+    is_typed: bool
+    old: Integers | None = None  # Their positions in the pending table, if they are known.
+    is_table: bool = True  # If not, they are only the rows that a file of verdicts names.
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PendingUpdate:
     """A model's table, with the changes made so far.
 
     A model that keeps its whole event log starts from that. Of a longer log it has the samples, with their
     history features, and the recent rows; `frame` then lists both, and `history` goes on as it was fitted.
     """
 
-    model: TableModel
+    model: FittedModel
     training: TrainingRows
     options: FitOptions
     schema: TableSchema
@@ -50,138 +101,244 @@ class Revision:
     is_exact: bool
     frame: pl.DataFrame
     # For each row: its `number`, its `place` for messages, the `multiple` of rows that it stands for as a
-    # sample, and whether it `is_recent`, and so is part of `history`.
+    # sample, whether it `is_recent`, and so is part of `history`, and the `origin` of its label.
     marks: pl.DataFrame
     sources: list[str]
     added: int = 0
     replaced: int = 0
     forgotten: int = 0
+    forgotten_ids: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, model: TableModel, path: Path) -> Self:
-        if (training := model.training) is None:
-            raise RarekinError(
-                f"{path} was saved from Python, so it lacks the table to fit again from. Fit it again in "
-                "Python, or use `rarekin fit`, whose models can be updated."
-            )
-        options = model.options
+    def of(cls, model: FittedModel) -> Self:
+        training, options = model.require_training("to fit again from"), model.options
         assert options is not None
         if (role := model.lost_role) is not None:
             raise RarekinError(
-                f"{path} was fitted with {option(role)} by an earlier rarekin, which didn't keep that "
+                f"The model was fitted with {option(role)} by an earlier rarekin, which didn't keep that "
                 f"column. Run `{fit_command(model, options)} {option(role, 'COL')}` on the old and new "
                 "tables, less the rows to forget. That model can be updated."
             )
         schema, history, frame = model.schema, model.history, training.frame
-        marks = _marks(training.numbers, path.name, _multiples(training, model.roles.weight), is_recent=False)
+        marks = _marks(training, training.numbers, _multiples(training, model.roles.weight), is_recent=False)
         is_exact = not training.is_sample if history is None else history.is_whole
         if training.others is not None:
             numbers = np.r_[training.numbers, training.others[1]]
             frame, is_exact = pl.concat([frame, training.others[0]])[numbers.argsort()], True
-            marks = _marks(np.sort(numbers), path.name, 1.0, is_recent=False)
+            marks = _marks(training, np.sort(numbers), 1.0, is_recent=False)
         if history is not None:
-            log = _marks(np.arange(len(history.rows)) + 1, path.name, float(is_exact), is_recent=True)
+            log = _marks(training, np.arange(len(history.rows)) + 1, float(is_exact), is_recent=True)
             if is_exact:
                 schema, frame, marks, history = history.schema, history.rows, log, None
             else:
                 frame = pl.concat([frame, history.rows], how="diagonal_relaxed")
-                marks = pl.concat([marks, log])
-        return cls(model, training, options, schema, history, is_exact, frame, marks, [path.name])
-
-    @property
-    def key(self) -> list[str]:
-        """The columns by which a new row is known to be an old one. The id of a group is not enough."""
-        roles = self.model.roles
-        if roles.id is not None and roles.id not in (roles.group, *roles.entities):
-            return [roles.id]
-        if roles.time is None or not (roles.entities or roles.id):
-            return []
-        return (
-            [*roles.entities, roles.time, *self.model.inputs]
-            if roles.entities
-            else [str(roles.id), roles.time]
+                marks = pl.concat([marks, log.with_columns(origin=pl.lit(GIVEN, pl.Int64))])
+        return cls(
+            model=model,
+            training=training,
+            options=options,
+            schema=schema,
+            history=history,
+            is_exact=is_exact,
+            frame=frame,
+            marks=marks,
+            sources=["the model"],
         )
 
-    def read(self, sources: Sequence[Path], options: ReadOptions, labels: Path | None = None) -> list[Table]:
-        """New tables, read as the model's was. `labels` is a file that holds their targets, by id."""
-        model, history = self.model, self.model.history
-        schema = model.schema if history is None else history.schema
-        targets = {name: schema.columns[name] for name in model.targets}
-        own = schema.select(name for name in schema.names if labels is None or name not in targets)
-        if not (tables := [read_with_schema(source, own, options) for source in sources]):
-            return []
-        frame = pl.concat([table.frame for table in tables], how="vertical_relaxed")
-        if labels is not None:
-            frame = frame.with_columns(Outcomes.read(model, labels, options, targets).of(frame))
-        frame = self.training.with_same_dtypes(frame if history is None else history.add_to(frame))
-        starts = np.cumsum([0, *(len(table.frame) for table in tables)]).tolist()
-        return [
-            replace(table, frame=frame[a:b]) for table, (a, b) in zip(tables, pairwise(starts), strict=True)
-        ]
-
-    def holds(self, table: Table) -> Booleans:
-        """Which rows of a new table are here already."""
-        return _is_among(table.frame, self.frame, self.key)
-
-    def unseen(self, tables: Sequence[Table]) -> LabeledFile | None:
-        """The rows of new tables that can test the old model: it knows their label, and hasn't seen them."""
-        model, labels = self.model, list(map(str, self.model.labels))
-        frames = [table.frame.filter(~self.holds(table)).drop_nulls(model.targets) for table in tables]
-        if not frames:
-            return None
-        frame, classes = pl.concat(frames, how="vertical_relaxed"), None
-        if labels:
-            classes = Classes(
-                np.array(model.labels, object), np.empty(0, np.int64), model.positive, model.rest
-            )
-            frame = frame if model.rest else frame.filter(frame[model.targets[0]].is_in(labels))
-        if frame.is_empty():
-            return None
-        return labeled_like(replace(tables[0], frame=frame), model.features, model.targets, classes)
-
-    def with_table(self, table: Table) -> Self:
-        """Labelled rows replace those with the same key. A row with no label replaces nothing."""
-        targets, is_known = self.model.targets, self.holds(table)
-        has_label = np.all([table.frame[name].is_not_null().to_numpy() for name in targets], axis=0)
-        if not has_label.any() and self.model.history is None:
+    def read(self, sources: Sequence[TableSource], outcomes: Outcomes | None) -> NewRows:
+        """New tables, read as the model's was, with their own labels or those of `outcomes`."""
+        model, task, targets = self.model, self.model.task, self.model.targets
+        own = self._own_schema.select(
+            name for name in self._own_schema.names if outcomes is None or name not in targets
+        )
+        table = reading.read_table(model, sources, own, () if task.needs_labels else targets)
+        frame, origins = table.frame, np.full(len(table.frame), GIVEN)
+        if outcomes is not None:
+            joined = outcomes.of(frame)
+            if task.needs_labels and outcomes.is_bare:
+                joined = outcomes.with_negatives(joined)
+            frame, origins = frame.with_columns(joined.labels), joined.origins
+            if joined.is_implied.any():  # Absence from a list overturns no label that was given.
+                is_known = joined.is_implied & (
+                    model.known_outcomes(frame, np.arange(len(frame)) + 1)[0] == 1
+                )
+                frame = frame.with_columns(
+                    frame[targets[0]].set(pl.Series(is_known), str(task.labels[task.rarest]))
+                )
+        elif targets[0] not in frame.columns:
+            frame = frame.with_columns(pl.lit(None, pl.String).alias(targets[0]))
+        frame = self._with_history(self._with_known_classes(frame, table.name))
+        is_labeled, labels = has_labels(frame[targets]), frame[targets[0]]
+        if task.needs_labels and not is_labeled.any() and model.history is None:
             raise RarekinError(f"No row of {table.name} has a label in {targets[0]!r}. Fill that in first.")
-        rows = np.flatnonzero(has_label | ~is_known)
-        frame = table.frame[self.frame.columns][rows]
-        frame = frame if table.origin.typed else self._with_one_spelling(frame)
-        kept = self._without(_is_among(self.frame, frame, self.key))
+        is_positive = (
+            task.positive is not None and (labels.drop_nulls() == str(task.labels[task.rarest])).all()
+        )
+        if (
+            task.needs_labels
+            and is_positive
+            and is_labeled.any()
+            and is_labeled.mean() < 0.5
+            and (origins == GIVEN).all()
+            and model.history is None
+        ):
+            raise RarekinError(
+                f"Every label for {table.name} is {labels.drop_nulls()[0]!r}, and learning from those rows "
+                f"alone would raise every risk. If all its other rows are negative, give {option('labels')} "
+                f"a file of just the ids. If only these were looked at, name their column {VERDICT!r} there."
+            )
+        origins = reading.origins_by_risk(model, frame[model.features], labels, origins)
+        return NewRows(
+            frame=frame, places=table.lines, origins=origins, name=table.name, is_typed=table.origin.typed
+        )
+
+    def read_verdicts(self, outcomes: Outcomes) -> NewRows:
+        """The rows that a file of outcomes names: the model's own or, for others, the file's values."""
+        targets = self.model.targets
+        columns = [name for name in self._own_schema.names if name not in targets]
+        if (values := outcomes.rows(self._own_schema.select(columns))) is None:
+            samples = np.flatnonzero(self.marks["multiple"] > 0)
+            frame = self.frame[samples]
+            labels, origins, _ = outcomes.of(frame, self.marks["number"].to_numpy()[samples])
+            rows = np.flatnonzero(has_labels(labels) | (origins != GIVEN))
+            frame, origins, old = frame.with_columns(labels)[rows], origins[rows], samples[rows]
+        else:
+            if not has_labels(outcomes.labels).any():
+                raise RarekinError(
+                    f"No row of {outcomes.name} has a verdict. Fill in its column {VERDICT!r} first."
+                )
+            numbers = (
+                outcomes.ids.cast(pl.Int64, strict=False).fill_null(0).to_numpy()
+                if outcomes.are_numbers
+                else None
+            )
+            frame, origins = self._with_history(values.with_columns(outcomes.labels)), outcomes.origins
+            old = self._find(frame, numbers, are_known=True)
+            if (is_old := old != NEW).any():  # A spreadsheet may have changed the values.
+                order = np.r_[np.flatnonzero(is_old), np.flatnonzero(~is_old)]
+                own = self.frame[old[is_old]].with_columns(outcomes.labels.filter(is_old))
+                frame = pl.concat([own, frame[own.columns].filter(~is_old)], how="vertical_relaxed")
+                origins, old = origins[order], old[order]
+        if not set(self.model.features) <= set(frame.columns):  # A whole log is kept without its features.
+            frame = self._with_history(frame)
+        frame = self._with_known_classes(frame, outcomes.name)
+        places = pl.Series([f"of {outcomes.name}"] * len(frame))
+        return NewRows(
+            frame=frame,
+            places=places,
+            origins=origins,
+            name=outcomes.name,
+            is_typed=False,
+            old=old,
+            is_table=False,
+        )
+
+    def evaluate_before(self, new: NewRows) -> Evaluation | None:
+        """The old model on the labels that it hasn't seen."""
+        model, old = self.model, self._find(new.frame) if new.old is None else new.old
+        was_known = (old != NEW) & has_labels(self.frame[model.targets])[old]
+        outcomes = pl.DataFrame([each.set(pl.Series(was_known), None) for each in new.frame[model.targets]])
+        if not has_labels(outcomes).any():
+            return None
+        frame, origins = new.frame, np.where(was_known, GIVEN, new.origins)
+        if new.is_table:
+            note_drift(model, frame)
+            rows = np.flatnonzero(~was_known | (origins != GIVEN).any())
+            return evaluation_of(model, frame[rows], outcomes[rows], origins[rows])[0]
+        found = evaluation_of(
+            model, frame.filter(~was_known), outcomes.filter(~was_known), origins[~was_known]
+        )[0]
+        if (verdicts := getattr(found, "verdicts", None)) is None:
+            return found
+        # Only if the list was of the model's own table is it known how many rows nobody has looked at.
+        earlier = model.task.outcomes_in(self.frame.filter(self.marks["multiple"] > 0))
+        n_unseen = self.training.n_rows - int((~np.isnan(earlier)).sum() + (~was_known).sum())
+        is_own = (old != NEW).all() and n_unseen >= 0
+        verdicts = verdicts._replace(
+            n_unseen=n_unseen if is_own else None, n_found_before=int(np.nansum(earlier))
+        )
+        return replace(found, verdicts=verdicts)  # type: ignore[call-arg]
+
+    def with_rows(self, new: NewRows) -> Self:
+        """With these rows. One that the model has replaces itself, and keeps its label if it has none now."""
+        model, frame, targets = self.model, new.frame[self.frame.columns], self.model.targets
+        frame = frame if new.is_typed else self._with_one_spelling(frame)
+        old = self._find(frame, is_noted=True) if new.old is None else new.old
+        is_old, is_labeled = old != NEW, has_labels(frame[targets])
+        is_needed = is_labeled | (
+            ~is_old & (not model.task.needs_labels or model.history is not None) & new.is_table
+        )
+        # A table that is given again stands for itself, where a sample's rows stood for others.
+        is_needed |= (
+            is_old
+            & new.is_table
+            & (self.marks["multiple"].to_numpy()[old] > 1)
+            & (not model.task.needs_labels)
+        )
+        frame, old, is_old, is_labeled = (
+            frame.filter(is_needed),
+            old[is_needed],
+            is_old[is_needed],
+            is_labeled[is_needed],
+        )
+        before, was = self.frame[np.where(is_old, old, 0)], self.marks[np.where(is_old, old, 0)]
+        frame = frame.with_columns(
+            frame[name].fill_null(before[name].set(pl.Series(~is_old), None)) for name in targets
+        )
+        same = (
+            pl.concat([before, frame], how="vertical_relaxed")
+            .select(self._own_schema.names)
+            .hash_rows()
+            .to_numpy()
+            .reshape(2, -1)
+        )
+        is_changed = ~is_old | (same[0] != same[1])
         first = max(self.marks["number"].to_numpy().max(), self.training.n_rows) + 1
-        marks = _marks(table.lines.gather(rows), table.name, 1.0, is_recent=True)
-        # Once the whole table has been given again, no row stands for others.
-        is_whole = self.history is None and (kept.marks["multiple"] == 1).all()
+        marks = pl.DataFrame(
+            {
+                "number": np.where(is_old, was["number"], first + np.flatnonzero(is_needed)),
+                "place": new.places.filter(is_needed),
+                "multiple": np.ones(len(frame)),
+                "is_recent": np.ones(len(frame), bool),
+                "origin": np.where(
+                    is_changed, np.where(is_labeled, new.origins[is_needed], GIVEN), was["origin"]
+                ),
+            }
+        )
+        is_gone = np.isin(np.arange(len(self.frame)), old)
+        if self.history is not None:  # A recent row may be listed as a sample too.
+            recent = np.flatnonzero(self.marks["multiple"] == 0)
+            found = model.matcher(self.frame[recent], recent).find(frame).old
+            is_gone[recent[found[found != NEW]]] = True
+        kept = self._without(is_gone)
+        marks, frame = pl.concat([kept.marks, marks]), pl.concat([kept.frame, frame], how="vertical_relaxed")
+        order = np.argsort(marks["number"].to_numpy(), kind="stable")
         return replace(
-            kept,
-            frame=pl.concat([kept.frame, frame], how="vertical_relaxed"),
-            marks=pl.concat([kept.marks, marks.with_columns(number=first + rows)]),
-            is_exact=self.is_exact or is_whole,
-            sources=[*self.sources, table.name],
-            added=self.added + int((has_label & ~is_known).sum()),
-            replaced=self.replaced + int((has_label & is_known).sum()),
+            self,
+            frame=frame[order],
+            marks=marks[order],
+            # Once the whole table has been given again, no row stands for others.
+            is_exact=self.is_exact or (self.history is None and bool((marks["multiple"] == 1).all())),
+            sources=[*self.sources, new.name],
+            added=int((~is_old).sum()),
+            replaced=int((is_old & is_changed).sum()),
         )
 
     def forgetting(self, wanted: Sequence[str]) -> Self:
         """Without the rows that have these ids, or these values given as COLUMN=VALUE."""
-        mask = np.zeros(len(self.frame), dtype=bool)
-        found = [self._find(typed) for typed in wanted]
+        roles, mask = self.model.roles, np.zeros(len(self.frame), dtype=bool)
+        found = rows_to_forget(self.frame, roles, wanted, self.is_exact)
         for _, rows in found:
             mask |= rows
-        kept = self._without(mask)
+        kept, gone = self._without(mask), self.frame.filter(mask)
+        ids = [] if roles.id is None else gone[roles.id].drop_nulls().unique(maintain_order=True).to_list()
         for value, _ in found:
-            kept._note_mentions(value)
-        # A recent row may be listed as a sample too.
-        count = (
-            mask.sum()
-            if self.history is None
-            else self.frame.filter(mask)[self.history.schema.names].n_unique()
-        )
-        return replace(kept, forgotten=int(count))
+            kept = replace(kept, frame=without_mentions(kept.frame, roles, value))
+        count = len(gone) if self.history is None else gone[self.history.schema.names].n_unique()
+        return replace(kept, forgotten=count, forgotten_ids=tuple(ids))
 
-    def data(self) -> tuple[LabeledFile, History | None]:
-        """The samples, as `fit` would have read them from one table, and their history if it is made."""
+    def data(self) -> tuple[LabeledFile, Task, History | None, dict[int, int]]:
+        """The samples as `fit` would have read them, their task and history, and their labels' origins."""
         model, roles, marks, history = self.model, self.model.roles, self.marks, self.history
         if not (is_sample := marks["multiple"] > 0).any():
             raise RarekinError("No row would be left to learn from. Delete the model file instead.")
@@ -191,30 +348,52 @@ class Revision:
             history = replace(history, schema=schema.select(history.schema.names))
             history = history.with_rows(frame.filter(marks["is_recent"])[history.rows.columns])
             frame, marks = frame.filter(is_sample), marks.filter(is_sample)
-        if model.positive is not None and not self.is_exact:
-            roles = replace(roles, positive=str(model.labels[model.positive]))
-        table = Table(frame, schema, model.targets, roles.ids, origin, marks["place"])
-        data = labeled(table, roles, text=model.targets, regression=self.options.regression)
+        elif model.history is not None:  # A whole log's rows are numbered by their place.
+            marks = marks.with_columns(number=pl.int_range(1, len(marks) + 1))
+        # The estimator keeps its columns, also those of which the model kept nothing.
+        absent = [name for name in model.adapter.unused if name not in frame.columns]
+        frame = frame.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+        schema = replace(schema, columns=schema.columns | dict.fromkeys(absent, ColumnSchema("text")))
+        table = Table(
+            frame=frame,
+            schema=schema,
+            targets=model.targets,
+            ids=roles.ids,
+            origin=origin,
+            lines=marks["place"],
+        )
+        task, origins = replace(model.task, rule=None, goal=None, held_out=None), marks["origin"].to_numpy()
+        if (self.is_exact and self.options.method == DEFAULT_METHOD) or task.needs_labels:
+            task = task.following(table, origins)
+        if task.needs_labels != model.task.needs_labels and has_labels(frame[model.targets]).all():
+            origins = np.full(len(origins), GIVEN)
+        features = [name for name in model.adapter.columns if name in frame.columns]
+        data = task.samples(table, roles, features)
         data = replace(data, numbers=marks["number"].to_numpy()[data.rows])
+        picked = {
+            number: origin
+            for number, origin in zip(marks["number"], origins.tolist(), strict=True)
+            if origin != GIVEN
+        }
         if self.is_exact:
-            return data, history
-        self._note_approximation()
-        multiples = marks["multiple"].to_numpy()[data.rows]
+            return data, task, history, picked
+        multiples, n_codes = marks["multiple"].to_numpy()[data.rows], len(data.totals.rows)
         weights = multiples if data.weights is None else multiples * data.weights
         totals = Totals(
-            np.bincount(data.codes, multiples).round().astype(np.int64),
-            np.bincount(data.codes, weights).astype(float),
+            np.bincount(data.codes, multiples, n_codes).round().astype(np.int64),
+            np.bincount(data.codes, weights, n_codes).astype(float),
         )
-        return replace(data, weights=weights, totals=totals), history
+        return replace(data, weights=weights, totals=totals), task, history, picked
 
-    def _note_approximation(self) -> None:
+    def note_approximation(self) -> None:
         """Refuses where the new model would be clearly worse: a sample has too few rows of each code."""
         model, kept, said = self.model, self.training.frame, []
         remedy = f"run `{fit_command(model, self.options)}`"
-        if self.history is None and self.key:
+        if self.history is None and model.id:
             remedy = f"give `update` the original table too, or {remedy}"
         if self.training.is_sample:
-            categorical = (name for name, kind in model.adapter.kinds.items() if kind == "category")
+            kinds = model.adapter.kinds if model.task.needs_labels else {}
+            categorical = (name for name in model.features if kinds.get(name) == "category")
             if codes := [repr(name) for name in categorical if kept[name].n_unique() > _MANY_CODES]:
                 raise RarekinError(
                     f"The model keeps only a sample of its rows, too few to learn the codes in "
@@ -227,7 +406,62 @@ class Revision:
             said.append("The model keeps only the end of its log, so old rows keep the history they had.")
         note(f"{' '.join(said)} For the exact result, {remedy}.")
 
-    def _without(self, mask: Booleans) -> Self:
+    @property
+    def _own_schema(self) -> TableSchema:
+        """Of the columns that the user's tables have."""
+        return self.model.schema if self.model.history is None else self.model.history.schema
+
+    def _find(
+        self,
+        frame: pl.DataFrame,
+        numbers: Integers | None = None,
+        are_known: bool = False,
+        is_noted: bool = False,
+    ) -> Integers:
+        """For each row, its position among the samples here, or `NEW`."""
+        samples = np.flatnonzero(self.marks["multiple"] > 0)
+        matcher = self.model.matcher(self.frame[samples], self.marks["number"].to_numpy()[samples])
+        found, n_reused = matcher.find(
+            frame,
+            np.arange(len(frame)) + 1 if numbers is None else numbers,
+            are_known and numbers is not None,
+        )
+        if n_reused and is_noted:
+            note(
+                f"Rows whose {self.model.id!r} the model has for a row with quite other values: "
+                f"{n_reused:,}. They are added as new ones. To replace the old ones, first give their ids "
+                f"to {option('forget')}."
+            )
+        return np.where(found == NEW, NEW, samples[found])
+
+    def _with_history(self, frame: pl.DataFrame) -> pl.DataFrame:
+        history = self.model.history
+        return self.training.with_same_dtypes(frame if history is None else history.add_to(frame))
+
+    def _with_known_classes(self, frame: pl.DataFrame, name: str) -> pl.DataFrame:
+        """With null for "not known". A class that the model lacks would change its question."""
+        task, labels = self.model.task, frame[self.model.targets[0]]
+        others = (
+            [
+                each
+                for each in labels.drop_nulls().unique(maintain_order=True)
+                if each not in map(str, task.labels)
+            ]
+            if task.labels
+            else []
+        )
+        if task.rest is None and (new := [repr(each) for each in others if not says_unknown(each)]):
+            raise RarekinError(
+                f"{name} has the label {format_first_n(new, 5)}, but the model's classes are "
+                f"{format_first_n([repr(str(each)) for each in task.labels], 12)}. Nothing was changed. "
+                f"Correct the label or, for a new class, run {command('fit')} on the old and new tables."
+            )
+        unknown = list(filter(says_unknown, others))
+        return (
+            frame.with_columns(labels.set(labels.is_in(unknown).fill_null(False), None)) if unknown else frame
+        )
+
+    def _without(self, mask: Any) -> Self:
         return replace(self, frame=self.frame.filter(~mask), marks=self.marks.filter(~mask))
 
     def _with_one_spelling(self, new: pl.DataFrame) -> pl.DataFrame:
@@ -239,103 +473,138 @@ class Revision:
             new = new.with_columns(new[name].replace(odd["value"], odd["usual"]))
         return new
 
-    def _find(self, typed: str) -> tuple[str, Booleans]:
-        """The value that the user means, and its rows."""
-        roles, is_sample = self.model.roles, not self.is_exact
-        ids = [] if roles.id is None else [roles.id]
-        if ids and (rows := _rows_with(self.frame[ids[0]], typed)).any():
-            return typed, rows
-        name, equals, value = typed.partition("=")
-        columns = list(names.match([name] * len(equals), self.frame.columns, "the model").values())
-        if not columns:
-            # An id that was left out of the sample may equal some card's or customer's number.
-            columns, value = ids if ids and is_sample else roles.ids, typed
-        if not columns:
-            raise RarekinError(
-                f"The model was fitted without {option('id')}, so name the rows by one of its columns, as in "
-                f"{option('forget', f'{self.frame.columns[0]}=VALUE')}."
-            )
-        found = {name: rows for name in columns if (rows := _rows_with(self.frame[name], value)).any()}
-        if len(found) > 1:
-            choices = " or ".join(option("forget", f"{name}={value}") for name in found)
-            raise RarekinError(f"{value!r} stands in several columns. Give {choices}.")
-        if found:
-            return value, found.popitem()[1]
-        where = " or ".join(map(repr, columns))
-        if not is_sample:
-            known = as_text(self.frame[columns[0]]).drop_nulls().head(IDS_IN_A_HINT)
-            hint = did_you_mean(value, known) if len(known) else ""
-            raise RarekinError(f"No row of the model has {value!r} in {where}, so nothing was changed.{hint}")
-        note(
-            f"No row that the model keeps has {value!r} in {where}. If the whole table had one, it is "
-            "forgotten too, since the new model learns from the kept rows alone."
+
+def update(
+    model: M,
+    sources: Sequence[TableSource],
+    labels: Source | None,
+    forget: Sequence[str],
+    options: ReadOptions,
+    always_estimate: bool,
+) -> UpdateResult[M]:
+    if not (sources or labels is not None or forget):
+        raise RarekinError(
+            f"Give a table of new rows, {option('labels')} and a file of verdicts, or {option('forget')} "
+            "and an id."
         )
-        return value, np.zeros(len(self.frame), dtype=bool)
+    first = pending = PendingUpdate.of(model)
+    before, digest, labels = None, None, None if labels is None else as_source(labels)
+    with notes.recorded() as messages:
+        targets = {name: model.schema.columns[name] for name in model.targets}
+        outcomes = None if labels is None else Outcomes.read(model, labels, options, targets)
+        if sources or outcomes is not None:
+            new = first.read_verdicts(outcomes) if outcomes and not sources else first.read(sources, outcomes)
+            digest = (
+                hashlib.sha256(new.frame[first._own_schema.names].write_json().encode()).hexdigest()
+                if not first.is_exact
+                else None
+            )
+            if digest is None or digest != model.last_update:
+                before, pending = first.evaluate_before(new), first.with_rows(new)
+        pending = pending.forgetting(forget)
+        data, task, history, origins = pending.data()
+        if pending.added or pending.replaced or forget or pending.is_exact != first.is_exact:
+            if not pending.is_exact:
+                pending.note_approximation()
+            result = _continuing(
+                model,
+                train(
+                    type(model),
+                    data,
+                    task,
+                    pending.options,
+                    always_estimate,
+                    history=history,
+                    absent=model.adapter.unused,
+                ),
+                origins,
+            )
+            access = Access.shared_by([model.access, access_of([*sources, labels])])
+            new_model = replace(
+                result.model,
+                access=access,
+                files=dict(model.files),
+                last_update=None if pending.is_exact else digest,
+            )
+            result = replace(result, model=new_model)
+        else:
+            result = result_of(model, data)
+    counts = {name: getattr(pending, name) for name in ("added", "replaced", "forgotten")}
+    fields: dict[str, Any] = vars(result) | counts | {"notes": messages, "access": result.model.access}
+    return UpdateResult(
+        **fields,
+        before=before,
+        is_changed=result.model is not model,
+        forgotten_ids=list(pending.forgotten_ids),
+    )
 
-    def _note_mentions(self, value: str) -> None:
-        """Other rows are kept as they are, even where their text names a forgotten id."""
-        word = rf"(?i)(^|\W){pl.escape_regex(value.strip())}($|\W)"
-        found = self.frame.select(pl.col(pl.String).str.contains(word).any())
-        if columns := [repr(column.name) for column in found if column[0]]:
-            note(f"{value!r} still stands in other rows, in {format_first_n(columns, 5)}. Those are kept.")
+
+def _continuing(old: FittedModel, result: FitResult[M], origins: dict[int, int]) -> FitResult[M]:
+    """With what a fit can't know: a threshold that was set by hand, and which labels a model picked."""
+    model, task, data = result.model, result.model.task, result.data
+    assert model.training is not None
+    if old.task.goal is None and old.task.rule is not None and old.task.rule.threshold is not None:
+        task = task.with_threshold(old.task.rule.threshold)
+    training = replace(model.training, origins=origins)
+    is_listed = training.origins_of(data.numbers)[data.codes == task.rarest] == LISTED
+    is_biased = bool(
+        task.held_out
+        and old.task.held_out
+        and task.labels == old.task.labels
+        and is_listed.mean() > _MAX_LISTED
+    )
+    model = replace(
+        model, training=training, task=replace(task, held_out=old.task.held_out) if is_biased else task
+    )
+    return replace(
+        result,
+        model=model,
+        estimate=model.task.estimate(model.adapter) or result.estimate,
+        is_estimate_older=is_biased,
+    )
 
 
-def fit_command(model: TableModel, options: FitOptions) -> str:
+def fit_command(model: FittedModel, options: FitOptions) -> str:
     """The command that fits such a model on the user's own tables."""
     roles = model.roles
     given = {
         "target": model.targets,
-        "positive": None if model.positive is None else model.labels[model.positive],
+        "positive": None if model.task.positive is None else model.labels[model.task.positive],
         "id": roles.id,
         "drop": list(roles.drop),
         "group": roles.group,
         "time": roles.time,
         "weight": roles.weight,
         "entity": list(roles.entities),
-        "method": None if options.method == "rare" else options.method,
+        "method": None if options.method == DEFAULT_METHOD else options.method,
         "goal": options.goal,
         "set": [f"{name}={value}" for name, value in options.settings.items()],
         "seed": options.seed or None,
         "base_rate": options.base_rate,
         "label_delay": options.label_delay,
+        "keep": options.keep,
     }
     flags = [option(name, value) for name, value in given.items() if value not in (None, [])]
-    return " ".join(["rarekin fit TABLE...", *flags])
+    return " ".join([f"{command('fit').strip('`')} TABLE...", *flags])
 
 
 def _marks(
-    numbers: Integers | pl.Series, source: str, multiple: Floats | float, is_recent: bool
+    training: TrainingRows, numbers: Integers, multiple: Floats | float, is_recent: bool
 ) -> pl.DataFrame:
-    place = pl.col("number").cast(pl.String) + f" of {source}"
     marks = pl.DataFrame({"number": numbers}).cast(pl.Int64)
-    return marks.with_columns(place=place, multiple=multiple, is_recent=is_recent)
+    place = pl.col("number").cast(pl.String) + " of the model"
+    return marks.with_columns(
+        place=place, multiple=multiple, is_recent=is_recent, origin=training.origins_of(numbers)
+    )
 
 
 def _multiples(training: TrainingRows, weight: str | None) -> Floats:
     """The weights of the sampling alone: without the weight column's, and the base rate's."""
-    if not training.is_sample or training.codes is None:
+    if not training.is_sample:
         return np.ones(len(training.frame))
     sums = np.bincount(training.codes, training.weights, len(training.totals.weights))
     weights = training.weights * training.totals.weights[training.codes] / sums[training.codes]
     return np.asarray(weights if weight is None else weights / training.frame[weight].to_numpy())
-
-
-def _is_among(rows: pl.DataFrame, others: pl.DataFrame, key: list[str]) -> Booleans:
-    """Which of `rows` have their key in `others`. A key whose first part is missing matches nothing."""
-    if not key:
-        return np.zeros(len(rows), dtype=bool)
-    keys = pl.concat([rows[key], others[key]], how="vertical_relaxed")
-    keys = keys.with_columns(pl.col(pl.String).str.strip_chars().replace("", None))
-    hashes, is_named = keys.hash_rows(), keys.to_series().is_not_null()
-    return (hashes.is_in(hashes[len(rows) :].implode()) & is_named)[: len(rows)].to_numpy()
-
-
-def _rows_with(column: pl.Series, value: str) -> Booleans:
-    """Case and stray spaces are forgiven when no value matches exactly."""
-    text = as_text(column)
-    if not (found := text == value).any():
-        found = text.str.strip_chars().str.to_lowercase() == value.strip().lower()
-    return found.fill_null(False).to_numpy()
 
 
 def _described_again(raw: RawTable, schema: TableSchema) -> tuple[pl.DataFrame, TableSchema]:

@@ -12,7 +12,6 @@ from sklearn.metrics import average_precision_score
 from rarekin import RareClassifier, load, save
 from rarekin.estimators.chunks import Chunk
 from rarekin.estimators.rare import ensemble, sampling
-from rarekin.workflow.adapter import EstimatorAdapter, fit_in_passes
 
 N_ROWS = 30_000
 
@@ -68,7 +67,7 @@ def test_the_rows_kept_are_bounded(sizes, kept, monkeypatch):
 
 def test_risks_and_estimates_are_right_for_the_whole_table(model):
     (_, past, _), (X, y, true_risk) = payments(N_ROWS, 0), payments(60_000, 1)
-    sample, risk = EstimatorAdapter(model).sample, model.predict_proba(X)[:, 1]
+    sample, risk = model._summary().positions, model.predict_proba(X)[:, 1]
     assert len(sample) < N_ROWS / 8
     assert past[sample].sum() == past.sum()
     assert risk.mean() == pytest.approx(past.mean(), rel=0.1)
@@ -107,8 +106,8 @@ def test_a_row_passes_the_gate_alone_as_in_a_batch(model):
 def test_shuffled_chunks_give_the_same_model(model):
     (X, y, _), new, other = payments(N_ROWS, 0), payments(200, 1)[0], RareClassifier()
     order = np.random.default_rng(0).permutation(N_ROWS)
-    kept = fit_in_passes(other, in_chunks(X[order], y[order], 7000))
-    np.testing.assert_array_equal(np.sort(order[kept.rows]), EstimatorAdapter(model).sample)
+    kept = other._fit_in_passes(in_chunks(X[order], y[order], 7000))
+    np.testing.assert_array_equal(np.sort(order[kept.rows]), model._summary().positions)
     np.testing.assert_array_equal(other.predict_proba(new), model.predict_proba(new))
 
 
@@ -121,7 +120,7 @@ def test_rows_that_were_not_kept_leak_nothing_across_groups_or_time(basis):
         pl.DataFrame({"shop": [f"{s}x" for s in shop], "noise": random.random(N_ROWS)}),
         RareClassifier(),
     )
-    fit_in_passes(model, in_chunks(X[np.arange(N_ROWS)], y, 10_000, **{basis: shop.astype(float)}))
+    model._fit_in_passes(in_chunks(X[np.arange(N_ROWS)], y, 10_000, **{basis: shop.astype(float)}))
     assert model.quality_.basis == basis
     assert model.quality_.auc.value < 0.7
 
@@ -131,5 +130,5 @@ def test_cells_that_repeat_keep_their_rates():
     rates = np.array([0.001, 0.002, 0.01, 0.03])
     y = np.random.default_rng(0).random(N_ROWS) < rates[cell]
     model = RareClassifier().fit(cell[:, None], y)
-    assert EstimatorAdapter(model).sample is not None
+    assert model._summary().positions is not None
     np.testing.assert_allclose(model.predict_proba([[0], [1], [2], [3]])[:, 1], rates, atol=0.005)

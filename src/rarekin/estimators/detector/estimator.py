@@ -19,7 +19,7 @@ from rarekin.engine.threads import gen_batches, thread_count
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
 from rarekin.estimators.detector.batches import diverse_batch, exploration
 from rarekin.estimators.detector.model import DetectorModel
-from rarekin.estimators.detector.sampling import UNKNOWN, Sample
+from rarekin.estimators.detector.sampling import UNKNOWN, VerdictSample
 from rarekin.estimators.explanations import WeightedPairs, explanation
 from rarekin.estimators.protocols import FitSummary
 from rarekin.estimators.rare import RareClassifier
@@ -138,7 +138,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
         seed, X = self._checked_seed(), dicts_as_frame(X)
         table = FrameReader.fit(X)
         whole = Chunk(table, y, None, None, None, np.arange(table.n_rows))  # type: ignore[arg-type]
-        sample = Sample.draw(in_memory(whole), seed)
+        sample = VerdictSample.draw(in_memory(whole), seed)
         if not (isinstance(X, np.ndarray) or nw.dependencies.is_into_dataframe(X)):
             X = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
         self._fit(take_rows(X, sample.chunk.rows), sample.chunk.X, sample, seed)
@@ -337,7 +337,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
 
     def _fit_in_passes(self, reduce: Passes) -> Chunk:
         seed = self._checked_seed()
-        sample = Sample.draw(reduce, seed)
+        sample = VerdictSample.draw(reduce, seed)
         X = sample.chunk.X
         if isinstance(X, pl.DataFrame) and len(X) < sample.n_rows:
             # Text that the kept rows spell as numbers may be other text in the rest.
@@ -391,7 +391,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
         thread_count(self.n_jobs)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _fit(self, X: Any, table: ConformedTable, sample: Sample, seed: int) -> None:
+    def _fit(self, X: Any, table: ConformedTable, sample: VerdictSample, seed: int) -> None:
         """`X` holds the kept rows as they were given, and `table` as they were read."""
         kept, weights = sample.chunk, sample.weights
         model, held_out = DetectorModel.fit(table, sample, seed, self.n_jobs)

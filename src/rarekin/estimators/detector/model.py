@@ -19,7 +19,7 @@ from rarekin.estimators.detector.distances import (
 )
 from rarekin.estimators.detector.encoding import FARTHEST, DetectorEncoder, row_keys
 from rarekin.estimators.detector.learner import Learner, Points, squared_distances
-from rarekin.estimators.detector.sampling import Sample
+from rarekin.estimators.detector.sampling import VerdictSample
 from rarekin.estimators.rare.categories import mixed
 from rarekin.estimators.rare.ensemble import single_threaded_blas
 from rarekin.scoring.shapley import choose_background, shapley_values
@@ -47,7 +47,9 @@ class DetectorModel:
     background: Integers
 
     @classmethod
-    def fit(cls, table: ConformedTable, sample: Sample, seed: int, n_jobs: int | None) -> tuple[Self, Floats]:
+    def fit(
+        cls, table: ConformedTable, sample: VerdictSample, seed: int, n_jobs: int | None
+    ) -> tuple[Self, Floats]:
         """Also gives each row's log odds without its own label."""
         verdicts, random = sample.chunk.y, np.random.default_rng(seed)
         encoder, features, signatures = DetectorEncoder.fit(table, verdicts, sample.n_rows)

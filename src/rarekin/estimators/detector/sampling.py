@@ -38,7 +38,7 @@ def checked_verdicts(y: Any, n_rows: int) -> Integers:
     return values.astype(np.int64)
 
 
-class Sample(NamedTuple):
+class VerdictSample(NamedTuple):
     """The `MAX_DRAWN` rows of least priority, whatever their labels, and all other labelled rows."""
 
     chunk: Chunk

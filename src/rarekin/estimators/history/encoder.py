@@ -32,6 +32,7 @@ from rarekin.estimators.history.features import (
 from rarekin.tables.frames import FrameReader
 from rarekin.tables.inputs import columns_of, take_rows
 from rarekin.tables.labels import positive_class
+from rarekin.tables.parsing.patterns import refuse_packed_times
 from rarekin.tables.schema import ColumnSchema, TableSchema
 
 if TYPE_CHECKING:
@@ -322,6 +323,8 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             return self._fit(frame, y, probed=len(frame))
         self._reader, self._keyed = reader, entities + categories
         log = self._read(frame, y)
+        if not self._clock.is_dated:
+            refuse_packed_times(log[TIME], self.time)
         if log[TIME].n_unique() < 2:
             raise RarekinError(f"A history needs earlier and later rows, but {self.time!r} never differs.")
 

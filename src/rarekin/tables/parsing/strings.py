@@ -56,6 +56,10 @@ def normalized(text: pl.Series) -> pl.Series:
     return text.str.normalize("NFKC").str.replace_many(_IN_ASCII)
 
 
+def stripped(cell: str) -> str:
+    return cell.strip(_BLANKS)
+
+
 def as_text(column: pl.Series) -> pl.Series:
     """Any column as strings. A code is 7 whether or not a missing value beside it made it 7.0."""
     if column.dtype.is_float():

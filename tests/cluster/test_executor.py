@@ -11,14 +11,12 @@ import pytest
 from distributed import Client, Future, LocalCluster
 from typer.testing import CliRunner
 
-from rarekin import RarekinError, datasets, read_table
+from rarekin import Model, RarekinError, datasets, read_table
 from rarekin.cli.app import app
+from rarekin.cluster import Executor, executor
 from rarekin.cluster import client as cluster_client
-from rarekin.cluster import streaming
 from rarekin.core import notes, progress
-from rarekin.tables.options import ReadOptions
-from rarekin.workflow.model import open_table_model
-from rarekin.workflow.predict import Tally
+from rarekin.workflow.predict import PredictionCounts
 
 CREDIT = read_table(datasets.path("credit_data")).with_row_index("id")
 NEW = CREDIT[500:].with_columns(pl.when(pl.col("id") % 700 == 0).then(900).otherwise("Age").alias("Age"))
@@ -65,7 +63,7 @@ def here(model):
 
 @pytest.fixture
 def nothing_is_sent(monkeypatch):
-    monkeypatch.delattr(streaming, "_split_batches")
+    monkeypatch.delattr(executor, "_split_batches")
 
 
 @pytest.mark.parametrize("flags", [(), ("--top", 7), ("--sort", "--threshold", 0.9)])
@@ -87,8 +85,9 @@ def test_workers_read_parquet_and_write_it(here, there, nothing_is_sent, tmp_pat
 def test_progress_counts_each_row_once(client, model, table, tmp_path):
     steps = []
     with progress.watched_by(lambda description, total: nullcontext(steps.append)):
-        predictor = streaming.Predictor(client, open_table_model(model), Tally())
-        sizes = [len(batch) for batch in predictor.predictions(tmp_path / table, ReadOptions())]
+        sizes = list(
+            map(len, Model.load(model).predict(tmp_path / table, executor=Executor(client)).batches())
+        )
     assert steps == pytest.approx([size / len(NEW) for size in sizes])
     assert sum(sizes) == len(NEW)
 
@@ -141,14 +140,13 @@ def test_paths_travel_as_text(there, monkeypatch):
     assert not any(b"pathlib" in pickled for pickled in pickles)
 
 
-def test_a_folder_of_another_system_is_refused_by_the_workers(client, model, tmp_path):
-    predictor = streaming.Predictor(client, open_table_model(model), Tally())
-    batches = predictor._batches(tmp_path / "new.csv", ReadOptions())
+def test_a_folder_of_another_system_is_refused_by_the_workers(client, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(executor, "new_folder", lambda *_: nullcontext(r"C:\out\.draft"))
     with (
         notes.spelled_by(lambda name, value: f"<{name}>"),
         pytest.raises(RarekinError, match="<output_folder>"),
     ):
-        next(predictor._results(batches, r"C:\out\.draft"))
+        Model.load(model).predict(tmp_path / "new.csv", executor=Executor(client), output_folder="out")
 
 
 def test_a_bad_cell_is_named_alike_and_nothing_is_written(here, there, tmp_path):
@@ -161,14 +159,14 @@ def test_a_bad_cell_is_named_alike_and_nothing_is_written(here, there, tmp_path)
 
 
 def test_a_killed_worker_costs_only_time(here, there, kill_a_worker, monkeypatch):
-    merge, killed = Tally.merge, []
+    merge, killed = PredictionCounts.merge, []
 
     def merge_and_kill(self, later):
         merge(self, later)
         killed.append(killed or kill_a_worker())
 
-    monkeypatch.setattr(Tally, "merge", merge_and_kill)
-    monkeypatch.setattr(streaming, "_MIN_ROWS", 1)
+    monkeypatch.setattr(PredictionCounts, "merge", merge_and_kill)
+    monkeypatch.setattr(executor, "_MIN_ROWS", 1)
     expected, found = here("new.csv", "-o", "expected.parquet"), there("new.csv", "--output-folder", "out")
     assert len(killed) > 20
     assert pl.read_parquet("out").equals(pl.read_parquet("expected.parquet"))
@@ -191,10 +189,10 @@ def test_fit_gives_the_same_model_file(client, manner, monkeypatch, on_the_worke
     CREDIT[:400].write_parquet("past.parquet")
     CREDIT[:400].write_csv("past.csv")
     monkeypatch.setattr("rarekin.tables.formats.columnar.BATCH_CELLS", 1200)
-    monkeypatch.setattr(streaming, "result_of", counted)
+    monkeypatch.setattr(executor, "result_of", counted)
     if manner != "short":
-        monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_ROWS", 0)
-        monkeypatch.setattr("rarekin.workflow.streaming.STREAMED_CELLS", 0)
+        monkeypatch.setattr("rarekin.workflow.passes.STREAMED_ROWS", 0)
+        monkeypatch.setattr("rarekin.workflow.passes.STREAMED_CELLS", 0)
     if manner == "sent":
         on_the_workers("rarekin.tables.formats.columnar.stamp_of", lambda path: None)
     results = []
@@ -258,7 +256,7 @@ def test_a_scheduler_with_no_workers(here, on_loopback, monkeypatch):
 
 
 def test_without_dask_the_extra_is_named(here, monkeypatch):
-    for name in "rarekin.cluster", "rarekin.cluster.streaming":
+    for name in "rarekin.cluster", "rarekin.cluster.executor":
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "distributed", None)
     assert "rarekin[dask]" in here("new.csv", "--scheduler", "unused", expect=2).stderr

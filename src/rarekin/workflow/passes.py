@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import accumulate, compress, groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -29,22 +29,23 @@ from rarekin.core import limits, notes, progress
 from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.engine.threads import thread_count
-from rarekin.estimators.chunks import Chunk, Passes
+from rarekin.estimators.chunks import Chunk, Passes, in_memory
+from rarekin.estimators.protocols import TableLearner
 from rarekin.tables import names
-from rarekin.tables.formats import checked, columnar, estimated_shape, read_raw
+from rarekin.tables.formats import checked, columnar
 from rarekin.tables.formats.columnar import Slice
 from rarekin.tables.labeled import (
-    Classes,
+    UNKNOWN,
     LabeledFile,
     Totals,
     checked_weights,
-    known_codes,
-    labeled,
+    features_in,
     note_unlabeled,
     note_weightless,
     read_by_roles,
-    read_labeled,
+    roles_in,
     samples_of,
+    times_of,
     totals_of,
 )
 from rarekin.tables.labels import positive_by_totals
@@ -53,14 +54,15 @@ from rarekin.tables.parsing.convert import SchemaReader, narrowed, reads_in_any_
 from rarekin.tables.parsing.raw import RawTable
 from rarekin.tables.read import Table
 from rarekin.tables.roles import Roles
-from rarekin.tables.schema import TableSchema
-from rarekin.workflow.adapter import EstimatorAdapter, fit_in_passes, validates_itself
-from rarekin.workflow.options import FitOptions
-from rarekin.workflow.train import Fitter, fit_in_memory
+from rarekin.tables.schema import ColumnSchema, TableSchema
+from rarekin.tables.sources import TableSource
+from rarekin.workflow.options import DEFAULT_METHOD, FitOptions
+from rarekin.workflow.tasks import Task, task_of_table
 
 T = TypeVar("T")
-# Like `map`, over slices or chunks: the results come in their order.
-Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
+Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # An `Mapper.map`.
+# Fits a method that validates itself, and returns the samples that it kept.
+Fitter = Callable[[BaseEstimator, LabeledFile, FitOptions], LabeledFile]
 
 # A table that has more of both is streamed.
 STREAMED_CELLS, STREAMED_ROWS = 10_000_000, 100_000
@@ -70,74 +72,165 @@ _MAX_THREADS = 4  # Each costs about 100 MB.
 _LINE, _NUMBER = "\x1fline", "\x1fnumber"
 
 
+class Mapper(Protocol):
+    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterable[T]:
+        """Over slices or chunks, wherever they are computed. The results come in their order."""
+
+
 @contextmanager
 def opened_for_fit(
-    sources: Sequence[Path], options: ReadOptions, roles: Roles, how: FitOptions, run: Runner | None = None
-) -> Iterator[tuple[LabeledFile, Fitter]]:
-    """The arguments of `train`, for tables of any length. `run` takes the passes elsewhere.
+    sources: Sequence[TableSource], roles: Roles, how: FitOptions, executor: Mapper | None = None
+) -> Iterator[tuple[LabeledFile, Task, Fitter]]:
+    """The arguments of `train`, for tables of any length. An `executor` takes the passes elsewhere.
 
     Of a streamed table, the samples are only a few, with the classes and the totals of them all.
     """
-    can_stream = validates_itself(how.build(None)) and not roles.entities
-    if run is not None and not can_stream:
+    can_stream = how.validates_itself and not roles.entities
+    if executor is not None and not can_stream:
         what = notes.option("entity") if roles.entities else f"The method {how.method}"
-        raise RarekinError(f"{what} needs the table in one process. Leave out {notes.option('scheduler')}.")
-    n_rows, width = _shape(sources, options, roles) if can_stream else (0, 0)
-    if n_rows <= STREAMED_ROWS or n_rows * width <= STREAMED_CELLS:
-        data = read_labeled([*sources], options, roles, regression=how.regression)
-        yield (
-            data,
-            fit_in_memory if run is None else partial(fit_in_memory, passes=partial(_as_one_task, run)),
-        )
-        return
-    rate = max(SAMPLE_CELLS / width, MIN_SAMPLE_ROWS) / n_rows
+        raise RarekinError(f"{what} needs the table in one process. Leave out {notes.option('executor')}.")
     with tempfile.TemporaryDirectory(prefix="rarekin-") as scratch:
-        sample, slices = _prepared(sources, options, roles, rate, run or _on_threads, Path(scratch))
-        table = _StreamedTable.counted(sample, slices, options, run or _on_threads)
-        yield table.sample, table.fit
+        if can_stream:
+            sources = [source.spooled(Path(scratch, f"source-{at}")) for at, source in enumerate(sources)]
+        n_rows, width = _shape(sources, roles) if can_stream else (0, 0)
+        fitter: Fitter = fit_in_memory
+        if n_rows <= STREAMED_ROWS or n_rows * width <= STREAMED_CELLS:
+            table, roles, task = _read(sources, sources[0].options, roles, how)
+            data = task.samples(table, roles, features_for(table, roles, how))
+            if executor is not None:
+                fitter = partial(fit_in_memory, passes=partial(_as_one_task, executor))
+        else:
+            rate, run = (
+                max(SAMPLE_CELLS / width, MIN_SAMPLE_ROWS) / n_rows,
+                executor.map if executor else _on_threads,
+            )
+            streamed = _StreamedTable.counted(
+                *_prepared(sources, roles, how, rate, run, Path(scratch)), sources[0].options, run
+            )
+            data, task, fitter = streamed.sample, streamed.task, streamed.fit
+        if data.roles.positive is None and data.classes is not None and task.needs_labels:
+            task = how.with_positive(task, data.totals)
+            data = replace(data, classes=replace(data.classes, positive=task.positive))
+        yield data, task, fitter
+
+
+def fit_in_memory(
+    estimator: BaseEstimator,
+    data: LabeledFile,
+    options: FitOptions,
+    passes: Callable[[Chunk], Passes] = in_memory,
+) -> LabeledFile:
+    learner = cast(TableLearner, estimator)
+    whole = Chunk(
+        X=data.X,
+        y=data.y,
+        sample_weight=options.weights(data),
+        groups=data.groups,
+        time=data.times,
+        rows=np.arange(data.n_rows),
+        candidate_groups=_candidate_groups(data.frame, data.roles),
+    )
+    kept = learner._fit_in_passes(passes(whole)).rows
+    return data.take(kept, learner._summary().weights) if len(kept) < data.n_rows else data
+
+
+def features_for(table: Table, roles: Roles, how: FitOptions) -> list[str]:
+    """A method that takes dates also gets the time, for its hour and weekday. A log's history has those."""
+    features, time = features_in(table, roles), roles.time
+    is_learned = (
+        time is not None
+        and how.validates_itself
+        and table.schema.columns[time].kind == "date"
+        and not roles.entities
+    )
+    return [
+        name
+        for name in table.features
+        if name in features or (is_learned and name == time and name not in roles.drop)
+    ]
+
+
+def _candidate_groups(frame: pl.DataFrame, roles: Roles) -> Any:
+    """The id, which may turn out to be a customer's."""
+    return (
+        None if roles.id is None or roles.group or roles.id in roles.entities else frame[roles.id].to_numpy()
+    )
+
+
+def _read(
+    sources: Sequence[TableSource | RawTable], options: ReadOptions, roles: Roles, how: FitOptions
+) -> tuple[Table, Roles, Task]:
+    """A table without a target gets an empty one, for the verdicts to come."""
+    may_detect = how.method in (DEFAULT_METHOD, "detector")
+    table = read_by_roles(list(sources), options, roles, list(roles.targets), how.regression)
+    if not table.targets:
+        if not may_detect:
+            example = notes.option("target", table.features[-1])
+            raise RarekinError(f"Say which column of {table.name} to predict, as in {example}.")
+        name = "verdict"
+        while names.match([name], table.frame.columns, table.name):
+            name += "_label"
+        schema = replace(table.schema, columns=table.schema.columns | {name: ColumnSchema("label")})
+        table = replace(
+            table,
+            frame=table.frame.with_columns(pl.lit(None, pl.String).alias(name)),
+            schema=schema,
+            targets=[name],
+        )
+    roles = roles_in(table, roles)
+    return table, roles, task_of_table(table, roles, options, may_detect, how.method == "detector")
 
 
 def _prepared(
-    sources: Sequence[Path], options: ReadOptions, roles: Roles, rate: float, run: Runner, scratch: Path
-) -> tuple[LabeledFile, list[Slice]]:
+    sources: Sequence[TableSource], roles: Roles, how: FitOptions, rate: float, run: Runner, scratch: Path
+) -> tuple[LabeledFile, Task, list[Slice]]:
     """A sample with about this share of the rows, and slices of them all that can be read in any order."""
-    hints, survey = _hints(roles), partial(_surveyed, roles.targets, rate)
-    stored, samples = [columnar.parquet_slices(source) for source in sources], []
+    hints, survey, options = _hints(roles), partial(_surveyed, roles.targets, rate), sources[0].options
+    stored, samples = [source.slices() for source in sources], []
     for source, slices in zip(sources, stored, strict=True):
         title = f"Sampling {source.name}"
         if slices is None:
-            samples.append(RawTable.joined(list(map(survey, _batches(source, options, hints, title)))))
+            samples.append(RawTable.joined(list(map(survey, _batches(source, hints, title)))))
         else:
             samples.append(RawTable.joined(list(_results(run, survey, slices, title))))
-    table = read_by_roles(samples, options, roles)
+    table, roles, task = _read(samples, options, roles, how)
     with notes.collected():  # They would count the sample's rows.
-        sample = labeled(table, roles, text=options.text)
+        sample = task.samples(table, roles, features_for(table, roles, how))
 
     schema, found = _schema(sample), list[Slice]()
     for index, (source, slices) in enumerate(zip(sources, stored, strict=True)):
         if slices is None or not reads_in_any_order(schema, samples[index]):
-            batches = _batches(source, options, hints, f"Reading {source.name}")
+            batches = _batches(source, hints, f"Reading {source.name}")
             slices = _spooled(_parsed(batches, table, schema, options), scratch / str(index))
         before = found[-1].start + found[-1].n_rows if found else 0
         found += [part._replace(start=before + part.start) for part in slices]
-    return sample, found
+    return sample, task, found
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _StreamedTable:
     sample: LabeledFile
+    task: Task
     slices: list[Slice]
     reader: "_SliceReader"
     run: Runner
 
     @classmethod
-    def counted(cls, sample: LabeledFile, slices: list[Slice], options: ReadOptions, run: Runner) -> Self:
+    def counted(
+        cls, sample: LabeledFile, task: Task, slices: list[Slice], options: ReadOptions, run: Runner
+    ) -> Self:
         """Counts the classes, and chooses the positive one by their totals."""
         roles, classes, table = sample.roles, sample.classes, sample.table
-        assert classes is not None
         table = replace(table, frame=table.frame.clear(), lines=table.lines.clear())
-        no_rows = replace(classes, codes=np.arange(0))
-        reader = _SliceReader(table, _schema(sample), options, roles, sample.X.columns, no_rows, {})
+        reader = _SliceReader(
+            table=table,
+            schema=_schema(sample),
+            options=options,
+            roles=roles,
+            features=sample.X.columns,
+            task=task,
+            firsts={},
+        )
         needed = reader.schema.select([*roles.targets, *filter(None, [roles.weight])])
         counts = list(_results(run, reader._replace(schema=needed).totals, slices, "Reading the labels"))
         rows, weights = (np.sum([totals[field] for totals, _ in counts], axis=0) for field in range(2))
@@ -146,26 +239,37 @@ class _StreamedTable:
             sum(part.n_rows for part in slices) - n_labeled, table.name, f" in {roles.targets[0]!r}"
         )
         note_weightless(n_labeled - rows.sum(), str(roles.weight))
-        if classes.positive is not None and roles.positive is None:
-            classes = replace(classes, positive=positive_by_totals(classes.labels, rows, weights))
+        if classes is not None and task.needs_labels and roles.positive is None:
+            task = replace(task, rarest=positive_by_totals(classes.labels, rows, weights))
+            classes = replace(classes, positive=task.positive)
         sizes = [int(totals.rows.sum()) for totals, _ in counts]
         firsts = dict(zip((part.start for part in slices), accumulate(sizes, initial=0), strict=False))
         sample = replace(sample, classes=classes, totals=Totals(rows, weights))
-        return cls(sample, list(compress(slices, sizes)), reader._replace(firsts=firsts), run)
+        return cls(
+            sample=sample,
+            task=task,
+            slices=list(compress(slices, sizes)),
+            reader=reader._replace(firsts=firsts),
+            run=run,
+        )
 
     def fit(self, estimator: BaseEstimator, sample: LabeledFile, how: FitOptions) -> LabeledFile:
-        assert sample.classes is not None
-        factors = None if how.base_rate is None else how.class_factors(sample.totals, sample.classes.positive)
-        kept = fit_in_passes(estimator, self._passes(partial(self.reader.chunk, factors)))
+        learner, classes = cast(TableLearner, estimator), sample.classes
+        factors = (
+            None
+            if how.base_rate is None or classes is None
+            else how.class_factors(sample.totals, classes.positive)
+        )
+        kept = learner._fit_in_passes(self._passes(partial(self.reader.chunk, factors)))
 
         # The types that a table in memory gets, such as integers for whole numbers.
         frame, dtypes = kept.X.hstack(kept.extra), sample.table.frame.schema
         columns = [narrowed(frame[name], dtypes[name]) for name in self.reader.schema.names]
         table = replace(sample.table, frame=pl.DataFrame(columns), lines=frame[_LINE])
-        classes = replace(sample.classes, codes=np.searchsorted(sample.classes.labels, kept.y))
+        classes = classes and replace(classes, codes=np.searchsorted(classes.labels, kept.y))
         data = samples_of(table, np.arange(len(frame)), sample.X.columns, sample.roles, classes)
         data = replace(data, numbers=frame[_NUMBER].to_numpy(), totals=sample.totals)
-        return data.take(data.rows, EstimatorAdapter(estimator).sample_weights) if data.is_sample else data
+        return data.take(data.rows, learner._summary().weights) if data.is_sample else data
 
     def _passes(self, read: Callable[[Slice], Chunk]) -> Passes:
         def run_pass(function: Callable[[Chunk], T], merge: Callable[[T, T], T], title: str) -> T:
@@ -185,9 +289,9 @@ def _on_threads(function: Callable[[Slice], T], slices: Sequence[Slice]) -> Iter
         yield from map(Future.result, pending)
 
 
-def _as_one_task(run: Runner, whole: Chunk) -> Passes:
+def _as_one_task(executor: Mapper, whole: Chunk) -> Passes:
     """The draw among equal rows depends on the chunks, so a short table stays whole, as it does here."""
-    return lambda function, merge, title: next(iter(run(function, [whole])))
+    return lambda function, merge, title: next(iter(executor.map(function, [whole])))
 
 
 def _quietly(function: Callable[[Chunk], T], read: Callable[[Slice], Chunk], part: Slice) -> T:
@@ -199,21 +303,19 @@ def _hints(roles: Roles) -> Hints:
     return Hints([*roles.targets, *roles.ids, *roles.drop])
 
 
-def _shape(sources: Sequence[Path], options: ReadOptions, roles: Roles) -> tuple[int, int]:
-    """Zeros if any is a pipe, since it can be read only once."""
-    if not all(str(source) != "-" and (source.is_file() or source.is_dir()) for source in sources):
-        return 0, 0
+def _shape(sources: Sequence[TableSource], roles: Roles) -> tuple[int, int]:
+    """Zeros if any can be read only once, as a pipe."""
     with notes.collected():
-        lengths, widths = zip(*(estimated_shape(s, options, _hints(roles)) for s in sources), strict=True)
-    return sum(lengths), max(widths)
+        lengths, widths = zip(*(source.shape(_hints(roles)) for source in sources), strict=True)
+    return (sum(lengths), max(widths)) if all(lengths) else (0, 0)
 
 
 def _schema(data: LabeledFile) -> TableSchema:
     return data.table.schema.select(data.roles.columns(data.X.columns))
 
 
-def _batches(source: Path, options: ReadOptions, hints: Hints, title: str) -> Iterator[RawTable]:
-    with progress.task(title, 1) as advance, closing(read_raw(source, options, hints)) as batches:
+def _batches(source: TableSource, hints: Hints, title: str) -> Iterator[RawTable]:
+    with progress.task(title, 1) as advance, closing(source.batches(hints)) as batches:
         for raw in batches:
             yield raw
             advance(raw.share)
@@ -242,9 +344,11 @@ def _parsed(
     """The batches of one of the sources of `table`, with `_LINE`."""
     reader, is_verbatim = None, table.origin.typed and not options.missing
     for raw in batches:
-        reader = reader or SchemaReader(schema, raw, options, (), is_verbatim)
+        reader = reader or SchemaReader(schema, raw, options, table.targets, is_verbatim)
         lines = raw.named_lines if table.lines.dtype == pl.String else raw.lines
-        yield reader.convert(raw).with_columns(lines.alias(_LINE))
+        frame = reader.convert(raw)
+        absent = [pl.lit(None, pl.String).alias(name) for name in table.targets if name not in frame.columns]
+        yield pl.DataFrame([*frame, lines.alias(_LINE)]).with_columns(absent)
 
 
 def _spooled(frames: Iterable[pl.DataFrame], folder: Path) -> list[Slice]:
@@ -271,20 +375,22 @@ def _spooled(frames: Iterable[pl.DataFrame], folder: Path) -> list[Slice]:
 
 
 class _SliceReader(NamedTuple):
-    """What a worker needs to read a slice. `table` and `classes` have no rows."""
+    """What a worker needs to read a slice. `table` has no rows."""
 
     table: Table
     schema: TableSchema
     options: ReadOptions
     roles: Roles
     features: list[str]
-    classes: Classes
+    task: Task
     firsts: dict[int, int]  # For each slice, by its start: the number of samples before it.
 
     def totals(self, part: Slice) -> tuple[Totals, int]:
         """Each class's samples and their weight, and the number of rows with a label."""
         _, codes, weights, n_labeled = self._samples(part)
-        return totals_of(codes, weights, len(self.classes.labels)), n_labeled
+        return totals_of(
+            codes, weights, 1 if self.task.classes is None else len(self.task.classes.labels)
+        ), n_labeled
 
     def chunk(self, class_factors: Floats | None, part: Slice) -> Chunk:
         (frame, codes, weights, _), group, time = self._samples(part), self.roles.group, self.roles.time
@@ -292,33 +398,32 @@ class _SliceReader(NamedTuple):
             weights = class_factors[codes] * (1 if weights is None else weights)
         # Text stays String, since polars' one map of categories would grow with every distinct value.
         return Chunk(
-            frame[self.features],
-            self.classes.labels[codes],
-            weights,
-            None if group is None else frame[group].to_numpy(),
-            None if time is None else frame[time].to_physical().cast(pl.Float64).to_numpy(),
-            self.firsts[part.start] + np.arange(len(frame)),
-            frame.drop(self.features),
+            X=frame[self.features],
+            y=frame[self.roles.targets[0]].cast(pl.Float64).to_numpy()
+            if self.task.classes is None
+            else self.task.classes.labels[codes],
+            sample_weight=weights,
+            groups=None if group is None else frame[group].to_numpy(),
+            time=None if time is None else times_of(frame[time]),
+            rows=self.firsts[part.start] + np.arange(len(frame)),
+            extra=frame.drop(self.features),
+            candidate_groups=_candidate_groups(frame, self.roles),
         )
 
     def _samples(self, part: Slice) -> tuple[pl.DataFrame, Integers, Floats | None, int]:
         """The rows that have a label and some weight, their classes and weights, and the labels' count."""
-        raw, (target,), weights = part.read([*self.schema.names, _LINE]), self.roles.targets, None
+        # A slice that is read for an absent target alone would have no rows.
+        raw, weights = part.read([*self.schema.names, *self.features[:1], _LINE]), None
         frame = raw.frame
-        if _LINE not in frame.columns:
-            with notes.collected():  # The sample has given them.
+        with notes.collected():  # The sample has given them.
+            if _LINE not in frame.columns:
                 (frame,) = _parsed([checked(raw)], self.table, self.schema, self.options)
-        frame = frame.with_columns((part.start + 1 + pl.int_range(len(frame))).alias(_NUMBER))
-        frame = frame.drop_nulls(target)
+            frame = frame.with_columns((part.start + 1 + pl.int_range(len(frame))).alias(_NUMBER))
+            codes = self.task.codes(frame)
+        frame, codes = frame.filter(codes != UNKNOWN), codes[codes != UNKNOWN]
         n_labeled = len(frame)
         if self.roles.weight is not None:
             table = replace(self.table, frame=frame, lines=frame[_LINE])
             weights = checked_weights(table, np.arange(n_labeled), self.roles.weight)
-            frame, weights = frame.filter(weights > 0), weights[weights > 0]
-        codes = known_codes(frame[target], self.classes)
-        # Only a class whose rows in the sample all weigh 0 can be unknown.
-        lines = RawTable(frame, frame[_LINE], self.table.origin)
-        lines.refuse(
-            target, pl.Series(codes < 0), "a class that mostly weighs 0. Remove its weightless rows."
-        )
+            frame, codes, weights = frame.filter(weights > 0), codes[weights > 0], weights[weights > 0]
         return frame, codes, weights, n_labeled

@@ -36,7 +36,7 @@ def classes_of(file_of):
 @pytest.mark.parametrize("form", ["{}", "${:,}", "{:,.2f}", "{},50 €", "USD {}", "-{}", "{}%", "{} EUR"])
 def test_an_amount_is_no_target_unless_it_is_declared_text(form, classes_of):
     labels = [form.format(amount) for amount in DOLLARS]
-    with pytest.raises(RarekinError, match=r"look like amounts.*knn-regressor.*give text=\['y'\]"):
+    with pytest.raises(RarekinError, match=r"look like amounts.*default method.*give text=\['y'\]"):
         classes_of(labels)
     assert len(classes_of(labels, text=["Y"]).labels) == len(set(labels))
     assert classes_of(labels, positive=labels[0]).counts.min() == labels.count(labels[0])

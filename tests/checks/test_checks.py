@@ -1,15 +1,17 @@
 import uuid
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 
-from rarekin import datasets, read_table
+from rarekin import File, datasets, read_table
 from rarekin.checks.labels import label_issues
 from rarekin.checks.table import check_table
-from rarekin.tables.labeled import read_labeled
-from rarekin.tables.options import ReadOptions
+from rarekin.checks.wording import describe
 from rarekin.tables.roles import Roles
+from rarekin.workflow.options import FitOptions
+from rarekin.workflow.passes import opened_for_fit
 
 CREDIT = read_table(datasets.path("credit_data"))[1000:2000]
 RARE = pl.col("class") == "positive"
@@ -20,9 +22,10 @@ NOISE = pl.Series(np.random.default_rng(0).permutation(1000))
 def checked(tmp_path):
     def run(table, target="class", numbers=False, **roles):
         table.write_csv(tmp_path / "t.csv")
-        return check_table(
-            read_labeled(tmp_path / "t.csv", ReadOptions(), Roles([target], **roles), regression=numbers)
-        )
+        how = FitOptions(method="knn-regressor" if numbers else "knn")
+        with opened_for_fit([File(tmp_path / "t.csv")], Roles([target], **roles), how) as (data, _, _):
+            findings, strengths = check_table(data)
+        return SimpleNamespace(warnings=list(map(describe, findings)), strengths=strengths)
 
     return run
 

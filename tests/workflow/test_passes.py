@@ -10,10 +10,10 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
+from rarekin import Model
 from rarekin.cli.app import app
 from rarekin.tables.formats import columnar, delimited
-from rarekin.workflow import streaming
-from rarekin.workflow.model import open_table_model
+from rarekin.workflow import passes
 
 N = 700
 
@@ -48,8 +48,8 @@ def small_batches(monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "scratch"))
     monkeypatch.setattr(columnar, "BATCH_CELLS", 900)
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 3000)
-    monkeypatch.setattr(streaming, "SAMPLE_CELLS", 0)
-    monkeypatch.setattr(streaming, "MIN_SAMPLE_ROWS", 60)
+    monkeypatch.setattr(passes, "SAMPLE_CELLS", 0)
+    monkeypatch.setattr(passes, "MIN_SAMPLE_ROWS", 60)
     yield
     assert not list((tmp_path / "scratch").iterdir())
 
@@ -57,14 +57,14 @@ def small_batches(monkeypatch, tmp_path):
 def fit(*arguments, streamed, expect=0):
     with pytest.MonkeyPatch.context() as patch:
         if streamed:
-            patch.setattr(streaming, "STREAMED_ROWS", 0)
-            patch.setattr(streaming, "STREAMED_CELLS", 0)
-            patch.delattr(streaming, "read_labeled")
+            patch.setattr(passes, "STREAMED_ROWS", 0)
+            patch.setattr(passes, "STREAMED_CELLS", 0)
+            patch.setattr(passes, "fit_in_memory", None)
         words = ["fit", *arguments, "--target", "label", "--id", "id", "-o", "m.rarekin"]
         result = CliRunner().invoke(app, words, catch_exceptions=False)
     assert result.exit_code == expect, result.stderr
     said = sorted(line for line in result.stderr.splitlines() if not re.match("Compiling|.* left$", line))
-    return said, None if expect else open_table_model(Path("m.rarekin"))
+    return said, None if expect else Model.load(Path("m.rarekin"))
 
 
 def as_parquet(table):
@@ -127,6 +127,6 @@ def test_a_bad_cell_is_named(saved, column, value, message):
 
 
 def test_a_file_that_changes_between_the_passes_is_refused(monkeypatch):
-    monkeypatch.setattr(streaming, "note_unlabeled", lambda *_: as_parquet(CLAIMS.reverse()))
+    monkeypatch.setattr(passes, "note_unlabeled", lambda *_: as_parquet(CLAIMS.reverse()))
     said, _ = fit(*as_parquet(CLAIMS), streamed=True, expect=2)
     assert any("not the file that it was" in line for line in said)
