@@ -109,7 +109,7 @@ def test_a_known_id_is_replaced_unless_the_new_row_has_no_label(rarekin, months)
     assert "Added 0 rows and replaced 13" in said
     assert "old model did" not in said
     predicted = [
-        rarekin("predict", f"{name}.rarekin", "two.csv").stdout for name in ("new", "expected", "one")
+        rarekin("predict", f"{name}.rarekin", "both.csv").stdout for name in ("new", "expected", "one")
     ]
     assert predicted[0] == predicted[1] != predicted[2]
 
