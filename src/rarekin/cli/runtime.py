@@ -1,7 +1,6 @@
 """What surrounds every command: notes, progress, the notice of compiling, and errors as one message."""
 
 import _thread
-import gc
 import logging
 import shlex
 import signal
@@ -10,7 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
-from importlib import import_module
 from typing import Any, NoReturn
 
 import typer
@@ -20,6 +18,7 @@ from rarekin.cli import terminal
 from rarekin.cli.progress import progress_shown
 from rarekin.core import notes
 from rarekin.core.errors import RarekinError
+from rarekin.core.imports import import_for_good
 
 MISTAKE, INTERRUPTED = 2, 130
 
@@ -136,14 +135,7 @@ def _fail(message: str) -> NoReturn:
 
 @cache
 def _load_libraries() -> None:
-    # What they build lasts as long as the process, and sweeping it for garbage takes a fifth of a short run.
-    gc.disable()
-    try:
-        for library in ("polars", "numba", "sklearn"):
-            import_module(library)
-    finally:
-        gc.freeze()
-        gc.enable()
+    import_for_good("polars", "numba", "sklearn")
     if sys.platform != "win32":
         # polars makes a read of standard input start again after Ctrl-C, and so wait for ever.
         signal.siginterrupt(signal.SIGINT, True)

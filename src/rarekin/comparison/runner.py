@@ -16,10 +16,10 @@ from joblib import Parallel, delayed, parallel_config
 from joblib.parallel import BACKENDS, get_active_backend
 from sklearn.utils.validation import has_fit_parameter
 
-from rarekin.comparison.worker_start import start_worker
 from rarekin.core import notes, progress
 from rarekin.core.arrays import Array, Floats, Integers
 from rarekin.core.errors import RarekinError
+from rarekin.core.imports import import_for_good
 from rarekin.engine.threads import thread_count
 from rarekin.estimators.methods import METHODS, MethodSpec, build_method
 from rarekin.scoring.metrics import Scores, score_predictions
@@ -55,7 +55,7 @@ def run_trials(trials: Mapping[int, Trial], n_jobs: int) -> Generator[tuple[int,
     """Each trial's number and result, as they finish."""
     options: dict[str, Any] = {}
     if isinstance(get_active_backend()[0], BACKENDS["loky"]):
-        options["initializer"] = start_worker
+        options |= {"initializer": import_for_good, "initargs": (__name__,)}
         # Compiled here, the code is announced and made once, and the workers find it in the cache.
         for trial in trials.values():
             _warm_up(trial.spec)
