@@ -46,7 +46,7 @@ def test_every_source_gives_the_commands_table(verb, rarekin, claims, model):
     for source in (
         claims.new_file,
         new,
-        new.to_pandas(),
+        new.to_pandas().set_index("claim"),
         new.to_arrow(),
         new.to_dicts(),
         [new[:70], new[70:]],

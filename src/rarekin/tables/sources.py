@@ -210,7 +210,12 @@ def _few_dicts(table: Any) -> Sequence[Mapping[Any, Any]]:
         return table
     if isinstance(table, pl.DataFrame) and len(table) <= FEW_ROWS:
         return table.to_dicts()
-    if nw.dependencies.is_pandas_dataframe(table) and len(table) <= FEW_ROWS and table.columns.is_unique:
+    if (
+        nw.dependencies.is_pandas_dataframe(table)
+        and len(table) <= FEW_ROWS
+        and table.columns.is_unique
+        and table.index.names == [None]
+    ):
         return [dict(zip(table.columns, row, strict=True)) for row in table.to_numpy(object).tolist()]
     return []
 
@@ -231,6 +236,8 @@ def _as_polars(table: Any) -> pl.DataFrame:
         )
     if not frame.implementation.is_pandas_like():
         return frame.to_polars()
+    if named := [name for name in table.index.names if name is not None and name not in table.columns]:
+        table = table.reset_index(named)  # As it would be in a file.
     return pl.DataFrame([_from_pandas(str(name), table.iloc[:, at]) for at, name in enumerate(table.columns)])
 
 
