@@ -167,6 +167,16 @@ class RepeatedId(NamedTuple):
     groups: Integers
     correlation: float
 
+    @property
+    def n_groups(self) -> float:
+        return float(len(np.unique(self.groups[self.groups >= 0])))
+
+    @property
+    def whole(self) -> Integers:
+        """The groups, with one of its own for each row that has no id."""
+        is_missing = self.groups < 0
+        return np.where(is_missing, self.groups.max() + is_missing.cumsum(), self.groups)
+
 
 def repeated_id(
     table: ConformedTable, target: Floats, rows: Integers, candidate_groups: Integers | None = None

@@ -5,10 +5,14 @@ from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
+from sklearn.utils import check_consistent_length
 
-from rarekin.core.arrays import Array, Floats, Integers
+from rarekin.core.arrays import Array, Floats, Integers, as_repeats
+from rarekin.estimators.validation import checked_gap
 from rarekin.tables.frames import ConformedTable
 from rarekin.tables.inputs import take_rows
+from rarekin.tables.keys import group_codes, parse_times
 
 T = TypeVar("T")
 
@@ -34,6 +38,30 @@ class Chunk(NamedTuple):
     candidate_groups: Array | None = None
     gap: float | None = None
 
+    @classmethod
+    def checked(
+        cls,
+        table: ConformedTable,
+        y: Array,
+        sample_weight: ArrayLike | None,
+        groups: ArrayLike | None,
+        time: ArrayLike | None,
+        gap: Any,
+        candidate_groups: ArrayLike | None,
+    ) -> Self:
+        """A whole table, with the other arguments of `fit` as the user gave them."""
+        check_consistent_length(table.numbers, y)
+        return cls(
+            X=table,
+            y=y,
+            sample_weight=as_repeats(sample_weight, len(y)),
+            groups=optional_groups(groups, len(y)),
+            time=None if time is None else parse_times(time, len(y)),
+            rows=np.arange(len(y)),
+            candidate_groups=optional_groups(candidate_groups, len(y)),
+            gap=checked_gap(gap),
+        )
+
     def take(self, chosen: Integers) -> Self:
         return type(self)(*(_taken(part, chosen) for part in self))
 
@@ -53,6 +81,15 @@ class Passes(Protocol):
 
 def in_memory(whole: Chunk) -> Passes:
     return lambda function, merge, title: function(whole)
+
+
+def optional_groups(groups: ArrayLike | None, n_rows: int) -> Integers | None:
+    return None if groups is None else group_codes(groups, n_rows)
+
+
+def with_text_kept(X: Any) -> Any:
+    """A sample whose text won't be read as numbers: the rest of the table may spell other things there."""
+    return X.cast({pl.String: pl.Categorical}) if isinstance(X, pl.DataFrame) else X
 
 
 def _taken(part: Any, chosen: Integers) -> Any:

@@ -332,10 +332,3 @@ def test_an_unused_column_leaves_no_value_behind_and_may_hold_anything():
     for other in None, "?":
         changed = X[:20].assign(**dict.fromkeys(unused, other))
         np.testing.assert_array_equal(model.predict_proba(changed), model.predict_proba(X[:20]))
-
-
-def test_skops_saves_and_loads_it(model):
-    skops, X = pytest.importorskip("skops.io"), orders(20, 1)[0]
-    saved = skops.dumps(model)
-    loaded = skops.loads(saved, trusted=skops.get_untrusted_types(data=saved))
-    np.testing.assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))

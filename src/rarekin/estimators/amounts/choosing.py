@@ -11,11 +11,8 @@ from rarekin.estimators import choices
 from rarekin.estimators.amounts.fitting import AmountFit, AmountProblem, mid_ranks
 from rarekin.estimators.protocols import Choice
 from rarekin.estimators.rare import choosing
-from rarekin.estimators.rare.categories import mixed
 from rarekin.scoring.amounts import HeldOutAmounts, amount_scores
 
-# Groups are worth a test if their own means correlate with the ranks this nearly as well as the model does.
-_RIVALS_THE_MODEL = 0.5
 # A model that allows for time replaces the ordinary one if it ranks later rows better by this much.
 _CLEARLY_BETTER = 0.03
 
@@ -31,25 +28,22 @@ def solve(problem: AmountProblem, candidate_groups: Integers | None, *, auto: bo
         return AmountSolution(*problem.estimated(), [])
     found: list[Choice] = []
     if problem.inputs.rest is None:
-        problem = replace(problem, options=choosing._without_serials(problem, found).options)
-        problem = _without_leaks(problem, found)
-    timed, column = choosing._with_time(problem) if problem.times is None else (problem, None)
+        problem = _without_leaks(choosing.without_serials(problem, found), found)
+    timed, column = choosing.with_time(problem) if problem.times is None else (problem, None)
     if column is not None:
-        fit, held_out = _forwards(problem, cast(AmountProblem, timed), column, found)
+        fit, held_out = _forwards(problem, timed, column, found)
     elif problem.groups is None and problem.times is None:
         fit, held_out = _over_groups(problem, candidate_groups, found)
     else:
         fit, held_out = problem.estimated()
-    for column, half_life in fit.learned.predictor.encoder.half_lives.items():
-        found.append(Choice("fading", choosing._named(problem, column), {"half_life": float(half_life)}))
-    return AmountSolution(fit, held_out, sorted(found, key=lambda choice: choices.CODES.index(choice.code)))
+    return AmountSolution(fit, held_out, choosing.completed(found, problem, fit.learned.encoder))
 
 
 def _without_leaks(problem: AmountProblem, found: list[Choice]) -> AmountProblem:
     """A column that is filled in only where there is an amount, as the date of a claim is, or the reverse."""
     codes = (problem.amounts != 0).astype(np.int64)
     rarer = int(np.bincount(codes, problem.weights * problem.factors, 2).argmin())
-    options = choosing._without_leaks(replace(problem, codes=codes, positive=rarer), found).options
+    options = choosing.without_leaks(replace(problem, codes=codes, positive=rarer), found).options
     return replace(problem, options=options)
 
 
@@ -67,12 +61,7 @@ def _forwards(
         other = timed.validated(splits, times)
         if _score(other) > later + _CLEARLY_BETTER:
             fit, held_out = timed.fit(timed.weights), other
-    values = {
-        "periods": float(cast(Integers, held_out.periods).max() + 1),
-        "share": float(held_out.weights.sum() / (problem.weights @ problem.factors)),
-        "start": float(times[splits[0][1]].min()),
-    }
-    found.append(Choice("time", choosing._named(problem, column), values))
+    found.append(choosing.time_choice(problem, column, held_out, times[splits[0][1]].min()))
     return fit, held_out
 
 
@@ -85,22 +74,18 @@ def _over_groups(
     repeated = choices.repeated_id(
         choices.blanked(table, problem.options.left_out), ranks, fit.learned.held_rows, candidate_groups
     )
-    if known is None or repeated is None or repeated.correlation < _RIVALS_THE_MODEL * _score(known):
+    if known is None or repeated is None or repeated.correlation < choosing.RIVALS_THE_MODEL * _score(known):
         return fit, known
-    is_missing = repeated.groups < 0
-    groups = np.where(is_missing, repeated.groups.max() + is_missing.cumsum(), repeated.groups)
     with notes.collected():
-        grouped, new = replace(problem, groups=groups).estimated()
+        grouped, new = replace(problem, groups=repeated.whole).estimated()
     if new is None or not choices.collapses(_score(known), _score(new), 0):
         return fit, known
     before, after = (amount_scores(own.amounts, own.predicted, own.weights)["gini"] for own in (known, new))
-    values = {"known": before, "new": after, "n_groups": choosing._n_groups(repeated)}
-    found.append(Choice("new_groups", choosing._named(problem, repeated.column), values))
+    values = {"known": before, "new": after, "n_groups": repeated.n_groups}
+    found.append(Choice("new_groups", choosing.named(problem, repeated.column), values))
     if repeated.column is None:
         return grouped, new
-    # With only half of the groups held out whole, the model learns to use a known id and to do without one.
-    halved = np.where(mixed(repeated.groups.astype(np.uint64)) & 1, repeated.groups, -1)
-    return replace(problem, groups=halved).fit(problem.weights), new
+    return replace(problem, groups=choosing.half_of(repeated)).fit(problem.weights), new
 
 
 def _score(held_out: HeldOutAmounts) -> float:

@@ -1,11 +1,9 @@
 """The stacked ensemble of encoded rows: their expected amounts, and their distances."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from rarekin.core.arrays import Booleans, Floats, Integers
@@ -13,8 +11,9 @@ from rarekin.core.state import SavedState
 from rarekin.estimators.amounts.members import LinearMember, TreeShape, TweedieBooster, out_of_fold
 from rarekin.estimators.amounts.scale import AmountScale, quantiles_of
 from rarekin.estimators.amounts.tweedie import MAX_LOG_MEAN, deviance, event_size, fit_tweedie
-from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of
+from rarekin.estimators.rare.features import FeatureTransform, Points
 from rarekin.estimators.rare.members import N_FOLDS
+from rarekin.estimators.rare.point_model import N_NEAREST, PointModel
 from rarekin.estimators.rare.training_set import TrainingSet
 
 # Each booster fits a power of the targets, capped at a quantile of those above 0. Low powers and caps are far
@@ -29,8 +28,6 @@ _N_MEMBERS = 1 + len(_BOOSTERS)
 _STACKER_PENALTY = 8.0
 # The latest rows' level counts as far as it differs from the others' by more than this many standard errors.
 _TREND_Z = 2.0
-# About this many nearest samples share most of the similarity.
-_N_NEAREST = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,14 +106,12 @@ def _trend(targets: Floats, means: Floats, weights: Floats, is_latest: Booleans)
 
 
 @dataclass(frozen=True, eq=False)
-class AmountModel:
-    """Stands where a `RareModel` does in `EncodedModel`, so that the same code scores and explains it."""
+class AmountModel(PointModel):
+    """Members whose out-of-fold scores fitted the stacker. `gains` holds each feature's importance."""
 
-    features: FeatureTransform
-    train: TrainingSet
     members: dict[str, LinearMember | TweedieBooster]
     stacker: Stacker
-    column_gains: Floats
+    gains: Floats
 
     @classmethod
     def fit(
@@ -149,7 +144,7 @@ class AmountModel:
             train=_as_one_class(train.rows, train.weights),
             members=members,
             stacker=stacker,
-            column_gains=gains,
+            gains=gains,
         )
         return model, index
 
@@ -158,15 +153,9 @@ class AmountModel:
         return self.stacker.expected(self.index(points, n_jobs))[:, None]
 
     def index(self, points: Points, n_jobs: int | None) -> Floats:
-        """A value beyond the training range counts as the end of that range."""
-        points = np.minimum(np.maximum(points, self._range[0]), self._range[1])
+        points = self.train.clipped(points)
         scores = np.column_stack([member.scores(points, n_jobs) for member in self.members.values()])
         return self.stacker.index(scores.clip(-MAX_LOG_MEAN, MAX_LOG_MEAN))
-
-    def distances(self, points: Points) -> Floats:
-        """(points, train): the mean difference in the features' ranks, weighted by their importance."""
-        scales, known = self._scaled_ranks
-        return np.asarray(cdist(ranks_of(points) * scales, known, "cityblock"))
 
     def similarity_weights(
         self, points: Points, overlap: Floats, overlap_share: float, n_jobs: int | None
@@ -174,17 +163,12 @@ class AmountModel:
         """(points, train): an exponential kernel of the distances, less the `overlap`. A row adds up to 1."""
         beyond = self.distances(points) - overlap
         beyond -= beyond.min(axis=1, keepdims=True)
-        last = min(_N_NEAREST, beyond.shape[1]) - 1
+        last = min(N_NEAREST, beyond.shape[1]) - 1
         return np.asarray(softmax(-beyond / (np.partition(beyond, last)[:, [last]] / 2 + 1e-2), axis=1))
 
-    @cached_property
-    def _range(self) -> tuple[Points, Points]:
-        return self.train.rows.min(axis=0), self.train.rows.max(axis=0)
-
-    @cached_property
-    def _scaled_ranks(self) -> tuple[Floats, Floats]:
-        scales = self.column_gains + 1e-3 * (self.column_gains.mean() or 1)
-        return scales / scales.sum(), ranks_of(self.train.rows) * (scales / scales.sum())
+    @property
+    def column_gains(self) -> Floats:
+        return self.gains
 
     def export(self) -> dict[str, Any]:
         saved = {"points": self.train.rows, "weights": self.train.weights, "gains": self.column_gains}
@@ -202,7 +186,7 @@ class AmountModel:
             train=_as_one_class(points, state.array("weights", ("examples",), low=5e-324, high=1e100)),
             members={"linear": LinearMember.restore(state, "linear", n_features), **boosters},
             stacker=Stacker.restore(state),
-            column_gains=state.array("gains", (n_features,), low=0, high=1e200),
+            gains=state.array("gains", (n_features,), low=0, high=1e200),
         )
 
 

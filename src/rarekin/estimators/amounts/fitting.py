@@ -1,7 +1,7 @@
 """From rows with amounts to a fitted encoder and model, and the held-out predictions that judge them."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,8 @@ from rarekin.estimators.amounts.ensemble import AmountModel
 from rarekin.estimators.amounts.scale import AmountScale, quantiles_of
 from rarekin.estimators.rare.cross_fitting import N_FOLDS
 from rarekin.estimators.rare.encoding import SupervisedEncoder
-from rarekin.estimators.rare.ensemble import RareModel, single_threaded_blas
-from rarekin.estimators.rare.fitting import EncodedModel, FitProblem, Learned, Splits
+from rarekin.estimators.rare.ensemble import single_threaded_blas
+from rarekin.estimators.rare.fitting import FitProblem, Learned, Splits
 from rarekin.estimators.rare.training_set import MergedRows, TrainingSet, group_splits, without_dominant
 from rarekin.scoring.amounts import HeldOutAmounts
 from rarekin.scoring.splits import LATEST_SHARE, period_edges, scored_periods
@@ -25,10 +25,9 @@ _SATURATED = 20
 
 
 class AmountFit(NamedTuple):
-    """`learned` is in the classifier's form, for its explanations. The rest is of its samples."""
+    """A fitted model, and its samples with their amounts, targets and out-of-fold index."""
 
-    learned: Learned
-    model: AmountModel
+    learned: Learned[AmountModel]
     train: TrainingSet
     amounts: Floats
     targets: Floats
@@ -105,7 +104,8 @@ class AmountProblem(FitProblem):
             is_latest = None if times is None else times >= quantiles_of(times, shares, 1 - LATEST_SHARE)
             model, index = AmountModel.fit(train, amounts, scale, is_latest, random, self.n_jobs)
         learned = Learned(
-            predictor=EncodedModel(encoder, cast(RareModel, model)),
+            encoder=encoder,
+            model=model,
             merged=merged,
             held_out=None,
             held_rows=rows,
@@ -114,7 +114,6 @@ class AmountProblem(FitProblem):
         )
         return AmountFit(
             learned=learned,
-            model=model,
             train=replace(train, rows=model.train.rows),
             amounts=amounts,
             targets=targets,

@@ -2,50 +2,40 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from rarekin.core.arrays import Floats, Integers, RandomStateLike, are_counts, as_repeats
+from rarekin.core.arrays import Floats, RandomStateLike
 from rarekin.core.state import SavedState
-from rarekin.engine.threads import gen_batches, thread_count
+from rarekin.engine.threads import gen_batches
 from rarekin.estimators.amounts import choosing, sampling
 from rarekin.estimators.amounts.distribution import ConditionalDistribution
 from rarekin.estimators.amounts.ensemble import AmountModel
 from rarekin.estimators.amounts.fitting import AmountProblem, outstanding
 from rarekin.estimators.amounts.inputs import checked_amounts, checked_levels, checked_limits, require_enough
-from rarekin.estimators.choices import export_choices, kept_columns, restore_choices
-from rarekin.estimators.chunks import Chunk, Passes
+from rarekin.estimators.chunks import Chunk, Passes, optional_groups
 from rarekin.estimators.explanations import explanation
-from rarekin.estimators.protocols import Choice, ColumnUse, FitSummary
-from rarekin.estimators.rare.classifier import RareClassifier, _read_for_fit
-from rarekin.estimators.rare.columns import PlanOptions
-from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
-from rarekin.estimators.rare.ensemble import RareModel
+from rarekin.estimators.protocols import FitSummary
+from rarekin.estimators.rare.base import SupervisedEstimator
+from rarekin.estimators.rare.encoding import Inputs
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
-from rarekin.estimators.rare.fitting import EncodedModel
 from rarekin.estimators.rare.sampling import Sample
-from rarekin.estimators.validation import checked_gap, require_choice
+from rarekin.estimators.rare.sparse_input import read_for_fit
 from rarekin.scoring.amounts import AmountQuality, HeldOutAmounts
-from rarekin.tables.encoder import TableEncoder
-from rarekin.tables.frames import FrameReader
 from rarekin.tables.inputs import dicts_as_frame
-from rarekin.tables.keys import group_codes, parse_times
 
 if TYPE_CHECKING:
-    from rarekin.estimators.rare.classifier import Rows
+    from rarekin.estimators.rare.base import Rows
 
 _ROWS_IN_A_BLOCK = 65_536
-# Its methods that read rows and name columns need only attributes that both estimators have.
-_SHARED: Any = RareClassifier
 
 
-class RareRegressor(RegressorMixin, BaseEstimator):
+class RareRegressor(RegressorMixin, SupervisedEstimator[AmountModel]):
     """A stacked ensemble for amounts that are mostly zero or small, and now and then huge.
 
     It takes the tables that `RareClassifier` takes, and encodes them in the same way. A linear model and
@@ -108,14 +98,10 @@ class RareRegressor(RegressorMixin, BaseEstimator):
     [[0.0, 0.0], [0.0, 300.0]]
     """
 
-    n_features_in_: int
-    choices_: list[Choice]
-    # The positions of the rows that a sampling kept, and those rows' amounts and out-of-fold predictions.
-    _sample: Integers | None
+    # The kept rows' amounts and out-of-fold predictions.
     _amounts: Floats
     _oof: Floats
     _quality: AmountQuality | None
-    _sparse_columns: tuple[Integers, Integers] | None
 
     def __init__(
         self,
@@ -167,19 +153,11 @@ class RareRegressor(RegressorMixin, BaseEstimator):
             The fitted regressor.
         """
         seed, X, amounts = self._checked_seed(), dicts_as_frame(X), checked_amounts(y)
-        (inputs, columns), n_rows = _read_for_fit(X), len(amounts)
-        check_consistent_length(inputs.table.numbers, amounts)
-        whole = Chunk(
-            X=inputs.table,
-            y=amounts,
-            sample_weight=as_repeats(sample_weight, n_rows),
-            groups=None if groups is None else group_codes(groups, n_rows),
-            time=None if time is None else parse_times(time, n_rows),
-            rows=np.arange(n_rows),
-            candidate_groups=None if candidate_groups is None else group_codes(candidate_groups, n_rows),
-            gap=checked_gap(gap),
+        inputs, columns = read_for_fit(X)
+        whole = Chunk.checked(inputs.table, amounts, sample_weight, groups, time, gap, candidate_groups)
+        sample = (
+            sampling.drawn_from(whole, seed) if inputs.rest is None else Sample(whole, None, len(amounts))
         )
-        sample = sampling.drawn_from(whole, seed) if inputs.rest is None else Sample(whole, None, n_rows)
         self._fit(X, Inputs(sample.chunk.X, inputs.rest), sample, seed)
         self._sparse_columns = columns
         return self
@@ -233,24 +211,6 @@ class RareRegressor(RegressorMixin, BaseEstimator):
         log_odds = self._log_odds(X)
         return self._distribution.exceedance(log_odds, checked_limits(amount, len(log_odds)))
 
-    def contributions(self, X: "Rows") -> pl.DataFrame:
-        """Give each column's signed part in the expected amount, in the target's own unit.
-
-        These are interventional Shapley values of `predict`, as in `RareClassifier.contributions`. With
-        `expected_value_`, a query's add up to its prediction.
-
-        Parameters
-        ----------
-        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
-            Rows with the training table's columns.
-
-        Returns
-        -------
-        polars.DataFrame
-            `query` (a position in X), `column` and `contribution`, with every column of every query.
-        """
-        return cast(pl.DataFrame, _SHARED.contributions(self, X))
-
     def explain_words(self, X: "Rows", n: int = 3) -> pl.DataFrame:
         """Name the words that raise each text's amount most, and those that lower it most.
 
@@ -267,7 +227,7 @@ class RareRegressor(RegressorMixin, BaseEstimator):
             `query`, `column`, `word` and `weight`: by how much the column's linear score of the amount's
             rank falls without the word. It is empty if no column is read as text.
         """
-        words: pl.DataFrame = _SHARED.explain_words(self, X, n)
+        words = super().explain_words(X, n)
         if self._model.stacker.slope > 0:
             return words
         # The model is of the negated amounts.
@@ -298,8 +258,7 @@ class RareRegressor(RegressorMixin, BaseEstimator):
             self._similar.weighted_pairs(inputs, n, self.n_jobs), self._similar.codes, None, n
         )
         rows = found["row"].to_numpy()
-        if self._sample is not None:
-            found.replace_column(1, pl.Series("row", self._sample[rows]))
+        found.replace_column(1, pl.Series("row", self._in_the_table(rows)))
         return found.insert_column(2, pl.Series("amount", self._amounts[rows]))
 
     @property
@@ -309,23 +268,6 @@ class RareRegressor(RegressorMixin, BaseEstimator):
             self._quality = self.held_out_.quality()
         return self._quality
 
-    @property
-    def expected_value_(self) -> float:
-        check_is_fitted(self)
-        return self._attribution.expected_value
-
-    @property
-    def feature_importances_(self) -> Floats:
-        return cast(Floats, _SHARED.feature_importances_.fget(self))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
-
     def _fit_in_passes(self, reduce: Passes) -> Chunk:
         seed = self._checked_seed()
         sample = sampling.draw(reduce, seed)
@@ -333,138 +275,58 @@ class RareRegressor(RegressorMixin, BaseEstimator):
         if sample.factors is None:
             self.fit(X, y, weights, groups, time, kept.gap, kept.candidate_groups)
             return kept
-        # Text that the kept rows spell as numbers may be other text in the rest.
-        table = FrameReader.fit(X.cast({pl.String: pl.Categorical}) if isinstance(X, pl.DataFrame) else X)
-        if time is not None:
-            sample = sample._replace(chunk=kept._replace(time=parse_times(time, len(y))))
-        self._fit(X, Inputs(table), sample, seed)
+        sample = sample.parsed()
+        self._fit(X, Inputs(sample.chunk.X), sample, seed)
         self._sparse_columns = None
         return kept
 
     def _summary(self) -> FitSummary:
-        encoder, treatments = self._predictor.encoder, self.encoder_.treatments_
-        uses = map(ColumnUse, encoder.kinds, treatments.values(), encoder.used_columns.tolist())
-        return FitSummary(
-            schema=self.encoder_._reader.schema,
-            columns=dict(zip(treatments, uses, strict=True)),
-            positions=self._sample,
-            weights=self._similar.weights,
-            targets=self._amounts,
-            oof=self._oof[:, None],
-            choices=self.choices_,
-        )
-
-    def _similar_rows(self, X: Any, n: int) -> Integers:
-        return cast(Integers, _SHARED._similar_rows(self, X, n))
-
-    def _read(self, X: Any) -> Inputs:
-        return cast(Inputs, _SHARED._read(self, X))
-
-    def _by_column(self, query: Integers, column: Integers, **values: Any) -> pl.DataFrame:
-        return cast(pl.DataFrame, _SHARED._by_column(self, query, column, **values))
+        return self._summary_with(self._amounts, self._oof[:, None])
 
     def _log_odds(self, X: Any) -> Floats:
-        inputs, blocks = self._read(X), []
+        inputs, encoder, model, blocks = self._read(X), self._predictor.encoder, self._model, []
         for block in gen_batches(inputs.table.n_rows, _ROWS_IN_A_BLOCK):
-            features = self._predictor.encoder.transform(inputs.take(np.arange(inputs.table.n_rows)[block]))
-            points = self._model.features.transform(features)
-            blocks.append(
-                self._distribution.log_odds(points, self._model.index(points, self.n_jobs), self.n_jobs)
-            )
+            features = encoder.transform(inputs.take(np.arange(inputs.table.n_rows)[block]))
+            points = model.features.transform(features)
+            blocks.append(self._distribution.log_odds(points, model.index(points, self.n_jobs), self.n_jobs))
         return np.concatenate(blocks)
-
-    def _checked_seed(self) -> int:
-        thread_count(self.n_jobs)
-        require_choice("auto", self.auto, True, False)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
 
     def _fit(self, X: Any, inputs: Inputs, sample: Sample, seed: int) -> None:
         """`inputs` holds the sample's rows."""
-        kept, n_kept = sample.chunk, len(sample.chunk.rows)
-        weights, factors = as_repeats(kept.sample_weight, n_kept), np.ones(n_kept)
-        if sample.factors is not None:
-            factors = sample.factors
-            if not are_counts(weights):
-                factors = factors * sample.n_rows / np.sort(weights * factors).sum()
+        kept, (weights, factors) = sample.chunk, sample.weights_and_factors()
         require_enough(kept.y, weights * factors)
-        # An estimator of its own takes the names, so that a fit that fails leaves this one as it was.
-        named, reader = TableEncoder(), inputs.table.reader
-        validate_data(named, X, skip_check_array=True)
-        names = reader.names if inputs.rest is not None else getattr(named, "feature_names_in_", None)
-        options = PlanOptions(
-            keep=kept_columns(self.keep, reader.names), fades=self.auto, gap=checked_gap(kept.gap)
-        )
-        problem = AmountProblem(
-            inputs=inputs,
-            names=None if names is None else list(names),
+        problem = self._problem(
+            AmountProblem,
+            X,
+            inputs,
+            sample,
             amounts=kept.y,
             codes=outstanding(kept.y, weights * factors).astype(np.int64),
-            weights=weights,
-            factors=factors,
-            groups=None if kept.groups is None else group_codes(kept.groups, n_kept),
-            times=kept.time,
             n_classes=2,
             positive=1,
             source=None,
             seed=seed,
-            n_jobs=self.n_jobs,
-            options=options,
         )
-        ids = None if kept.candidate_groups is None else group_codes(kept.candidate_groups, n_kept)
+        ids = optional_groups(kept.candidate_groups, len(kept.rows))
         fit, held_out, choices = choosing.solve(problem, ids, auto=self.auto)
         distribution, learned = problem.distribution(fit), fit.learned
         oof = learned.oof_by_row[:, 0]
         if len(unseen := np.flatnonzero(weights == 0)):
             oof[unseen] = learned.predictor.proba(inputs, self.n_jobs, unseen)[:, 0]
         validate_data(self, X, skip_check_array=True)
+        similar = SimilarRows.of(learned, weights * factors)
+        self._adopt(learned.model, similar, Attribution.of(learned, inputs, 0))
         self._sample, self._amounts, self._oof = None if sample.factors is None else kept.rows, kept.y, oof
         self.held_out_, self.choices_ = held_out, choices
-        similar = SimilarRows(
-            predictor=learned.predictor,
-            signatures=learned.signatures,
-            inverse=learned.merged.inverse,
-            weights=weights * factors,
-            parents=learned.merged.parents,
-        )
-        self._adopt(similar, Attribution.of(learned, inputs, 0), distribution)
-
-    def _adopt(
-        self, similar: SimilarRows, attribution: Attribution, distribution: ConditionalDistribution
-    ) -> None:
-        self._predictor, self._model = similar.predictor, cast(AmountModel, similar.predictor.model)
-        self._similar, self._attribution, self._distribution = similar, attribution, distribution
-        self.encoder_, self._quality = self._predictor.encoder.plain, None
+        self._distribution, self._quality = distribution, None
 
     def _export_state(self) -> dict[str, Any]:
-        saved = {
-            "encoder": self.encoder_,
-            "encoding": self._predictor.encoder.export(),
-            "sample": self._sample,
-            "amounts": self._amounts,
-            "oof": self._oof,
-            "choices": export_choices(self.choices_),
-        }
-        if self._sparse_columns is not None:
-            saved |= dict(zip(("sparse.fullest", "sparse.amounts"), self._sparse_columns, strict=True))
-        for part in self._similar, self._attribution, self._model, self._distribution, self.held_out_:
-            saved |= {} if part is None else part.export()
-        return saved
+        saved = {"amounts": self._amounts, "oof": self._oof} | self._distribution.export()
+        return super()._export_state() | saved | (self.held_out_.export() if self.held_out_ else {})
 
     def _import_state(self, state: SavedState) -> None:
-        plain, width = state.value("encoder", TableEncoder), self.n_features_in_
-        encoder = SupervisedEncoder.restore(SavedState(state.value("encoding", dict)), plain)
-        self._sparse_columns = None
-        if encoder.sparse_coef is None:
-            state.require(plain.n_features_in_ == width, "encoder", "has other columns")
-        else:
-            state.require(len(encoder.sparse_coef) == width, "encoding", "has other columns")
-            fullest = state.indices("sparse.fullest", (plain.n_features_in_ - 1,), width)
-            self._sparse_columns = fullest, state.indices("sparse.amounts", ("amounts",), width)
-        predictor = EncodedModel(encoder, cast(RareModel, AmountModel.restore(state, encoder.n_features)))
-        similar = SimilarRows.restore(state, predictor)
-        self._sample = state.array("sample", ("rows",), np.int64, low=0) if state.has("sample") else None
+        self._restore(state, lambda width: AmountModel.restore(state, width), 0)
         self._amounts, self._oof = (state.array(name, ("rows",)) for name in ("amounts", "oof"))
         self.held_out_ = HeldOutAmounts.restore(state) if state.has("held_out.amounts") else None
-        self.choices_ = restore_choices(state)
-        distribution = ConditionalDistribution.restore(state, encoder.n_features)
-        self._adopt(similar, Attribution.restore(state, predictor, 0), distribution)
+        self._distribution = ConditionalDistribution.restore(state, self._predictor.encoder.n_features)
+        self._quality = None

@@ -9,21 +9,23 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
-from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.utils import Tags, check_random_state
+from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin.core.arrays import Array, Floats, Integers, RandomStateLike
 from rarekin.core.state import SavedState
-from rarekin.engine.threads import gen_batches, thread_count
-from rarekin.estimators.chunks import Chunk, Passes, in_memory
+from rarekin.engine.threads import gen_batches
+from rarekin.estimators.chunks import Chunk, Passes, in_memory, with_text_kept
 from rarekin.estimators.detector.batches import diverse_batch, exploration
 from rarekin.estimators.detector.model import DetectorModel
 from rarekin.estimators.detector.sampling import UNKNOWN, VerdictSample
 from rarekin.estimators.explanations import WeightedPairs, explanation
 from rarekin.estimators.protocols import FitSummary
 from rarekin.estimators.rare import RareClassifier
-from rarekin.estimators.validation import require_count, require_number
+from rarekin.estimators.rare.base import TableEstimator
+from rarekin.estimators.rare.explain import may_be_shown, n_least
+from rarekin.estimators.rare.reasons import contribution_frame, word_frame
+from rarekin.estimators.validation import require_number
 from rarekin.tables.frames import ConformedTable, FrameReader
 from rarekin.tables.inputs import dicts_as_frame, take_rows
 
@@ -45,7 +47,7 @@ _LINEAR_LOG_ODDS = 12.0
 _CELLS_IN_A_BLOCK = 4_000_000
 
 
-class RareDetector(OutlierMixin, BaseEstimator):
+class RareDetector(OutlierMixin, TableEstimator):
     """Rank the rows of a table by how suspect they are, with no labels, with a few, or with many.
 
     With no labels, a row is suspect if it is far from the more usual rows. From the first label on, a
@@ -106,7 +108,6 @@ class RareDetector(OutlierMixin, BaseEstimator):
     # How many of the most suspect rows `_diverse` wants for each one that is to be listed.
     _CANDIDATES = 25
 
-    n_features_in_: int
     classifier_: RareClassifier | None
 
     def __init__(
@@ -246,10 +247,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
         if (classifier := self.classifier_) is not None:
             theirs = classifier.contributions(X)["contribution"].to_numpy().reshape(values.shape)
             values = (1 - weight) * values + weight * _rescaled(theirs, classifier.expected_value_, _logit)
-        values = _rescaled(values, self._expected_log_odds, _bounded)
-        query, column = np.indices(values.shape).reshape(2, -1)
-        names = pl.Series(np.array(self._names, dtype=object)[column].tolist(), dtype=pl.String)
-        return pl.DataFrame({"query": query, "column": names, "contribution": values.ravel()})
+        return contribution_frame(_rescaled(values, self._expected_log_odds, _bounded), self._names)
 
     def explain_words(self, X: "Rows", n: int = 3) -> pl.DataFrame:
         """Name the words that make each text most like the known positives, and least like them.
@@ -267,20 +265,12 @@ class RareDetector(OutlierMixin, BaseEstimator):
             `query`, `column`, `word` and `weight`: by how much the column's linear score falls without the
             word. The heaviest come first. It is empty if there are no labels, or no column is read as text.
         """
-        require_count("n", n)
-        table, found = self._read(X), []
+        table = self._read(X)
         if self.classifier_ is not None and self.classifier_weight_ > 0.5:
             return self.classifier_.explain_words(X, n)
         encoder = self._model.encoder
         scales = encoder.scales[len(encoder.scales) - len(encoder.texts) :]
-        for (column, model), scale in zip(encoder.texts.items(), scales, strict=True):
-            values, codes = table.strings(column)
-            for query, code in enumerate(codes.tolist()):
-                words = sorted(model.word_weights(values[code] or "").items(), key=lambda word: -word[1])
-                shown = [own for own in words[:n] if own[1] > 0] + [own for own in words[-n:] if own[1] < 0]
-                found += [(query, self._names[column], word, weight / scale) for word, weight in shown]
-        schema = {"query": pl.Int64, "column": pl.String, "word": pl.String, "weight": pl.Float64}
-        return pl.DataFrame(sorted(found, key=lambda entry: entry[0]), schema, orient="row")
+        return word_frame(table, encoder.texts, self._names, n, scales)
 
     def explain(self, X: "Rows", n: int | None = 5) -> pl.DataFrame:
         """List the positive, negative and unlabelled training rows that are most similar to each query.
@@ -303,12 +293,9 @@ class RareDetector(OutlierMixin, BaseEstimator):
 
         def pairs() -> Iterator[WeightedPairs]:
             for block, distances in self._distances(X):
-                is_shown = np.ones(distances.shape, bool)
-                for own in (self._verdicts == label for label in (1, 0, UNKNOWN)):
-                    if isinstance(n, int) and 0 < n < own.sum():
-                        is_shown[:, own] = distances[:, own] <= np.partition(distances[:, own], n)[:, [n]]
-                query, row = np.nonzero(is_shown)
-                yield query + block.start, row, 1 / (1 + distances[query, row])
+                weights = 1 / (1 + distances)
+                query, row = np.nonzero(may_be_shown(weights, self._verdicts - UNKNOWN, n))
+                yield query + block.start, row, weights[query, row]
 
         check_is_fitted(self)
         found = explanation(pairs(), self._verdicts - UNKNOWN, np.array([UNKNOWN, 0, 1]), n)
@@ -327,21 +314,10 @@ class RareDetector(OutlierMixin, BaseEstimator):
         weight = self.classifier_weight_
         return (1 - weight) * self._own_importances + weight * self.classifier_.feature_importances_
 
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
-
     def _fit_in_passes(self, reduce: Passes) -> Chunk:
         seed = self._checked_seed()
         sample = VerdictSample.draw(reduce, seed)
-        X = sample.chunk.X
-        if isinstance(X, pl.DataFrame) and len(X) < sample.n_rows:
-            # Text that the kept rows spell as numbers may be other text in the rest.
-            X = X.cast({pl.String: pl.Categorical})
+        X = with_text_kept(sample.chunk.X) if len(sample.chunk.rows) < sample.n_rows else sample.chunk.X
         self._fit(X, FrameReader.fit(X), sample, seed)
         return sample.chunk
 
@@ -354,7 +330,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
         return FitSummary(
             schema=schema,
             columns=dict(zip(self._names, uses, strict=True)),
-            positions=self._positions,
+            positions=self._sample,
             weights=self._weights,
             targets=self._verdicts,
             oof=expit(self._held_out)[:, None],
@@ -362,12 +338,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
         )
 
     def _similar_rows(self, X: Any, n: int) -> Integers:
-        found = []
-        for _, distances in self._distances(X):
-            last = min(n, distances.shape[1]) - 1
-            for own in distances:
-                near = np.flatnonzero(own <= np.partition(own, last)[last])
-                found.append(near[own[near].argsort(kind="stable")[:n]])
+        found = [n_least(own, n) for _, distances in self._distances(X) for own in distances]
         return self._in_the_table(np.array(found))
 
     def _diverse(self, X: Any, n: int) -> Integers:
@@ -388,8 +359,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
     def _checked_seed(self) -> int:
         if not (isinstance(self.contamination, str) and self.contamination == "auto"):
             require_number("contamination, unless it is 'auto',", self.contamination, most=0.5)
-        thread_count(self.n_jobs)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return super()._checked_seed()
 
     def _fit(self, X: Any, table: ConformedTable, sample: VerdictSample, seed: int) -> None:
         """`X` holds the kept rows as they were given, and `table` as they were read."""
@@ -401,7 +371,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
             held_out = (1 - weight) * held_out + weight * _logit(_fit_classifier(classifier, X, kept))
         validate_data(self, X, skip_check_array=True)
         self._adopt(model, classifier, weight)
-        self._positions = kept.rows if len(kept.rows) < sample.n_rows else None
+        self._sample = kept.rows if len(kept.rows) < sample.n_rows else None
         self._verdicts, self._weights, self._held_out = kept.y, weights, _bounded(held_out)
         share = self.contamination
         if isinstance(share, str):
@@ -429,9 +399,6 @@ class RareDetector(OutlierMixin, BaseEstimator):
         for block in gen_batches(len(features), 1 + _CELLS_IN_A_BLOCK // len(self._verdicts)):
             yield block, self._model.distances((features[block], signatures[block]))
 
-    def _in_the_table(self, kept: Integers) -> Integers:
-        return kept if self._positions is None else self._positions[kept]
-
     @property
     def _names(self) -> list[str]:
         return self._model.encoder.plain._reader.names
@@ -452,7 +419,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
             "classifier": self.classifier_,
             "classifier_weight": self.classifier_weight_,
             "offset": self.offset_,
-            "positions": self._positions,
+            "positions": self._sample,
             "verdicts": self._verdicts.astype(np.int8),
             "weights": self._weights,
             "held_out": self._held_out,
@@ -469,9 +436,7 @@ class RareDetector(OutlierMixin, BaseEstimator):
             state.require(is_sound, "classifier", "has other columns or classes")
         self._adopt(model, classifier, state.number("classifier_weight", 0, float(classifier is not None)))
         self.offset_ = state.number("offset")
-        self._positions = (
-            state.array("positions", ("rows",), np.int64, low=0) if state.has("positions") else None
-        )
+        self._restore_sample(state, "positions")
         self._verdicts = state.array("verdicts", ("rows",), np.int8, low=UNKNOWN, high=1).astype(np.int64)
         self._weights = state.array("weights", ("rows",), low=0, high=1e100)
         self._held_out = state.array("held_out", ("rows",))

@@ -22,6 +22,7 @@ from rarekin.estimators.detector.learner import Learner, Points, squared_distanc
 from rarekin.estimators.detector.sampling import VerdictSample
 from rarekin.estimators.rare.categories import mixed
 from rarekin.estimators.rare.ensemble import single_threaded_blas
+from rarekin.estimators.rare.explain import differing_columns
 from rarekin.scoring.shapley import choose_background, shapley_values
 from rarekin.tables.frames import ConformedTable
 
@@ -103,12 +104,10 @@ class DetectorModel:
     def contributions(self, queries: Array) -> Floats:
         """(queries, columns): Shapley values of the log odds."""
         (background, scores), sources = self._background, self.encoder.sources
-        n_columns, each = self.encoder.plain.n_features_in_, np.arange(len(sources))
-        membership = sparse.csr_array((each >= 0, (each, sources)), (len(sources), n_columns))
+        n_columns = self.encoder.plain.n_features_in_
 
         def differs(block: slice) -> Booleans:
-            unequal = queries[block, None] != background
-            return np.asarray(unequal.reshape(-1, len(sources)) @ membership).reshape(*unequal.shape[:2], -1)
+            return differing_columns(queries[block], background, sources, n_columns)
 
         def score(query: Integers, row: Integers, is_own: Booleans) -> Floats:
             return self.log_odds(np.where(is_own[:, sources], queries[query], background[row]))

@@ -9,7 +9,7 @@ from rarekin.core.arrays import Booleans, Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note
 from rarekin.estimators.chunks import Chunk, Passes
-from rarekin.estimators.rare.categories import mixed
+from rarekin.estimators.rare.categories import uniforms_of
 from rarekin.tables.inputs import columns_of
 
 UNKNOWN = -1
@@ -68,7 +68,7 @@ class VerdictSample(NamedTuple):
     @classmethod
     def _of(cls, chunk: Chunk, seed: int) -> Self:
         chunk = chunk._replace(y=checked_verdicts(chunk.y, len(chunk.rows)))
-        priorities = (mixed(chunk.rows.astype(np.uint64) + np.uint64(seed << 32)) >> 11) / 2**53
+        priorities = uniforms_of(chunk.rows.astype(np.uint64) + np.uint64(seed << 32))
         unknown_weight = float(_weights(chunk) @ (chunk.y == UNKNOWN))
         return cls(chunk, priorities, len(chunk.rows), unknown_weight)._trimmed()
 

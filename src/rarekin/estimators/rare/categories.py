@@ -38,6 +38,11 @@ def mixed(values: Keys) -> Keys:
     return np.asarray(values ^ (values >> 31))
 
 
+def uniforms_of(keys: Keys) -> Floats:
+    """A number from 0 to 1 that depends on the key alone."""
+    return np.asarray((mixed(keys) >> 11) / 2**53)
+
+
 def string_keys(values: Sequence[str | None]) -> Keys:
     digests = (blake2b((v or "").encode(errors="replace"), digest_size=8).digest() for v in values)
     return np.frombuffer(b"".join(digests), "<u8").astype(np.uint64)

@@ -1,7 +1,7 @@
 """Solves a `FitProblem` with the time, the groups and the columns that its table calls for."""
 
 from dataclasses import replace
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -12,7 +12,10 @@ from rarekin.estimators import choices
 from rarekin.estimators.choices import RepeatedId
 from rarekin.estimators.protocols import Choice
 from rarekin.estimators.rare.categories import Keys, mixed
+from rarekin.estimators.rare.encoding import SupervisedEncoder
+from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.fitting import FitProblem, Learned, on_the_scale_of
+from rarekin.scoring.amounts import HeldOutAmounts
 from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.out_of_fold import HeldOut
 from rarekin.scoring.splits import MIN_CLASS_SIZE
@@ -20,15 +23,17 @@ from rarekin.scoring.splits import MIN_CLASS_SIZE
 # With fewer rare rows, the later ones alone would give too rough an estimate and threshold.
 _MIN_RARE_FOR_TIME = 20
 # Groups are worth a test if their own rates correlate with the labels this nearly as well as the model does.
-_RIVALS_THE_MODEL = 0.5
+RIVALS_THE_MODEL = 0.5
 _MUCH_ALIKE = 0.3
+
+Problem = TypeVar("Problem", bound=FitProblem)
 
 
 class Solution(NamedTuple):
     """`problem` is as it was solved. If not `has_estimate`, the held-out scores foretell nothing."""
 
     problem: FitProblem
-    learned: Learned
+    learned: Learned[RareModel]
     has_estimate: bool
     choices: list[Choice]
 
@@ -37,13 +42,13 @@ def solve(problem: FitProblem, candidate_groups: Integers | None, *, may_change_
     found: list[Choice] = []
     is_table = problem.inputs.rest is None
     if is_table:
-        problem = _without_serials(problem, found)
+        problem = without_serials(problem, found)
     problem = _without_copies(problem, found, may_change_positive=may_change_positive)
     if is_table:
-        problem = _without_leaks(problem, found)
+        problem = without_leaks(problem, found)
     time_column = None
     if problem.times is None:
-        problem, time_column = _with_time(problem)
+        problem, time_column = with_time(problem)
     repeated = None
     if problem.groups is None:
         table = choices.blanked(problem.inputs.table, problem.options.left_out)
@@ -57,14 +62,25 @@ def solve(problem: FitProblem, candidate_groups: Integers | None, *, may_change_
         solver = _over_groups if problem.times is None else _forwards_over_groups
         learned, has_estimate = solver(problem, repeated, found), True
     if time_column is not None:
-        found.append(_time_choice(problem, learned, time_column))
-    for column, half_life in learned.predictor.encoder.half_lives.items():
-        found.append(Choice("fading", _named(problem, column), {"half_life": float(half_life)}))
-    found.sort(key=lambda choice: choices.CODES.index(choice.code))
+        held_out, start = (
+            cast(HeldOut, learned.held_out),
+            cast(Floats, problem.times)[learned.held_rows].min(),
+        )
+        found.append(time_choice(problem, time_column, held_out, start))
+    found = completed(found, problem, learned.encoder)
     return Solution(problem=problem, learned=learned, has_estimate=has_estimate, choices=found)
 
 
-def _named(problem: FitProblem, column: int | None) -> tuple[str, ...]:
+def completed(found: list[Choice], problem: FitProblem, encoder: SupervisedEncoder) -> list[Choice]:
+    """With the encoder's own choices, and in their order."""
+    fading = [
+        Choice("fading", named(problem, column), {"half_life": float(half_life)})
+        for column, half_life in encoder.half_lives.items()
+    ]
+    return sorted(found + fading, key=lambda choice: choices.CODES.index(choice.code))
+
+
+def named(problem: FitProblem, column: int | None) -> tuple[str, ...]:
     return () if column is None else (problem.inputs.table.reader.names[column],)
 
 
@@ -78,25 +94,25 @@ def _distinct_rows(problem: FitProblem, hashes: Keys) -> Integers:
 
 
 def _leaving_out(
-    problem: FitProblem, code: str, columns: dict[int, dict[str, float]], found: list[Choice]
-) -> FitProblem:
+    problem: Problem, code: str, columns: dict[int, dict[str, float]], found: list[Choice]
+) -> Problem:
     options = problem.options
     gone = sorted(columns.keys() - options.keep - options.left_out.keys())
     if not gone:
         return problem
-    found += [Choice(code, _named(problem, column), columns[column]) for column in gone]
+    found += [Choice(code, named(problem, column), columns[column]) for column in gone]
     left_out = {**options.left_out, **dict.fromkeys(gone, choices.LEFT_OUT[code])}
     return replace(problem, options=replace(options, left_out=left_out))
 
 
-def _without_serials(problem: FitProblem, found: list[Choice]) -> FitProblem:
+def without_serials(problem: Problem, found: list[Choice]) -> Problem:
     table, rows = problem.inputs.table, _distinct_rows(problem, problem.whole_hashes)
     n_rows = len(rows) if problem.source is None else problem.source.n_rows
     serials = choices.serial_columns(table if len(rows) == table.n_rows else table.take(rows), n_rows)
     return _leaving_out(problem, "serial", {column: {} for column in serials}, found)
 
 
-def _without_leaks(problem: FitProblem, found: list[Choice]) -> FitProblem:
+def without_leaks(problem: Problem, found: list[Choice]) -> Problem:
     is_positive = (problem.codes == problem.positive) & (problem.weights > 0)
     leaks = choices.leak_columns(problem.inputs.table, is_positive, problem.weights * problem.factors)
     return _leaving_out(problem, "leak", leaks, found)
@@ -120,7 +136,8 @@ def _without_copies(problem: FitProblem, found: list[Choice], *, may_change_posi
     return replace(problem, weights=weights, positive=positive, source=None)
 
 
-def _with_time(problem: FitProblem) -> tuple[FitProblem, int | None]:
+def with_time(problem: Problem) -> tuple[Problem, int | None]:
+    """With the date of record for its times, and that column, if it has one that can be validated by."""
     table = problem.inputs.table
     if (
         not table.days
@@ -141,26 +158,28 @@ def _with_time(problem: FitProblem) -> tuple[FitProblem, int | None]:
     return timed, column
 
 
-def _time_choice(problem: FitProblem, learned: Learned, column: int) -> Choice:
-    held_out = cast(HeldOut, learned.held_out)
+def time_choice(problem: FitProblem, column: int, held_out: HeldOut | HeldOutAmounts, start: float) -> Choice:
     values = {
         "periods": float(cast(Integers, held_out.periods).max() + 1),
         "share": float(held_out.weights.sum() / (problem.weights @ problem.factors)),
-        "start": float(cast(Floats, problem.times)[learned.held_rows].min()),
+        "start": float(start),
     }
-    return Choice("time", _named(problem, column), values)
+    return Choice("time", named(problem, column), values)
 
 
-def _over_groups(problem: FitProblem, repeated: RepeatedId, found: list[Choice]) -> Learned:
+def half_of(repeated: RepeatedId) -> Integers:
+    """With only half of the groups held out whole, a model learns to use a known id and to do without one."""
+    return np.where(mixed(repeated.groups.astype(np.uint64)) & 1, repeated.groups, -1)
+
+
+def _over_groups(problem: FitProblem, repeated: RepeatedId, found: list[Choice]) -> Learned[RareModel]:
     """Without a time: if the score collapses on new groups, the estimate and the threshold are for those."""
     known = problem.learn(problem.weights)
     if known.held_out is None or not _rivals(repeated, known.held_out, problem.positive):
         return known
     # The rows that a sampling left would bring each group's labels into every fold.
-    is_missing = repeated.groups < 0
-    groups = np.where(is_missing, repeated.groups.max() + is_missing.cumsum(), repeated.groups)
     options = replace(problem.options, codes=frozenset([] if repeated.column is None else [repeated.column]))
-    grouped = replace(problem, groups=groups, source=None, options=options)
+    grouped = replace(problem, groups=repeated.whole, source=None, options=options)
     with notes.collected():
         new, has_estimate = grouped.solve()
     if new.held_out is None or not has_estimate:
@@ -168,12 +187,11 @@ def _over_groups(problem: FitProblem, repeated: RepeatedId, found: list[Choice])
     before, after = (_average_precision(own, problem.positive) for own in (known.held_out, new.held_out))
     if not choices.collapses(before, after, _chance(new.held_out, problem.positive)):
         return known
-    values = {"known": before, "new": after, "n_groups": _n_groups(repeated)}
-    found.append(Choice("new_groups", _named(problem, repeated.column), values))
+    values = {"known": before, "new": after, "n_groups": repeated.n_groups}
+    found.append(Choice("new_groups", named(problem, repeated.column), values))
     if repeated.column is None or problem.n_classes > 2:
         return new
-    # With only half of the groups held out whole, the model learns to use a known id and to do without one.
-    halved = np.where(mixed(repeated.groups.astype(np.uint64)) & 1, repeated.groups, -1)
+    halved = half_of(repeated)
     both = replace(grouped, groups=halved).learn(problem.weights)
     if (own := both.held_out) is None or not (is_new := halved[both.held_rows] >= 0).any():
         return new
@@ -182,7 +200,9 @@ def _over_groups(problem: FitProblem, repeated: RepeatedId, found: list[Choice])
     return both._replace(held_out=held_out, held_rows=new.held_rows)
 
 
-def _forwards_over_groups(problem: FitProblem, repeated: RepeatedId, found: list[Choice]) -> Learned:
+def _forwards_over_groups(
+    problem: FitProblem, repeated: RepeatedId, found: list[Choice]
+) -> Learned[RareModel]:
     """With a time, the later rows show how many are of known groups, and the backtest holds that mix."""
     groups, splits, weights = repeated.groups, problem.forward_splits(), problem.weights * problem.factors
     is_known, is_tested = np.zeros((2, len(groups)), bool)
@@ -201,9 +221,9 @@ def _forwards_over_groups(problem: FitProblem, repeated: RepeatedId, found: list
     # Where one kind of row is too scarce to score, the groups matter if their rows are much alike.
     matters = choices.collapses(known, new, _chance(held_out, problem.positive))
     if matters or (np.isnan(known + new) and repeated.correlation >= _MUCH_ALIKE):
-        values = {"known": known, "new": new, "n_groups": _n_groups(repeated), "known_share": share}
+        values = {"known": known, "new": new, "n_groups": repeated.n_groups, "known_share": share}
         code = "new_groups" if share < 0.5 else "known_groups"
-        found.append(Choice(code, _named(problem, repeated.column), values))
+        found.append(Choice(code, named(problem, repeated.column), values))
     return learned
 
 
@@ -211,14 +231,10 @@ def _chance(held_out: HeldOut, positive: int) -> float:
     return float(np.average(held_out.codes == positive, weights=held_out.weights))
 
 
-def _n_groups(repeated: RepeatedId) -> float:
-    return float(len(np.unique(repeated.groups[repeated.groups >= 0])))
-
-
 def _rivals(repeated: RepeatedId, held_out: HeldOut, positive: int) -> bool:
     with np.errstate(invalid="ignore", divide="ignore"):
         correlation = np.corrcoef(held_out.codes == positive, held_out.proba[:, positive])[0, 1]
-    return bool(repeated.correlation >= _RIVALS_THE_MODEL * correlation)
+    return bool(repeated.correlation >= RIVALS_THE_MODEL * correlation)
 
 
 def _average_precision(held_out: HeldOut, positive: int, rows: Booleans | bool = True) -> float:

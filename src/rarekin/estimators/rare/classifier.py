@@ -1,15 +1,13 @@
 """The scikit-learn face of the method: tables in, decisions and their reasons out."""
 
 import datetime as dt
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike, NDArray
-from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils import Tags, check_consistent_length, check_random_state
+from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin.core.arrays import (
@@ -18,42 +16,30 @@ from rarekin.core.arrays import (
     Integers,
     Label,
     RandomStateLike,
-    TableLike,
-    are_counts,
-    as_repeats,
 )
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note
 from rarekin.core.state import SavedState
-from rarekin.engine.threads import thread_count
-from rarekin.estimators.choices import export_choices, kept_columns, restore_choices
-from rarekin.estimators.chunks import Chunk, Passes, in_memory
+from rarekin.estimators.chunks import Chunk, Passes, in_memory, optional_groups
 from rarekin.estimators.explanations import explanation
-from rarekin.estimators.protocols import Choice, ColumnUse, FitSummary
+from rarekin.estimators.protocols import FitSummary
 from rarekin.estimators.rare import choosing, sampling, sparse_input
-from rarekin.estimators.rare.columns import PlanOptions
-from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder
+from rarekin.estimators.rare.base import SupervisedEstimator
+from rarekin.estimators.rare.encoding import Inputs
 from rarekin.estimators.rare.ensemble import RareModel
 from rarekin.estimators.rare.explain import Attribution, SimilarRows
-from rarekin.estimators.rare.fitting import EncodedModel, FitProblem, SampledTable
-from rarekin.estimators.validation import checked_gap, require_choice, require_count
+from rarekin.estimators.rare.fitting import FitProblem, SampledTable
+from rarekin.estimators.rare.reasons import column_frame
 from rarekin.scoring.out_of_fold import HeldOut, Quality, quality_of
 from rarekin.scoring.thresholds import DecisionRule, Goal, rule_for
-from rarekin.tables.encoder import TableEncoder
-from rarekin.tables.frames import FrameReader
 from rarekin.tables.inputs import dicts_as_frame
-from rarekin.tables.keys import group_codes, parse_times
 from rarekin.tables.labels import choose_positive, encode_labels, positive_class, require_two_classes
 
 if TYPE_CHECKING:
-    from typing import TypeAlias
-
-    Rows: TypeAlias = (
-        TableLike | sparse.sparray | sparse.spmatrix | Mapping[str, Any] | Sequence[Mapping[str, Any]]
-    )
+    from rarekin.estimators.rare.base import Rows
 
 
-class RareClassifier(ClassifierMixin, BaseEstimator):
+class RareClassifier(ClassifierMixin, SupervisedEstimator[RareModel]):
     """A stacked ensemble for finding a rare class in a table of numbers, codes, names, text and dates.
 
     Categories and their informative combinations get cross-fitted target encodings and counts, and text gets
@@ -137,10 +123,9 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
     """
 
     classes_: Array
-    n_features_in_: int
-    choices_: list[Choice]
     # For every training row or, after a fit in passes, for the kept ones. A model file may lack them.
     _oof: Array | None
+    _rules: dict[str, DecisionRule]
 
     def __init__(
         self,
@@ -197,20 +182,10 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """
         seed, X = self._checked_seed(), dicts_as_frame(X)
         classes, codes = encode_labels(y)
-        inputs, columns = _read_for_fit(X)
-        check_consistent_length(inputs.table.numbers, codes)
-        weights, n_rows = as_repeats(sample_weight, len(codes)), len(codes)
+        inputs, columns = sparse_input.read_for_fit(X)
+        whole = Chunk.checked(inputs.table, codes, sample_weight, groups, time, gap, candidate_groups)
+        weights, n_rows = cast(Floats, whole.sample_weight), len(codes)
         positive = self._positive_among(classes, codes, weights)
-        whole = Chunk(
-            X=inputs.table,
-            y=codes,
-            sample_weight=weights,
-            groups=None if groups is None else group_codes(groups, n_rows),
-            time=None if time is None else parse_times(time, n_rows),
-            rows=np.arange(n_rows),
-            candidate_groups=None if candidate_groups is None else group_codes(candidate_groups, n_rows),
-            gap=checked_gap(gap),
-        )
         sample, reduce = sampling.Sample(whole, None, n_rows), in_memory(whole)
         if inputs.rest is None and sampling.budgets(np.bincount(codes[weights > 0])) is not None:
             sample = sampling.draw(reduce, seed)
@@ -292,60 +267,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         """
         return self._rule().margins(self.predict_proba(X))
 
-    def contributions(self, X: "Rows") -> pl.DataFrame:
-        """Give each column's signed part in the positive class's probability.
-
-        These are interventional Shapley values of `predict_proba`, estimated from fixed permutations against
-        16 to 96 training rows. With `expected_value_`, a query's add up to its probability. They don't depend
-        on the other queries, and a column that the model doesn't use gets 0.
-
-        Parameters
-        ----------
-        X : table, {array-like, sparse matrix} of shape (n_queries, n_features), dict or list of dicts
-            Rows with the training table's columns.
-
-        Returns
-        -------
-        polars.DataFrame
-            `query` (a position in X), `column` and `contribution`, with every column of every query, in
-            order. A sparse matrix of over 200 columns has up to 64 of its fullest, and "other columns".
-        """
-        inputs = self._read(X)
-        values = self._attribution.contributions(inputs, self.n_jobs)
-        query, column = np.indices(values.shape).reshape(2, -1)
-        return self._by_column(query, column, contribution=values.ravel())
-
-    def explain_words(self, X: "Rows", n: int = 3) -> pl.DataFrame:
-        """Name the words that push each text most towards the positive class, and most away from it.
-
-        Parameters
-        ----------
-        X : table, array-like of shape (n_queries, n_features), dict or list of dicts
-            Rows with the training table's columns.
-        n : int, default=3
-            The most words of a text in each direction.
-
-        Returns
-        -------
-        polars.DataFrame
-            `query`, `column`, `word` and `weight`: by how much the column's linear score, in log odds, falls
-            without the word. The heaviest come first. It is empty if no column is read as text.
-        """
-        require_count("n", n)
-        table, found = self._read(X).table, []
-        for column, model in self._predictor.encoder.texts.items():
-            values, codes = table.strings(column)
-            for query, code in enumerate(codes.tolist()):
-                words = sorted(model.word_weights(values[code] or "").items(), key=lambda word: -word[1])
-                shown = [word for word in words[:n] if word[1] > 0] + [
-                    word for word in words[-n:] if word[1] < 0
-                ]
-                found += [(query, column, *word) for word in shown]
-        found.sort(key=lambda entry: entry[0])
-        queries, columns, texts, weights = ([entry[at] for entry in found] for at in range(4))
-        words_and_weights = {"word": pl.Series(texts, dtype=pl.String), "weight": np.array(weights)}
-        return self._by_column(np.array(queries, np.int64), np.array(columns, np.int64), **words_and_weights)
-
     def explain(self, X: "Rows", n: int | None = 5) -> pl.DataFrame:
         """List the training rows of each class that are most similar to each query.
 
@@ -369,9 +290,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         inputs = self._read(X)
         pairs = self._similar.weighted_pairs(inputs, n, self.n_jobs)
         found = explanation(pairs, self._similar.codes, self.classes_, n)
-        if self._sample is not None:
-            found.replace_column(1, pl.Series("row", self._sample[found["row"].to_numpy()]))
-        return found
+        return found.replace_column(1, pl.Series("row", self._in_the_table(found["row"].to_numpy())))
 
     def explain_columns(self, X: "Rows") -> pl.DataFrame:
         """Name the columns in which each query's similar rows are like it.
@@ -393,7 +312,7 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         weights = self._similar.column_weights(inputs, self.n_jobs)
         query, column = np.nonzero(weights)
         order = np.lexsort([-weights[query, column], query])
-        return self._by_column(query[order], column[order], weight=weights[query, column][order])
+        return column_frame(query[order], column[order], self._names, weight=weights[query, column][order])
 
     @property
     def pos_label_(self) -> Any:
@@ -434,30 +353,6 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
             )
         return _normalised(self._oof)
 
-    @property
-    def expected_value_(self) -> float:
-        check_is_fitted(self)
-        return self._attribution.expected_value
-
-    @property
-    def feature_importances_(self) -> Floats:
-        check_is_fitted(self)
-        encoder, model = self._predictor
-        shares = encoder.by_column(model.column_gains)
-        if self._sparse_columns is None or encoder.sparse_coef is None:
-            return shares
-        sizes = (encoder.sparse_coef**2).sum(axis=1) + 1e-300
-        own = np.bincount(self._sparse_columns[0], shares[:-1], len(sizes))
-        return np.asarray(own + shares[-1] * sizes / sizes.sum())
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
-        return tags
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
-
     def _fit_in_passes(self, reduce: Passes) -> Chunk:
         seed = self._checked_seed()
         sample = sampling.draw(reduce, seed)
@@ -470,41 +365,21 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         require_two_classes(classes, totals)
         positive = positive_class(classes, totals, self.pos_label)
         _require_a_positive_class(Goal.parse(self.goal), len(classes), self.pos_label)
-        # Text that the kept rows spell as numbers may be other text in the rest.
-        table = FrameReader.fit(X.cast({pl.String: pl.Categorical}) if isinstance(X, pl.DataFrame) else X)
-        if time is not None:
-            sample = sample._replace(chunk=kept._replace(time=parse_times(time, len(codes))))
-        self._fit(X, Inputs(table), sample, reduce, classes.tolist(), positive, seed)
+        sample = sample.parsed()
+        self._fit(X, Inputs(sample.chunk.X), sample, reduce, classes.tolist(), positive, seed)
         self.classes_, self._sparse_columns = classes, None
         self._rule()
         return kept
 
     def _summary(self) -> FitSummary:
-        encoder, oof = self._predictor.encoder, self._oof
-        if oof is not None:
+        if (oof := self._oof) is not None:
             is_whole = self._sample is not None and len(oof) > len(self._sample)
             oof = _normalised(oof[self._sample] if is_whole else oof)
-        treatments = self.encoder_.treatments_
-        uses = map(ColumnUse, encoder.kinds, treatments.values(), encoder.used_columns.tolist())
-        return FitSummary(
-            schema=self.encoder_._reader.schema,
-            columns=dict(zip(treatments, uses, strict=True)),
-            positions=self._sample,
-            weights=self._similar.weights,
-            targets=self._similar.codes,
-            oof=oof,
-            choices=self.choices_,
-        )
-
-    def _similar_rows(self, X: Any, n: int) -> Integers:
-        rows = self._similar.nearest(self._read(X), n)
-        return rows if self._sample is None else self._sample[rows]
+        return self._summary_with(self._similar.codes, oof)
 
     def _checked_seed(self) -> int:
         Goal.parse(self.goal)
-        thread_count(self.n_jobs)
-        require_choice("auto", self.auto, True, False)
-        return int(check_random_state(self.random_state).randint(2**31 - 1))
+        return super()._checked_seed()
 
     def _positive_among(self, classes: Array, codes: Integers, weights: Floats) -> int:
         require_two_classes(classes, np.bincount(codes, weights, len(classes)))
@@ -523,76 +398,44 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
         seed: int,
     ) -> None:
         """`inputs` holds the sample's rows, and `labels` the classes as the chunks spell them."""
-        kept, n_kept, source = sample.chunk, len(sample.chunk.rows), None
-        weights, factors = as_repeats(kept.sample_weight, n_kept), np.ones(n_kept)
+        kept, source = sample.chunk, None
         if sample.factors is not None:
-            factors = sample.factors
-            if not are_counts(weights):
-                factors = factors * sample.n_rows / np.sort(weights * factors).sum()
+            weights = sample.weights_and_factors()[0]
             scale = 1.0 if kept.sample_weight is None else kept.sample_weight.max() / weights.max()
             unsampled = sampling.UnsampledRows(
                 inputs.table.reader, kept.rows, labels, np.full(len(labels), scale)
             )
             source = SampledTable(reduce, sample.n_rows, kept, unsampled)
-        # An estimator of its own takes the names, so that a fit that fails leaves this one as it was.
-        named = TableEncoder()
-        validate_data(named, X, skip_check_array=True)
-        names = (
-            inputs.table.reader.names
-            if inputs.rest is not None
-            else getattr(named, "feature_names_in_", None)
-        )
-        options = PlanOptions(
-            keep=kept_columns(self.keep, inputs.table.reader.names),
-            fades=self.auto,
-            gap=checked_gap(kept.gap),
-        )
-        problem = FitProblem(
-            inputs=inputs,
-            names=None if names is None else list(names),
+        problem = self._problem(
+            FitProblem,
+            X,
+            inputs,
+            sample,
             codes=sampling.codes_of(kept.y, labels),
-            weights=weights,
-            factors=factors,
-            groups=None if kept.groups is None else group_codes(kept.groups, n_kept),
-            times=kept.time,
             n_classes=len(labels),
             positive=positive,
             source=source,
             seed=seed,
-            n_jobs=self.n_jobs,
-            options=options,
         )
         if self.auto:
-            ids = None if kept.candidate_groups is None else group_codes(kept.candidate_groups, n_kept)
+            ids = optional_groups(kept.candidate_groups, len(kept.rows))
             solution = choosing.solve(problem, ids, may_change_positive=self.pos_label is None)
         else:
             solution = choosing.Solution(problem, *problem.solve(), choices=[])
         problem, learned, self._has_estimate, self.choices_ = solution
         learned = problem.with_ties(learned)
         validate_data(self, X, skip_check_array=True)
-        merged, self._sample = learned.merged, None if source is None else kept.rows
-        self._oof = learned.oof_by_row.astype(np.float32)
-        similar = SimilarRows(
-            predictor=learned.predictor,
-            signatures=learned.signatures,
-            inverse=merged.inverse,
-            weights=problem.weights * factors,
-            parents=merged.parents,
-        )
-        self._adopt(similar, Attribution.of(learned, inputs, problem.positive), learned.held_out)
-
-    def _adopt(self, similar: SimilarRows, attribution: Attribution, held_out: HeldOut | None) -> None:
-        self._predictor, self._positive = similar.predictor, attribution.positive
-        self._similar, self._attribution = similar, attribution
-        self.encoder_, self.held_out_ = self._predictor.encoder.plain, held_out
-        self._rules: dict[str, DecisionRule] = {}
+        similar = SimilarRows.of(learned, problem.weights * problem.factors)
+        self._adopt(learned.model, similar, Attribution.of(learned, inputs, problem.positive))
+        self._sample, self._oof = None if source is None else kept.rows, learned.oof_by_row.astype(np.float32)
+        self.held_out_, self._positive, self._rules = learned.held_out, problem.positive, {}
 
     def _rule(self) -> DecisionRule:
         check_is_fitted(self)
         goal = Goal.parse(self.goal)
         if repr(goal) not in self._rules:
             _require_a_positive_class(goal, len(self.classes_), self.pos_label)
-            weights = self._predictor.model.class_weights
+            weights = self._model.class_weights
             self._rules[repr(goal)] = rule = rule_for(
                 goal, self.held_out_, self._positive, weights / weights.sum()
             )
@@ -600,76 +443,22 @@ class RareClassifier(ClassifierMixin, BaseEstimator):
                 note(rule.shortfall)
         return self._rules[repr(goal)]
 
-    def _read(self, X: Any) -> Inputs:
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        reader = self.encoder_._reader
-        if self._sparse_columns is None:
-            return Inputs(reader.read(sparse_input.checked(X).toarray() if sparse.issparse(X) else X, self))
-        validate_data(self, X, reset=False, skip_check_array=True)
-        table, rest = sparse_input.split(sparse_input.checked(X), *self._sparse_columns)
-        return Inputs(reader.read(table), rest)
-
-    def _by_column(self, query: Integers, column: Integers, **values: Any) -> pl.DataFrame:
-        names = np.array(self.encoder_._names_in(), dtype=object)[column].tolist()
-        return pl.DataFrame({"query": query, "column": pl.Series(names, dtype=pl.String), **values})
-
     def _export_state(self) -> dict[str, Any]:
-        encoder, model = self._predictor
-        saved = {
-            "encoder": self.encoder_,
-            "encoding": encoder.export(),
-            "positive": self._positive,
-            "no_estimate": not self._has_estimate or None,
-            "sample": self._sample,
-            "oof": self._oof,
-            "choices": export_choices(self.choices_),
-        }
-        if self._sparse_columns is not None:
-            saved |= dict(zip(("sparse.fullest", "sparse.amounts"), self._sparse_columns, strict=True))
-        saved |= self._similar.export() | self._attribution.export() | model.export()
-        return saved | (self.held_out_.export() if self.held_out_ else {})
+        saved = {"positive": self._positive, "no_estimate": not self._has_estimate or None, "oof": self._oof}
+        return super()._export_state() | saved | (self.held_out_.export() if self.held_out_ else {})
 
     def _import_state(self, state: SavedState) -> None:
-        plain = state.value("encoder", TableEncoder)
         n_classes = len(self.classes_)
-        width = self.n_features_in_
-        encoder = SupervisedEncoder.restore(SavedState(state.value("encoding", dict)), plain)
-        self._sparse_columns = None
-        if encoder.sparse_coef is None:
-            state.require(plain.n_features_in_ == width, "encoder", "has other columns")
-        else:
-            state.require(len(encoder.sparse_coef) == width, "encoding", "has other columns")
-            fullest = state.indices("sparse.fullest", (plain.n_features_in_ - 1,), width)
-            self._sparse_columns = fullest, state.indices("sparse.amounts", ("amounts",), width)
-        predictor = EncodedModel(encoder, RareModel.restore(state, encoder.n_features, n_classes))
-        similar = SimilarRows.restore(state, predictor)
-        self.choices_ = restore_choices(state)
-        self._has_estimate = not state.has("no_estimate")
-        self._sample = state.array("sample", ("rows",), np.int64, low=0) if state.has("sample") else None
-        self._oof = None
+        self._positive, self._rules = state.integer("positive", high=n_classes - 1), {}
+        self._restore(state, lambda width: RareModel.restore(state, width, n_classes), self._positive)
+        self._has_estimate, self._oof = not state.has("no_estimate"), None
         if state.has("oof"):
             self._oof = state.array("oof", ("oof", n_classes), np.float32, low=0, high=1)
-            last = len(similar.inverse) - 1 if self._sample is None else self._sample.max()
-            is_aligned = len(self._oof) == len(similar.inverse) or len(self._oof) > last
+            n_kept = len(self._similar.inverse)
+            last = n_kept - 1 if self._sample is None else self._sample.max()
+            is_aligned = len(self._oof) == n_kept or len(self._oof) > last
             state.require(is_aligned and self._oof.any(axis=1).all(), "oof", "disagrees with the rows")
-        self._adopt(
-            similar,
-            Attribution.restore(state, predictor, state.integer("positive", high=n_classes - 1)),
-            HeldOut.restore(state, n_classes) if state.has("held_out.proba") else None,
-        )
-
-
-def _read_for_fit(X: Any) -> tuple[Inputs, tuple[Integers, Integers] | None]:
-    """For a wide sparse matrix, also the columns by which it is split."""
-    if not sparse.issparse(X):
-        return Inputs(FrameReader.fit(X)), None
-    matrix = sparse_input.checked(X)
-    if matrix.shape[1] <= sparse_input.MAX_DENSE:
-        return Inputs(FrameReader.fit(matrix.toarray())), None
-    columns = sparse_input.fullest_columns(matrix)
-    table, rest = sparse_input.split(matrix, *columns)
-    return Inputs(FrameReader.fit(table), rest), columns
+        self.held_out_ = HeldOut.restore(state, n_classes) if state.has("held_out.proba") else None
 
 
 def _normalised(proba: Array) -> Floats:

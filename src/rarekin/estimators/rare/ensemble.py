@@ -6,17 +6,17 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
-from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from threadpoolctl import ThreadpoolController
 
 from rarekin.core.arrays import Booleans, Floats
 from rarekin.core.state import SavedState
-from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of
+from rarekin.estimators.rare.features import FeatureTransform, Points
 from rarekin.estimators.rare.few_shot import KDEFallback
 from rarekin.estimators.rare.kernel_member import KernelMember
 from rarekin.estimators.rare.members import DeepBoosting, ExtraTreesMember, Member, MemberFit, ShallowBoosting
 from rarekin.estimators.rare.pockets import Pockets
+from rarekin.estimators.rare.point_model import N_NEAREST, PointModel
 from rarekin.estimators.rare.training_set import TrainingSet
 from rarekin.scoring.metrics import ThresholdCurve
 from rarekin.scoring.out_of_fold import HeldOut
@@ -30,8 +30,7 @@ MEMBERS: dict[str, type[Member]] = {
     "deep": DeepBoosting,
     "densities": KernelMember,
 }
-# About this many nearest samples of each class share this much similarity, beside the forest's 1.
-_N_NEAREST = 10
+# The nearest samples of each class share this much similarity, beside the forest's 1.
 _NEAREST_SHARE = 0.3
 # The member that may answer alone, from this many samples up, for one of these shares of the rows.
 _GATE, _MIN_GATED_SAMPLES, _GATED_SHARES = "shallow", 10_000, (0.5, 0.7, 0.8, 0.9, 0.95)
@@ -120,7 +119,7 @@ class StackedEnsemble:
 
     def proba(self, points: Points, n_jobs: int | None) -> Floats:
         if self.clips:
-            points = np.minimum(np.maximum(points, self._range[0]), self._range[1])
+            points = self.train.clipped(points)
         if self.gate is None:
             return np.exp(self.stacker.log_proba(self.scores(points, n_jobs)))
         first = self.members[_GATE].scores(points, n_jobs)
@@ -129,10 +128,6 @@ class StackedEnsemble:
             scores = self.scores(points[passes], n_jobs, **{_GATE: first[passes]})
             proba[passes] = np.exp(self.stacker.log_proba(scores))
         return proba
-
-    @cached_property
-    def _range(self) -> tuple[Points, Points]:
-        return self.train.rows.min(axis=0), self.train.rows.max(axis=0)
 
     def similarity(self, points: Points, distances: Floats, forest_share: float) -> Floats:
         """(points, train): the forest's proximity, plus a kernel on each class's nearest samples.
@@ -143,7 +138,7 @@ class StackedEnsemble:
         for code in range(self.train.n_classes):
             own = self.train.codes == code
             beyond = distances[:, own] - distances[:, own].min(axis=1, keepdims=True)
-            last = min(_N_NEAREST, own.sum()) - 1
+            last = min(N_NEAREST, own.sum()) - 1
             widths = np.partition(beyond, last, axis=1)[:, [last]] / 2 + 1e-3
             kernel = self.train.balanced_weights[own] * np.exp(-beyond / widths)
             similarity[:, own] += _NEAREST_SHARE * kernel / kernel.sum(axis=1, keepdims=True)
@@ -178,11 +173,9 @@ class StackedEnsemble:
 
 
 @dataclass(frozen=True, eq=False)
-class RareModel:
+class RareModel(PointModel):
     """Classes with under 3 samples (not `learned`) use a KDE fallback; the ensemble predicts the others."""
 
-    features: FeatureTransform
-    train: TrainingSet
     learned: Booleans
     ensemble: StackedEnsemble | None
     # If there are any, the ensemble's points are extended by their rates.
@@ -243,20 +236,11 @@ class RareModel:
         return proba
 
     def distances(self, points: Points) -> Floats:
-        """(points, train): the mean difference in the features' ranks, weighted by their importance.
-
-        Samples outside the point's neighbourhood in a pocket are farther still, by that pocket's importance.
-        """
-        scales, known = self._scaled_ranks
-        distances = cdist(ranks_of(points) * scales, known, "cityblock")
+        """Samples outside the point's neighbourhood in a pocket are farther, by that pocket's importance."""
+        distances = super().distances(points)
         for pocket, share in zip(self.pockets.pockets if self.pockets else (), self._gains[1], strict=True):
             distances += share * pocket.remoteness(points)
-        return np.asarray(distances)
-
-    @cached_property
-    def _scaled_ranks(self) -> tuple[Floats, Floats]:
-        scales = self.column_gains + 1e-3 * (self.column_gains.mean() or 1)
-        return scales / scales.sum(), ranks_of(self.train.rows) * (scales / scales.sum())
+        return distances
 
     def similarity_weights(
         self, points: Points, overlap: Floats, overlap_share: float, n_jobs: int | None
@@ -287,7 +271,6 @@ class RareModel:
 
     @property
     def column_gains(self) -> Floats:
-        """How much each encoded column helps to tell the classes apart."""
         return self._gains[0]
 
     @cached_property

@@ -18,6 +18,7 @@ from rarekin.estimators.rare.categories import Keys, mixed
 from rarekin.estimators.rare.encoding import Inputs, Terms
 from rarekin.estimators.rare.features import FeatureTransform, Points, ranks_of, values_of
 from rarekin.estimators.rare.fitting import EncodedModel, Learned
+from rarekin.estimators.rare.point_model import PointModel
 from rarekin.estimators.rare.text import SIGNATURE
 from rarekin.scoring.shapley import choose_background, shapley_values
 
@@ -41,8 +42,8 @@ class Attribution:
     addends: Floats
 
     @classmethod
-    def of(cls, learned: Learned, inputs: Inputs, positive: int) -> Self:
-        encoder, train = learned.predictor.encoder, learned.merged.train
+    def of(cls, learned: Learned[PointModel], inputs: Inputs, positive: int) -> Self:
+        encoder, train = learned.encoder, learned.merged.train
         candidates = _spaced(np.argsort(learned.oof[:, positive], kind="stable"), train.weights)
         if not encoder.combines:
             return cls._plain(learned.predictor, positive, candidates)
@@ -65,14 +66,11 @@ class Attribution:
         terms = encoder.terms(inputs)
         queries = terms._replace(features=self._own_transform.transform(terms.features))
         sources, keyed = np.tile(encoder.sources, 2), encoder.combined.columns
-        membership = sparse.csr_array(
-            (np.ones(len(sources), bool), (np.arange(len(sources)), sources)),
-            (len(sources), encoder.n_columns),
-        )
 
         def differs(block: slice) -> Booleans:
-            unequal = queries.features[block, None] != background.features
-            found = (unequal.reshape(-1, len(sources)) @ membership).reshape(*unequal.shape[:2], -1)
+            found = differing_columns(
+                queries.features[block], background.features, sources, encoder.n_columns
+            )
             found[:, :, keyed] |= queries.keys.T[block, None] != background.keys.T
             return np.asarray(found | (queries.addends[block, None] != background.addends).any(axis=3))
 
@@ -126,6 +124,14 @@ class Attribution:
         )
 
 
+def differing_columns(queries: Array, background: Array, sources: Integers, n_columns: int) -> Booleans:
+    """(queries, background, columns): whether any feature of that column differs. `sources` maps them."""
+    each = np.arange(len(sources))
+    membership = sparse.csr_array((each >= 0, (each, sources)), (len(sources), n_columns))
+    unequal = queries[:, None] != background
+    return np.asarray(unequal.reshape(-1, len(sources)) @ membership).reshape(*unequal.shape[:2], -1)
+
+
 def _spaced(order: Integers, weights: Floats) -> Integers:
     """Samples at even steps of their cumulative weight, in this order."""
     totals = weights[order].cumsum()
@@ -148,6 +154,16 @@ class SimilarRows:
     weights: Floats
     parents: Integers
 
+    @classmethod
+    def of(cls, learned: Learned[PointModel], weights: Floats) -> Self:
+        return cls(
+            predictor=learned.predictor,
+            signatures=learned.signatures,
+            inverse=learned.merged.inverse,
+            weights=weights,
+            parents=learned.merged.parents,
+        )
+
     @cached_property
     def codes(self) -> Integers:
         """Each training row's class, and any class for a row of no weight."""
@@ -160,7 +176,7 @@ class SimilarRows:
         shares = self.weights[rows] / np.bincount(inverse, self.weights[rows])[inverse]
         for block, _, similarity in self._similarities(inputs, n_jobs):
             weights = np.add.reduceat(similarity, self._first_samples, axis=1)[:, inverse] * shares
-            query, at = np.nonzero(_may_be_shown(weights, self.codes[rows], n))
+            query, at = np.nonzero(may_be_shown(weights, self.codes[rows], n))
             yield query + block.start, rows[at], weights[query, at]
 
     def column_weights(self, inputs: Inputs, n_jobs: int | None) -> Floats:
@@ -178,11 +194,9 @@ class SimilarRows:
         """(queries, up to n), by distance alone. Ties go by a hash of the position, blind to labels."""
         model, rows, found = self.predictor.model, np.flatnonzero(self.inverse >= 0), []
         rows = rows[mixed(rows.astype(np.uint64)).argsort()]
-        samples, n = self._first_samples[self.inverse[rows]], min(n, len(rows))
+        samples = self._first_samples[self.inverse[rows]]
         for _, points, overlap in self._blocks(inputs):
-            for distances in (model.distances(points) - overlap)[:, samples]:
-                near = np.flatnonzero(distances <= np.partition(distances, n - 1)[n - 1])
-                found.append(rows[near[distances[near].argsort(kind="stable")[:n]]])
+            found += [rows[n_least(own, n)] for own in (model.distances(points) - overlap)[:, samples]]
         return np.array(found)
 
     def _similarities(self, inputs: Inputs, n_jobs: int | None) -> Iterator[tuple[slice, Points, Floats]]:
@@ -250,7 +264,14 @@ def _rows_of(columns: Array, values: Array, width: int) -> sparse.csr_array:
     return sparse.csr_array((values.ravel(), columns.ravel(), starts), (len(columns), width))
 
 
-def _may_be_shown(weights: Floats, codes: Integers, n: int | None) -> Booleans:
+def n_least(distances: Floats, n: int) -> Integers:
+    """The positions of up to `n`, least first. Equal ones stay in their order."""
+    last = min(n, len(distances)) - 1
+    near = np.flatnonzero(distances <= np.partition(distances, last)[last])
+    return near[distances[near].argsort(kind="stable")[:n]]
+
+
+def may_be_shown(weights: Floats, codes: Integers, n: int | None) -> Booleans:
     """Spares sorting every row: marks those that weigh at least as much as the n-th of their class."""
     shown = weights > 0
     if isinstance(n, int) and n > 0:

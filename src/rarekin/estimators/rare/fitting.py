@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import NamedTuple, cast
+from typing import Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from rarekin.estimators.rare.cross_fitting import N_FOLDS, CrossFit
 from rarekin.estimators.rare.encoding import Inputs, SupervisedEncoder, Unsampled
 from rarekin.estimators.rare.ensemble import RareModel, single_threaded_blas
 from rarekin.estimators.rare.pocket_search import Axes, find_pockets
+from rarekin.estimators.rare.point_model import PointModel
 from rarekin.estimators.rare.sampling import UnsampledRows
 from rarekin.estimators.rare.training_set import MergedRows, group_splits, without_dominant
 from rarekin.scoring.out_of_fold import Basis, HeldOut
@@ -31,11 +32,12 @@ _ROWS_IN_A_BLOCK = 4096
 _COMMON_SHARE, _COMMON_ROWS = 0.02, (8, 100)
 
 Splits = list[tuple[Booleans, Booleans]]
+Model_co = TypeVar("Model_co", bound=PointModel, covariant=True)
 
 
 class EncodedModel(NamedTuple):
     encoder: SupervisedEncoder
-    model: RareModel
+    model: PointModel
 
     def proba(self, inputs: Inputs, n_jobs: int | None, rows: Integers | None = None) -> Floats:
         """For these rows or else for all, which may overwrite the table's numbers."""
@@ -56,15 +58,20 @@ class EncodedModel(NamedTuple):
         return np.concatenate(run_blocks(score_block, blocks, n_jobs, "Scoring rows"))
 
 
-class Learned(NamedTuple):
+class Learned(NamedTuple, Generic[Model_co]):
     """`oof` and `signatures` are for the samples of `merged`. `held_rows` locates those of `held_out`."""
 
-    predictor: EncodedModel
+    encoder: SupervisedEncoder
+    model: Model_co
     merged: MergedRows
     held_out: HeldOut | None
     held_rows: Integers
     oof: Floats
     signatures: NDArray[np.uint32]
+
+    @property
+    def predictor(self) -> EncodedModel:
+        return EncodedModel(self.encoder, self.model)
 
     @property
     def oof_by_row(self) -> Floats:
@@ -103,7 +110,7 @@ class FitProblem:
     # The times by which rows are put in folds, if not their own.
     fold_times: Floats | None = None
 
-    def solve(self) -> tuple[Learned, bool]:
+    def solve(self) -> tuple[Learned[RareModel], bool]:
         """The model of all rows, and whether its held-out scores foretell the quality on new ones."""
         codes, weights, groups = self.codes, self.weights, self.groups
         if self.times is not None:
@@ -130,7 +137,7 @@ class FitProblem:
             splits.append((fitted, tested))
         return splits
 
-    def backtested(self, learned: Learned, splits: Splits) -> Learned:
+    def backtested(self, learned: Learned[RareModel], splits: Splits) -> Learned[RareModel]:
         """With held-out scores from models of earlier rows."""
         held_out, rows = self._validated(splits, "time")
         if self.n_classes == 2 and learned.held_out is not None:
@@ -139,12 +146,12 @@ class FitProblem:
         periods = scored_periods(cast(Floats, self.times)[rows], held_out.weights)
         return learned._replace(held_out=replace(held_out, periods=periods), held_rows=rows)
 
-    def with_ties(self, learned: Learned) -> Learned:
+    def with_ties(self, learned: Learned[RareModel]) -> Learned[RareModel]:
         """With the final model's own answer, for decisions, on the held-out rows of very common values."""
         if (held_out := learned.held_out) is None:
             return learned
         rows = learned.held_rows
-        unused = np.flatnonzero(~learned.predictor.encoder.used_columns).tolist()
+        unused = np.flatnonzero(~learned.encoder.used_columns).tolist()
         hashes = self.hashes if set(unused) <= set(self._ids) else self._hashes_without(unused)
         _, first, index = np.unique(hashes[rows], return_index=True, return_inverse=True)
         counts = np.ones(len(rows)) if held_out.copies is None else held_out.copies
@@ -181,7 +188,7 @@ class FitProblem:
         )
         return held_out, train.rows
 
-    def learn(self, weights: Floats) -> Learned:
+    def learn(self, weights: Floats) -> Learned[RareModel]:
         """A model of the rows that have these weights, with its own out-of-fold scores."""
         random, units, edges = np.random.default_rng(self.seed), self.groups, None
         if self.times is not None and units is None:
@@ -205,13 +212,14 @@ class FitProblem:
         )
         model, oof, held_out = RareModel.fit(train, merged.class_scales, random, self.n_jobs)
         if held_out is not None and model.learned.all():
-            model, oof = self._with_pockets(EncodedModel(encoder, model), oof, fit.folds, merged, random)
+            model, oof = self._with_pockets(encoder, model, oof, fit.folds, merged, random)
             held_out = replace(held_out, proba=oof)
         is_held = model.learned[train.codes]
         if held_out is not None and merged.copies is not None:
             held_out = replace(held_out, copies=merged.copies[is_held])
         return Learned(
-            predictor=EncodedModel(encoder, model),
+            encoder=encoder,
+            model=model,
             merged=merged,
             held_out=held_out,
             held_rows=merged.train.rows[is_held],
@@ -221,14 +229,14 @@ class FitProblem:
 
     def _with_pockets(
         self,
-        predictor: EncodedModel,
+        encoder: SupervisedEncoder,
+        model: RareModel,
         oof: Floats,
         folds: Integers,
         merged: MergedRows,
         random: np.random.Generator,
     ) -> tuple[RareModel, Floats]:
         """The model fitted again with the pockets in its errors, if it has any and that lowers its loss."""
-        encoder, model = predictor
         with single_threaded_blas():
             found = find_pockets(
                 model.train,

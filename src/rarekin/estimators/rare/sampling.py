@@ -15,10 +15,10 @@ from typing import Any, NamedTuple, Self, cast
 import numpy as np
 from scipy.special import expit
 
-from rarekin.core.arrays import Array, Booleans, Floats, Integers, check_weights
+from rarekin.core.arrays import Array, Booleans, Floats, Integers, are_counts, as_repeats, check_weights
 from rarekin.engine.threads import gen_batches
 from rarekin.engine.trees.oblivious_boosting import BoostedTrees, BoostingData, BoostingParams
-from rarekin.estimators.chunks import Chunk, Passes
+from rarekin.estimators.chunks import Chunk, Passes, optional_groups, with_text_kept
 from rarekin.estimators.rare.categories import (
     Columns,
     Grouping,
@@ -28,10 +28,11 @@ from rarekin.estimators.rare.categories import (
     mixed,
     row_hashes,
     string_keys,
+    uniforms_of,
 )
 from rarekin.estimators.rare.cross_fitting import N_FOLDS, CategoryTotals, CrossFit
 from rarekin.tables.frames import ConformedTable, FrameReader
-from rarekin.tables.keys import group_codes, group_names
+from rarekin.tables.keys import group_names, parse_times
 
 # The largest class keeps this many rows for each other row, and at least the second number.
 _PER_RARE_ROW, _MIN_KEPT = 10, 20_000
@@ -62,6 +63,21 @@ class Sample(NamedTuple):
     chunk: Chunk
     factors: Floats | None
     n_rows: int
+
+    def weights_and_factors(self) -> tuple[Floats, Floats]:
+        """The rows' own weights, and factors by which weights that are no counts add up to `n_rows`."""
+        weights = as_repeats(self.chunk.sample_weight, len(self.chunk.rows))
+        if self.factors is None:
+            return weights, np.ones(len(weights))
+        if are_counts(weights):
+            return weights, self.factors
+        return weights, self.factors * self.n_rows / np.sort(weights * self.factors).sum()
+
+    def parsed(self) -> Self:
+        """With the rows and their times read, where they came as they were given."""
+        X, time = with_text_kept(self.chunk.X), self.chunk.time
+        time = None if time is None else parse_times(time, len(self.chunk.rows))
+        return self._replace(chunk=self.chunk._replace(X=FrameReader.fit(X), time=time))
 
 
 def budgets(sizes: Integers, *, has_codes: bool = False) -> Integers | None:
@@ -331,7 +347,7 @@ def _uniforms(table: ConformedTable, chunk: Chunk, codes: Integers, seed: int) -
     """A number from 0 to 1 for each row. Equal rows get different ones, by their rank among each other."""
     hashes = row_hashes(table) + np.uint64(seed)
     if n_repeats := np.count_nonzero(np.diff(np.sort(hashes)) == 0):
-        groups = None if chunk.groups is None else group_codes(chunk.groups, len(codes))
+        groups = optional_groups(chunk.groups, len(codes))
         order = np.lexsort(
             [key for key in (groups, chunk.time, chunk.sample_weight, codes, hashes) if key is not None]
         )
@@ -339,4 +355,4 @@ def _uniforms(table: ConformedTable, chunk: Chunk, codes: Integers, seed: int) -
         # Where many rows repeat, every chunk would otherwise keep the same ones.
         start = chunk.rows[0] << 24 if 100 * n_repeats > len(order) else 0
         hashes[order] += mixed((ranks + start).astype(np.uint64))
-    return np.asarray((mixed(hashes) >> 11) / 2**53)
+    return uniforms_of(hashes)

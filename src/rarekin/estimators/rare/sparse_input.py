@@ -8,10 +8,24 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from rarekin.core.arrays import Array, Integers
+from rarekin.estimators.rare.encoding import Inputs
+from rarekin.tables.frames import FrameReader
 
 # A sparse matrix with up to this many columns is made dense. A wider one keeps up to the second number.
 MAX_DENSE, _N_FULLEST = 200, 64
 OTHERS = "other columns"
+
+
+def read_for_fit(X: Any) -> tuple[Inputs, tuple[Integers, Integers] | None]:
+    """Any table or matrix. For a wide sparse one, also the columns by which it is split."""
+    if not sparse.issparse(X):
+        return Inputs(FrameReader.fit(X)), None
+    matrix = checked(X)
+    if matrix.shape[1] <= MAX_DENSE:
+        return Inputs(FrameReader.fit(matrix.toarray())), None
+    columns = fullest_columns(matrix)
+    table, rest = split(matrix, *columns)
+    return Inputs(FrameReader.fit(table), rest), columns
 
 
 def checked(X: Any) -> sparse.csr_array:

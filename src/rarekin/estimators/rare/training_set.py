@@ -49,6 +49,14 @@ class TrainingSet:
         rows, weights, units = self.rows[chosen], self.weights[chosen], _renumbered(self.units[chosen])
         return type(self)(rows, codes.astype(np.int64), weights, units, factors, scored, self.is_encoded)
 
+    def clipped(self, rows: Array) -> Array:
+        """A value beyond the training range counts as the end of that range."""
+        return np.asarray(np.minimum(np.maximum(rows, self._range[0]), self._range[1]))
+
+    @cached_property
+    def _range(self) -> tuple[Array, Array]:
+        return self.rows.min(axis=0), self.rows.max(axis=0)
+
     @cached_property
     def class_sizes(self) -> Integers:
         return np.bincount(self.codes)
