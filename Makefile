@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -16,6 +16,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench: .venv/installed-benchmarks
+	$(BIN)/python -m benchmarks.quality bundled
+	$(BIN)/python -m benchmarks.one_row
+
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
@@ -25,4 +29,8 @@ lint: .venv/installed-dev
 
 .venv/installed-dev: pyproject.toml .venv/pyvenv.cfg
 	$(INSTALL) ".[dev]"
+	touch .venv/installed $@
+
+.venv/installed-benchmarks: pyproject.toml .venv/pyvenv.cfg
+	$(INSTALL) ".[benchmarks]"
 	touch .venv/installed $@

@@ -1,11 +1,7 @@
-"""Kernel sums and DNN: python -m benchmarks.densities [pairs] [kde] [dnn] [cover] [growth] [million]"""
+"""Kernel sums and DNN: python -m benchmarks.densities [kde] [growth] [million]"""
 
-import importlib.util
-import signal
 import sys
-from contextlib import suppress
 from functools import partial
-from threading import Timer
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -13,28 +9,7 @@ from scipy.special import logsumexp
 from sklearn.base import clone
 
 import rarekin
-from benchmarks.measuring import (
-    best_seconds,
-    data_folder,
-    large_table,
-    peak_megabytes,
-    print_header,
-    print_row,
-    seconds,
-    standardised,
-)
-
-
-def pairs():
-    """Scaled to [0, 1] at DNN's bandwidth, where no box can be skipped."""
-    X = large_table("cover")[0]
-    X = (X - X.min(axis=0)) / np.ptp(X, axis=0)
-    rows, queries = X[:50_000], X[-4000:]
-    for rtol in 1e-4, 0:
-        for threads in 1, 2:
-            model = rarekin.KernelDensity(bandwidth=0.43, rtol=rtol, n_jobs=threads).fit(rows)
-            rate = len(rows) * len(queries) / best_seconds(lambda model=model: model.score_samples(queries))
-            print(f"rtol={rtol}, threads={threads}: {rate / 1e9:.2f} billion kernel pairs a second")
+from benchmarks.measuring import best_seconds, large_table, print_header, print_row, seconds, standardised
 
 
 def kde():
@@ -60,28 +35,6 @@ def kde():
             f"aloi, bandwidth {width}: {each * 1e6:.1f} µs a query, scikit-learn {theirs * 1e6:.0f} µs, "
             f"ratio {theirs / each:.0f}; largest error {error:.1e}"
         )
-
-
-def dnn():
-    spec = importlib.util.spec_from_file_location("plain", data_folder() / "prototypes" / "dnn.py")
-    spec.loader.exec_module(plain := importlib.util.module_from_spec(spec))
-    X, y = large_table("cover")
-    rows, labels, queries = X[:10_000], y[:10_000].astype(int), X[-4000:]
-    ours = best_seconds(lambda: rarekin.DNNClassifier().fit(rows, labels).predict_proba(queries), least=4)
-    theirs = best_seconds(lambda: plain.dnn(rows, labels, queries))
-    print(f"DNN on 10,000 rows: {ours * 1e3:.0f} ms, plain NumPy {theirs:.2f} s, ratio {theirs / ours:.0f}")
-
-
-def cover():
-    """Run this one alone: the peak is the whole process's."""
-    X, y = large_table("cover")
-    model = rarekin.DNNClassifier()
-    fitting, predicting = seconds(lambda: model.fit(X, y)), seconds(lambda: model.predict(X[:10_000] + 0.5))
-    print(
-        f"{len(X):,} rows: fit {fitting:.1f} s, 10,000 queries {predicting:.1f} s, {peak_megabytes():.0f} MB"
-    )
-    waits = [seconds_to_stop(lambda: model.fit(X, y), after) for after in (0.2, 0.4, 0.6)]
-    print(f"Ctrl-C stops the fit within {max(waits):.2f} s")
 
 
 def growth():
@@ -125,15 +78,6 @@ def million():
         print(f"{n:,} rows, rtol={rtol}: {fitting:.1f} s")
 
 
-def seconds_to_stop(work, after):
-    def interrupted():
-        Timer(after, signal.raise_signal, [signal.SIGINT]).start()
-        with suppress(KeyboardInterrupt):
-            work()
-
-    return seconds(interrupted) - after
-
-
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["pairs", "kde", "dnn"]:
-        {"pairs": pairs, "kde": kde, "dnn": dnn, "cover": cover, "growth": growth, "million": million}[name]()
+    for name in sys.argv[1:] or ["kde", "growth", "million"]:
+        {"kde": kde, "growth": growth, "million": million}[name]()

@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from benchmarks.measuring import data_folder, print_header, print_row
+from benchmarks import protocol
+from benchmarks.measuring import print_header, print_row
 from rarekin import File, Model, fit
 from rarekin.core import notes
 from rarekin.tables.read import Batch
@@ -88,15 +89,11 @@ def totals(path, folder, size):
 
 
 def main(store, names):
-    paths = [
-        path for suite in ("mixed", "field") for path in sorted(data_folder().glob(f"data/{suite}/*.csv*"))
-    ]
     columns = (f"{size:,} rows: {what}" for what in ("no mark", "exactly named") for size in SIZES)
     print_header("Table", *columns, "Columns missed")
-    for path in paths:
-        if names and path.name.partition(".")[0] not in names:
-            continue
-        folder = store / path.name.partition(".")[0]
+    paths = protocol.paths("mixed") | protocol.paths("field")
+    for name in names or paths:
+        path, folder = paths[name], store / name
         folder.mkdir(parents=True, exist_ok=True)
         results = [totals(path, folder, size) for size in SIZES]
         print_row(

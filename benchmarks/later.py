@@ -1,7 +1,7 @@
 """Whether RareClassifier's promises hold on later rows, with no flag: python -m benchmarks.later [PART]...
 
-`tables` fits the first 70% in time of each dated table, and scores the rest; the name of a table does so for
-that one. `payments` fits the card payments with and without their ids. Both are the default.
+`tables` fits the first 70% in time of each dated table, and scores the rest. `payments` fits the card
+payments with and without their ids. Both are the default. `benchmarks.quality later` runs the peers.
 """
 
 import sys
@@ -12,32 +12,26 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import average_precision_score, roc_auc_score
 
+from benchmarks import protocol
 from benchmarks.measuring import data_folder, print_header, print_row
 from rarekin import RareClassifier, RarekinWarning
-
-
-def split(path):
-    table = pd.read_csv(path, keep_default_na=False, na_values=[""], low_memory=False, parse_dates=["when"])
-    X, y, cut = table.drop(columns="class"), (table["class"] == "positive").to_numpy(), len(table) * 7 // 10
-    return X[:cut], y[:cut], X[cut:], y[cut:]
 
 
 def said(model):
     return "; ".join(" ".join([choice.code, *choice.columns]) for choice in model.choices_)
 
 
-def tables(pattern="*"):
+def tables():
     print_header("Table", "AUC", "Promised", "Average precision", "Promised", "CPU s", "Choices")
     rows = []
-    for path in sorted((data_folder() / "data" / "later").glob(f"{pattern}.csv.gz")):
-        (X, y, new, truth), start = split(path), time.process_time()
+    for name, path in protocol.paths("later").items():
+        (X, y, new, truth), start = protocol.holdout(*protocol.load(path)), time.process_time()
         model = RareClassifier().fit(X, y)
         risk, seconds, quality = model.predict_proba(new)[:, 1], time.process_time() - start, model.quality_
         auc, ap = 100 * roc_auc_score(truth, risk), 100 * average_precision_score(truth, risk)
         promised = 100 * np.array([quality.auc[1:], quality.average_precision[1:]])
         rows.append([auc, *promised[0], ap])
         spans = [f"{low:.1f} to {high:.1f}" for low, high in promised]
-        name = path.name.split(".")[0]
         print_row(name, f"{auc:.1f}", spans[0], f"{ap:.1f}", spans[1], f"{seconds:.1f}", said(model))
     auc, low, high, ap = np.transpose(rows)
     errors = (low + high) / 2 - auc
@@ -63,5 +57,5 @@ def payments():
 if __name__ == "__main__":
     warnings.simplefilter("ignore", RarekinWarning)
     for part in sys.argv[1:] or ["tables", "payments"]:
-        {"tables": tables, "payments": payments}.get(part, lambda part=part: tables(part))()
+        {"tables": tables, "payments": payments}[part]()
         print()

@@ -10,7 +10,9 @@ import numpy as np
 
 def data_folder():
     if "RAREKIN_TESTDATA" not in os.environ:
-        sys.exit("Set RAREKIN_TESTDATA to the folder that holds data/large.")
+        sys.exit(
+            "Set RAREKIN_TESTDATA to the folder that holds data/. docs/benchmarks.md says what is in it."
+        )
     return Path(os.environ["RAREKIN_TESTDATA"])
 
 

@@ -1,8 +1,8 @@
 """Small, dense pockets of rare rows in a few columns: python -m benchmarks.pockets [PART]...
 
 The parts are `real`, `squares`, `cells`, `cubes` and `category`; all are the default. Each line gives the
-average precision of RareClassifier, of LightGBM and, for a generated table, of the true risks; then what
-RareClassifier promised, and the AUC that it promises on shuffled labels.
+average precision of RareClassifier, of LightGBM at its best settings for that table and, for a generated
+table, of the true risks; then what RareClassifier promised, and the AUC that it promises on shuffled labels.
 """
 
 import sys
@@ -11,19 +11,20 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from lightgbm import LGBMClassifier
 from sklearn.metrics import average_precision_score
 
-from benchmarks.measuring import data_folder, print_header, print_row
+from benchmarks import peers, protocol
+from benchmarks.measuring import print_header, print_row
 from rarekin import RareClassifier, RarekinWarning
 
 N_ROWS, N_TRAINING = 14_000, 10_000
+# Pockets need deeper trees than most tables do.
+SETTINGS = [*peers.SETTINGS[peers.lightgbm], {"n_estimators": 300, "num_leaves": 127, "min_child_samples": 5}]
 
 
 def real():
-    path = data_folder() / "data" / "pockets" / "covid_tests.csv.gz"
-    table = pd.read_csv(path, keep_default_na=False, na_values=[""])
-    return table.drop(columns="class"), (table["class"] == "positive").to_numpy(), None, len(table) * 7 // 10
+    X, y = protocol.load(protocol.paths("pockets")["covid_tests"])
+    return X, y, None, len(y) * 7 // 10
 
 
 def boxes(seed, columns=("heat", "speed"), half_width=0.018, lines="abcdef"):
@@ -57,14 +58,17 @@ PARTS = {
 
 
 def figures(X, y, risk, cut):
-    model, coded = RareClassifier().fit(X[:cut], y[:cut]), X.copy()
-    for name in X.select_dtypes(exclude="number"):
-        coded[name] = X[name].astype("category")
-    peer = LGBMClassifier(verbose=-1).fit(coded[:cut], y[:cut]).predict_proba(coded[cut:])[:, 1]
-    risks = model.predict_proba(X[cut:])[:, 1], peer, None if risk is None else risk[cut:]
-    found = [np.nan if own is None else average_precision_score(y[cut:], own) for own in risks]
+    model, split = RareClassifier().fit(X[:cut], y[:cut]), (X[:cut], y[:cut], X[cut:])
+    risks = model.predict_proba(X[cut:])[:, 1], None if risk is None else risk[cut:]
+    ours, true = (np.nan if own is None else average_precision_score(y[cut:], own) for own in risks)
+    peer = max(
+        average_precision_score(y[cut:], peers.stored(peers.lightgbm, settings, *split)[0])
+        for settings in SETTINGS
+    )
     shuffled = RareClassifier().fit(X[:cut], np.random.default_rng(0).permutation(y[:cut]))
-    return 100 * np.array([*found, model.quality_.average_precision.value, shuffled.quality_.auc.value])
+    return 100 * np.array(
+        [ours, peer, true, model.quality_.average_precision.value, shuffled.quality_.auc.value]
+    )
 
 
 if __name__ == "__main__":

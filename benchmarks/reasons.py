@@ -1,39 +1,33 @@
-"""How faithful the reasons are, beside `near_in` and CatBoost's SHAP values, and what they cost.
+"""How faithful the reasons are, beside CatBoost's SHAP values, and what they cost.
 
 python -m benchmarks.reasons faithful [TABLE...] [--rows N] [--trees N]
 python -m benchmarks.reasons exact
-python -m benchmarks.reasons review
+python -m benchmarks.reasons wide
 """
 
 import argparse
 import math
-import subprocess
-import sys
-import tempfile
 import time
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.measuring import best_seconds, data_folder, print_header, print_row
-from benchmarks.rare_peers import catboost, with_plain_text
+from benchmarks import peers, protocol
+from benchmarks.measuring import best_seconds, print_header, print_row
 from rarekin import RareClassifier
 
 N_RISKY, N_REASONS, N_DONORS = 50, 3, 100
-TABLES = {
-    path.name.partition(".")[0]: path
-    for suite in ("mixed", "field")
-    for path in sorted((data_folder() / "data" / suite).glob("*.csv*"))
-}
+
+
+def paths():
+    return protocol.paths("mixed") | protocol.paths("field")
 
 
 def split(name, max_rows=None):
     """Training rows, their labels and new rows: 70% and 30% of the table, or of `max_rows` of it."""
-    X = pd.read_csv(TABLES[name], keep_default_na=False, na_values=[""], low_memory=False)
-    y = (X.pop("class") == "positive").to_numpy(int)
+    X, y = protocol.load(paths()[name])
     rows = np.random.default_rng(0).permutation(len(X))[:max_rows]
     train, test = np.split(rows, [len(rows) * 7 // 10])
     return X.iloc[train], y[train], X.iloc[test]
@@ -72,9 +66,9 @@ def matrix(tidy, queries):
 def faithful(tables, rows, trees):
     from catboost import Pool
 
-    print_header("Table", "Reasons", "`near_in`", "At random", "CatBoost's SHAP", "ms a row")
+    print_header("Table", "Reasons", "At random", "CatBoost's SHAP", "ms a row")
     results = []
-    for name in tables or [name for name in TABLES if split(name, 10)[0].shape[1] > N_REASONS]:
+    for name in tables or [name for name in paths() if split(name, 10)[0].shape[1] > N_REASONS]:
         X, y, new = split(name, rows)
         model, donors = RareClassifier().fit(X, y), X.sample(N_DONORS, random_state=0)
         queries = riskiest(model, new)
@@ -82,14 +76,13 @@ def faithful(tables, rows, trees):
         start = time.process_time()
         reasons = matrix(model.contributions(queries), queries)
         cost = 1000 * (time.process_time() - start) / len(queries)
-        others = (
-            matrix(model.explain_columns(queries), queries),
-            np.random.default_rng(0).random(queries.shape),
-        )
-        falls = list(map(partial(fall, model, queries, donors), [reasons, *others]))
+        random = np.random.default_rng(0).random(queries.shape)
+        falls = [fall(model, queries, donors, strengths) for strengths in (reasons, random)]
 
-        (X, text), (new, _), (donors, _) = map(with_plain_text, (X, new, donors))
-        peer = catboost(text, iterations=trees).fit(X, y)
+        both, text = peers.prepared(X, new)
+        X, new = both[: len(y)], both[len(y) :]
+        peer = peers.new_catboost(cat_features=text, iterations=trees).fit(X, y)
+        donors = X.sample(N_DONORS, random_state=0)
         queries = riskiest(peer, new)
         shap = peer.get_feature_importance(Pool(queries, cat_features=text), type="ShapValues")[:, :-1]
         results.append([*falls, fall(peer, queries, donors, shap)])
@@ -116,31 +109,21 @@ def exact():
         print_row(f"`{name}`", f"{errors.mean():.4f}", f"{errors.max():.4f}")
 
 
-def review():
-    """Whole commands, on 100,000 rows drawn from the test rows of `vehicle_claims`."""
-    X, y, new = split("vehicle_claims")
-    with tempfile.TemporaryDirectory() as folder:
-
-        def run(line):
-            command = [sys.executable, "-m", "rarekin", *line.split()]
-            subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-        X.assign(fraud=y).to_csv(Path(folder, "past.csv"), index=False)
-        new.sample(100_000, replace=True, random_state=0).to_csv(Path(folder, "new.csv"), index=False)
-        run("fit past.csv --target fraud")
-        print_header("Command", "Seconds")
-        for command in ("predict", "review"):
-            line = f"{command} past.rarekin new.csv --top 50 -o top.xlsx"
-            print_row(f"`{line}`", f"{best_seconds(partial(run, line)):.2f}")
+def wide():
+    print_header("Columns of normal numbers", "Seconds a row")
+    for n_columns in 150, 1500:
+        X = np.random.default_rng(0).normal(size=(2000, n_columns))
+        model = RareClassifier().fit(X, X[:, :5].sum(axis=1) > 3)
+        print_row(n_columns, f"{best_seconds(partial(model.contributions, X[:1])):.2f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["faithful", "exact", "review"])
+    parser.add_argument("part", choices=["faithful", "exact", "wide"])
     parser.add_argument("tables", nargs="*")
     parser.add_argument("--rows", type=int, help="Use only so many rows of each table.")
     parser.add_argument("--trees", type=int, help="For CatBoost, in place of its 1,000.")
     given = parser.parse_args()
-    {"faithful": partial(faithful, given.tables, given.rows, given.trees), "exact": exact, "review": review}[
+    {"faithful": partial(faithful, given.tables, given.rows, given.trees), "exact": exact, "wide": wide}[
         given.part
     ]()
