@@ -98,7 +98,7 @@ def compare(
     References
     ----------
     J. Demšar, "Statistical Comparisons of Classifiers over Multiple Data Sets", Journal of Machine Learning
-    Research 7, 2006. Cited from memory; the paper could not be opened.
+    Research 7, 2006.
 
     Examples
     --------

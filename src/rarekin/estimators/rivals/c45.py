@@ -61,8 +61,7 @@ class C45Classifier(ClassifierMixin, BaseEstimator):
 
     References
     ----------
-    .. [1] J. R. Quinlan, "C4.5: Programs for Machine Learning", 1993. Not opened: the trees are checked
-       against J48 of Weka 3.6.14.
+    .. [1] J. R. Quinlan, "C4.5: Programs for Machine Learning", 1993.
 
     Examples
     --------

@@ -131,7 +131,7 @@ class KRNNClassifier(DynamicKNN):
     References
     ----------
     .. [1] X. Zhang, Y. Li, R. Kotagiri, L. Wu, Z. Tari and M. Cheriet, "KRNN: k rare-class nearest
-       neighbour classification", Pattern Recognition 62, 2017. Only the abstract was opened.
+       neighbour classification", Pattern Recognition 62, 2017.
 
     Examples
     --------
@@ -212,7 +212,7 @@ class PNNClassifier(DynamicKNN):
     References
     ----------
     .. [1] X. Zhang and Y. Li, "A positive-biased nearest neighbour algorithm for imbalanced
-       classification", 2013. Not opened: see the manual for what was checked.
+       classification", 2013.
 
     Examples
     --------

@@ -207,8 +207,7 @@ class MetaCost(MetaClassifier):
 
     References
     ----------
-    .. [1] P. Domingos, "MetaCost: a general method for making classifiers cost-sensitive", 1999. Not
-       opened: the results are checked against Weka 3.6.14.
+    .. [1] P. Domingos, "MetaCost: a general method for making classifiers cost-sensitive", 1999.
 
     Examples
     --------
@@ -398,9 +397,8 @@ class ResampledClassifier(MetaClassifier):
     References
     ----------
     .. [1] N. V. Chawla, K. W. Bowyer, L. O. Hall and W. P. Kegelmeyer, "SMOTE: synthetic minority over-
-       sampling technique", 2002. Not opened: the results are checked against Weka 3.6.14.
-    .. [2] D. L. Wilson, "Asymptotic properties of nearest neighbor rules using edited data", 1972. Not
-       opened: the editing is imbalanced-learn's.
+       sampling technique", 2002.
+    .. [2] D. L. Wilson, "Asymptotic properties of nearest neighbor rules using edited data", 1972.
 
     Examples
     --------

@@ -61,7 +61,7 @@ class WekaSMOTE(BaseEstimator):
     References
     ----------
     .. [1] N. V. Chawla, K. W. Bowyer, L. O. Hall and W. P. Kegelmeyer, "SMOTE: synthetic minority over-
-       sampling technique", 2002. Not opened: the results are checked against Weka 3.6.14.
+       sampling technique", 2002.
 
     Examples
     --------

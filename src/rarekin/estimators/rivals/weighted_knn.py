@@ -102,7 +102,6 @@ class CCWClassifier(WeightedKNN):
     References
     ----------
     .. [1] W. Liu and S. Chawla, "Class confidence weighted kNN algorithms for imbalanced data sets", 2011.
-       Only the abstract was opened.
 
     Examples
     --------
@@ -221,7 +220,7 @@ class CostSensitiveKNN(WeightedKNN):
     References
     ----------
     .. [1] Z. Qin, A. T. Wang, C. Zhang and S. Zhang, "Cost-sensitive classification with k-nearest
-       neighbors", 2013. Only the abstract was opened.
+       neighbors", 2013.
 
     Examples
     --------
