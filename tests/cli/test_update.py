@@ -10,7 +10,6 @@ from rarekin import KNeighborsClassifier, Model, load, save
 from rarekin.estimators.history import encoder
 from rarekin.estimators.rare import sampling
 from rarekin.workflow import fit as fitting
-from rarekin.workflow import history
 from tests.storage.conftest import Parts
 from tests.storage.keeping import FORMAT_1, invented, invented_log
 
@@ -351,8 +350,7 @@ def test_a_log_needs_no_column_but_its_time_and_entity(rarekin, log):
 
 @pytest.mark.parametrize("kept_rows", [50_000, 100])
 def test_a_forgotten_entity_leaves_the_history(kept_rows, rarekin, log, monkeypatch):
-    for module in (history, encoder):
-        monkeypatch.setattr(module, "MIN_KEPT_ROWS", kept_rows)
+    monkeypatch.setattr(encoder, "MIN_KEPT_ROWS", kept_rows)
     long = invented_log(1500, 1).select(log.columns).with_columns(pl.col("machine").replace("M3", "Zanzibar"))
     long[:1400].write_csv("one.csv")
     long[1400:].write_csv("two.csv")

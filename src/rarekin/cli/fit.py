@@ -90,6 +90,14 @@ def fit(
             help="With --entity: also learn from earlier labels, once this old. Such as 90s, 15m, 12h or 7d.",
         ),
     ] = None,
+    horizon: Annotated[
+        str | None,
+        Option(
+            "--horizon",
+            metavar="SPAN",
+            help="With --entity: predict whether a positive row follows within this time, such as 7d.",
+        ),
+    ] = None,
     weight: Annotated[
         str | None,
         Option("--weight", metavar="COL", help="A column that says how many times each row counts."),
@@ -142,6 +150,7 @@ def fit(
             time=time,
             entity=entity,
             label_delay=label_delay,
+            horizon=horizon,
             weight=weight,
             base_rate=base_rate,
             method=method,

@@ -153,6 +153,12 @@ def _show_measures(scores: Evaluation) -> None:
     else:
         header = ["", "", "90% interval", ""] if any(measure.interval for measure in measures) else []
         terminal.table([measure[:4] for measure in measures], header, align="<>")
-    for sentence in (summary_text.rule, summary_text.audit, summary_text.money, summary_text.verdict):
+    for sentence in (
+        summary_text.rule,
+        summary_text.audit,
+        summary_text.warned,
+        summary_text.money,
+        summary_text.verdict,
+    ):
         if said := sentence(scores):
             terminal.say(f"  {said}")

@@ -30,7 +30,9 @@ def review(
     per: Annotated[
         str | None,
         Option(
-            "--per", metavar="COL", help="List one row for each machine, card or other value of this column."
+            "--per",
+            metavar="COL",
+            help="One row for each value of this column: its riskiest or, under a horizon, its latest.",
         ),
     ] = None,
     all_: Annotated[bool, Option("--all", help="Also list the cases that are decided.")] = False,

@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -49,18 +50,13 @@ class Executor:
     def __init__(self, client: Client) -> None:
         self._client, self._is_shared = client, dict[Path, bool]()
 
-    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
+    def map(self, function: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
         return _in_order(self._client, function, map(self._sendable, items))
 
     def predictions(
         self, model: FittedModel, source: TableSource, counts: PredictionCounts, folder: Path | None
     ) -> Iterator[pl.DataFrame]:
         """With a `folder`, the workers write a Parquet file for each batch. It appears once complete."""
-        if model.history is not None:
-            raise RarekinError(
-                f"A model fitted with {notes.option('entity')} needs the log in one process. Leave out "
-                f"{notes.option('executor')}."
-            )
         if folder is not None and source.path and folder.resolve().is_relative_to(source.path.resolve()):
             raise RarekinError(
                 f"{folder} would become a part of the table {source.path}. Choose another place."
@@ -69,7 +65,10 @@ class Executor:
             nullcontext() if folder is None else new_folder(folder, source.access) as draft,
             progress.task("Predicting", 1) as advance,
         ):
-            work = partial(_predict_batch, model, None if draft is None else str(draft))
+            # The rows come with their history, so the workers need none of the kept log.
+            work = partial(
+                _predict_batch, replace(model, history=None), None if draft is None else str(draft)
+            )
             for result in _in_order(self._client, work, enumerate(self._batches(model, source))):
                 counts.merge(result.counts)
                 advance(result.share)
@@ -89,14 +88,14 @@ class Executor:
         return rows
 
     def _batches(self, model: FittedModel, source: TableSource) -> Iterator["Batch | _UnreadBatch"]:
-        batches = reading.batches(model, [source])
+        batches = reading.batches(model, [source], run=self.map)
         # The first is always read here, for its errors and notes. Progress is counted as work is done.
         with progress.watched_by(None):
             first = next(batches)
         n_tasks = _TASKS_AT_LEAST * _threads(self._client)
         most_rows = max(_MIN_ROWS, math.ceil(len(first.frame) / (first.share or 1) / n_tasks))
         with notes.collected():
-            slices = source.slices(most_rows)
+            slices = source.slices(most_rows) if model.history is None else None
         if slices is not None:
             schema, part = model.schema.select(first.frame.columns), slices[0].spans[0][0]
             if not reads_in_any_order(schema, checked(part.read(0, 0))):

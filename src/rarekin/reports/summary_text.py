@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rarekin.checks.wording import describe
 from rarekin.core.formatting import format_all, format_amount, format_count, format_first_n, format_share
 from rarekin.core.notes import command, option
+from rarekin.estimators.history.clock import format_number
 from rarekin.scoring.metrics import wilson_interval
 from rarekin.scoring.out_of_fold import Estimate
 from rarekin.workflow.drift import DriftReport
@@ -84,6 +85,8 @@ def basis(result: FitResult[Any]) -> str:
     report, model = result.estimate, result.model
     assert isinstance(report, ClassEvaluation | AmountEvaluation)
     text = f"Estimated on {report.n_rows:,.0f} training rows, {_BASES[report.basis]}."
+    if model.options is not None and (model.options.horizon or model.options.label_delay):
+        text += " That model had only the labels that were known by then."
     if result.is_estimate_older:
         text += (
             " That was before the reviewed rows were added, as a model picked those, and they would "
@@ -123,6 +126,11 @@ def learned_from(result: FitResult[Any]) -> list[str]:
     said = [f"Learned {', '.join(map(repr, roles.targets))} from {size}."]
     if not names:
         return said
+    if (history := result.model.history) is not None and history.horizon:
+        said[0] += (
+            f" A row counts as {names[task.rarest]!r} if its {history.entities[0]} has such a row "
+            f"within the next {history.encoder._clock.duration(history.horizon)}."
+        )
     if task.positive is None:
         sizes = [f"{name!r} ({count:,})" for name, count in zip(names, counts, strict=True)]
         return [
@@ -260,6 +268,17 @@ def remedy(report: Evaluation) -> str:
     if not isinstance(report, ClassEvaluation) or not report.worse:
         return ""
     return f"{command('drift')} shows what has changed, and {command('update')} learns from the new rows."
+
+
+def warned(report: Evaluation) -> str:
+    """Under a horizon: the failures that a flag came before, how long before, and the false alarms."""
+    if not isinstance(report, ClassEvaluation) or (found := report.warnings) is None:
+        return ""
+    said = f"It warned of {found.n_warned:,} of {format_count(len(found.waits), 'failure')}"
+    if found.n_warned:
+        said += f", a median of {found.lead} ahead"
+    each = format_number(report.confusion(report.rarest).fp / max(found.n_entities, 1))
+    return f"{said}. Rows that were flagged in vain: {each} for each {found.entity}."
 
 
 def money(report: Evaluation) -> str:

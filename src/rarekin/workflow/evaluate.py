@@ -1,22 +1,27 @@
 """`evaluate`: scores a model on later rows, with outcomes from their own table or from another."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
-from rarekin.core import limits, notes
-from rarekin.core.arrays import Integers
+from rarekin.core import limits, notes, progress
+from rarekin.core.arrays import Booleans, Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note, option
+from rarekin.estimators.history.clock import DAY
+from rarekin.estimators.history.features import codes_of
+from rarekin.estimators.history.horizon import warning_times
+from rarekin.tables.formats.columnar import batch_rows
 from rarekin.tables.labeled import note_unlabeled
 from rarekin.tables.read import Batch
 from rarekin.tables.schema import ColumnSchema
 from rarekin.tables.sources import Source, TableSource, access_of
 from rarekin.workflow import reading
 from rarekin.workflow.drift import DriftMonitor
-from rarekin.workflow.evaluations import ClassEvaluation, Evaluation
+from rarekin.workflow.evaluations import ClassEvaluation, Evaluation, Warnings
 from rarekin.workflow.fitted import FittedModel
 from rarekin.workflow.outcomes import Outcomes
 from rarekin.workflow.predict import checked_count
@@ -24,6 +29,48 @@ from rarekin.workflow.tasks import LaterRows, has_labels, needs_a_positive_class
 from rarekin.workflow.training_rows import GIVEN
 
 _MAX_GROUPS = 200
+_ORIGIN = "\x1forigin"
+
+
+class ScoredRows(NamedTuple):
+    """What an evaluation needs of a table, which is far less than its features."""
+
+    outputs: Floats
+    outcomes: pl.DataFrame
+    origins: Integers
+    earlier: Floats  # As in `LaterRows`.
+
+    @classmethod
+    def of(cls, model: FittedModel, batch: Batch, outcomes: pl.DataFrame, origins: Integers) -> Self:
+        frame, is_known = batch.frame, has_labels(outcomes)
+        earlier = np.full(len(frame), np.nan, np.float32)
+        if model.task.positive is not None and not (is_known.all() or model.looks_ahead):
+            earlier[~is_known] = model.known_outcomes(frame, reading.numbers_of(batch))[0][~is_known]
+        outputs = model.task.outputs(model.adapter, frame[model.features])
+        return cls(outputs, outcomes, origins.astype(np.int8), earlier)  # type: ignore[arg-type]
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        outputs, outcomes, origins, earlier = zip(*parts, strict=True)
+        return cls(
+            np.vstack(outputs),
+            pl.concat(outcomes, how="vertical_relaxed"),
+            np.hstack(origins),
+            np.hstack(earlier),
+        )
+
+    def evaluation(self, model: FittedModel, top: int | None = None) -> tuple[Evaluation, Integers]:
+        """Of the rows with an outcome, and which they are."""
+        scores = self.outputs[:, model.task.rarest]
+        origins = reading.origins_by_risk(model, scores.__getitem__, self.outcomes.to_series(), self.origins)
+        rows = LaterRows(
+            outputs=self.outputs,
+            outcomes=self.outcomes,
+            origins=origins,
+            earlier=self.earlier,
+            n_rows=len(scores),
+        )
+        return model.task.evaluate(model.adapter, rows, top)
 
 
 def evaluate(
@@ -50,16 +97,10 @@ def evaluate(
         remedies = dict.fromkeys(amounts, f"for {option('amount')}") | dict.fromkeys(
             groups, f"for {option('by')}"
         )
-        frame, outcomes, origins = _read(
-            model, sources, _target_columns(model, targets), labels, amounts | groups, remedies
-        )
-        reading.refuse_empty_columns(model, reading.empty_columns(model, frame), len(frame))
-        reading.note_if_trained_on(model, frame.filter(has_labels(outcomes)))
-        note_drift(model, frame)
-        note_unlabeled(
-            int((~has_labels(outcomes)).sum()), reading.name_of(sources), f" in {outcomes.columns[0]!r}"
-        )
-        found, scored = evaluation_of(model, frame, outcomes, origins, top)
+        columns = _target_columns(model, targets)
+        batches = _read(model, sources, columns, labels, amounts | groups, remedies)
+        rows, frame, events = _scored(model, batches, list(columns), list(remedies), reading.name_of(sources))
+        found, scored = rows.evaluation(model, top)
         for name in amounts:
             assert isinstance(found, ClassEvaluation)
             if n_missing := (stakes := frame[name].gather(scored)).null_count():
@@ -76,38 +117,117 @@ def evaluate(
                 f"Give {option('by')} a column of a few groups.",
             )
             found = found.by(values)
+        if model.looks_ahead:
+            assert isinstance(found, ClassEvaluation)
+            keys = next((frame[name].cast(values.dtype, strict=False) for name in groups), None)
+            found = _with_warnings(model, found, rows.outputs, scored, events, keys)
     return replace(found, notes=messages, source=reading.name_of(sources), access=access_of(sources))
 
 
 def evaluation_of(
-    model: FittedModel,
-    frame: pl.DataFrame,
-    outcomes: pl.DataFrame,
-    origins: Integers,
-    top: int | None = None,
-    n_rows: int | None = 0,
-) -> tuple[Evaluation, Integers]:
-    """Evaluate on the rows with an outcome, and say which they are. `n_rows` is the whole table's."""
-    features, earlier = frame[model.features], np.full(len(frame), np.nan)
-    origins = reading.origins_by_risk(model, features, outcomes.to_series(), origins)
-    if (origins != GIVEN).any() and model.task.positive is not None:
-        earlier = np.where(
-            has_labels(outcomes), np.nan, model.known_outcomes(frame, np.arange(len(frame)) + 1)[0]
-        )
-    rows = LaterRows(
-        features=features,
-        outcomes=outcomes,
-        origins=origins,
-        earlier=earlier,
-        n_rows=len(frame) if n_rows == 0 else n_rows,
-    )
-    return model.task.evaluate(model.adapter, rows, top)
+    model: FittedModel, frame: pl.DataFrame, outcomes: pl.DataFrame, origins: Integers
+) -> Evaluation:
+    """Of rows in memory."""
+    return ScoredRows.of(model, Batch(frame, 0, 1), outcomes, origins).evaluation(model)[0]
 
 
 def note_drift(model: FittedModel, frame: pl.DataFrame) -> None:
     monitor = DriftMonitor()
     monitor.add(Batch(frame, 0, 1))
     monitor.note(model)
+
+
+def _scored(
+    model: FittedModel, batches: Iterator[Batch], targets: list[str], extra: list[str], name: str
+) -> tuple[ScoredRows, pl.DataFrame, pl.DataFrame]:
+    """The rows' scores, their `extra` columns and, under a horizon, their `_events`."""
+    parts, extras, events, monitor, empty = (
+        list[ScoredRows](),
+        [],
+        [pl.DataFrame()],
+        DriftMonitor(),
+        set(model.inputs),
+    )
+    with progress.task("Predicting", 1) as advance:
+        for batch in batches:
+            frame = reading.with_absent_columns(model, batch.frame)
+            outcomes, own = model.outcomes_in(frame, targets), Batch(frame, monitor.n_rows, batch.share)
+            if not parts:
+                reading.note_if_trained_on(model, frame.filter(has_labels(outcomes)))
+            empty &= reading.empty_columns(model, frame)
+            monitor.add(own._replace(frame=frame[list(dict.fromkeys([*model.features, *model.log_keys]))]))
+            parts.append(ScoredRows.of(model, own, outcomes, frame[_ORIGIN].to_numpy()))
+            extras.append(frame[extra])
+            events += [_events(model, frame, targets[0])] if model.looks_ahead else []
+            advance(batch.share)
+    rows = ScoredRows.joined(parts)
+    if (n_unknown := int((~has_labels(rows.outcomes)).sum())) == monitor.n_rows:
+        raise RarekinError(
+            f"No row of {name} has an outcome, since the log doesn't show the whole horizon after any. Give "
+            f"a longer stretch of it, with {targets[0]!r} filled in."
+            if model.looks_ahead
+            else f"No row of {name} has a label in {targets[0]!r}. Fill that column in first."
+        )
+    reading.refuse_empty_columns(model, empty, monitor.n_rows)
+    monitor.note(model)
+    if model.looks_ahead and n_unknown:
+        note(
+            f"The log doesn't show the whole horizon after {n_unknown:,} rows, which count only as warnings."
+        )
+    else:
+        note_unlabeled(n_unknown, name, f" in {targets[0]!r}")
+    return rows, pl.concat(extras, how="vertical_relaxed"), pl.concat(events, how="diagonal")
+
+
+def _events(model: FittedModel, frame: pl.DataFrame, target: str) -> pl.DataFrame:
+    """Each row's entity and time, and whether it is a failure."""
+    assert model.history is not None
+    encoder, positive = model.history.encoder, str(model.labels[model.task.rarest])
+    entity = encoder._keys(frame[model.history.entities[:1]]).cast(pl.Categorical)
+    return pl.DataFrame(
+        {"entity": entity, "time": encoder._times(frame), "failed": frame[target].eq_missing(positive)}
+    )
+
+
+def _with_warnings(
+    model: FittedModel,
+    found: ClassEvaluation,
+    outputs: Floats,
+    scored: Integers,
+    events: pl.DataFrame,
+    by: pl.Series | None,
+) -> ClassEvaluation:
+    """With the failures that were warned of, also by rows whose own outcome is unknown."""
+    assert model.history is not None
+    history, rule, risks = model.history, model.task.rule, outputs[:, found.rarest]
+    if found.top is None and rule is not None:
+        is_flagged = rule.decide(outputs) == found.rarest
+    else:
+        is_flagged = risks >= risks[scored][found.predicted == found.rarest].min()
+        is_flagged[scored] = found.predicted == found.rarest
+    entities, times, clock = codes_of(events["entity"]), events["time"].to_numpy(), history.encoder._clock
+    usable = np.flatnonzero((entities > 0) & ~np.isnan(times))
+    failures, waits = warning_times(
+        entities[usable],
+        times[usable],
+        events["failed"].to_numpy()[usable],
+        is_flagged[usable],
+        history.horizon,
+    )
+
+    def among(part: ClassEvaluation, is_own: Booleans) -> ClassEvaluation:
+        own = waits[is_own[usable[failures]]] / (DAY if clock.is_dated else 1)
+        n_entities = np.count_nonzero(np.bincount(entities[scored[is_own[scored]]]))
+        return replace(
+            part,
+            warnings=Warnings(waits=own, n_entities=int(n_entities), entity=history.entities[0], clock=clock),
+        )
+
+    if found.groups is not None and by is not None:
+        values, parts = found.groups
+        masks = (by.eq_missing(values[at : at + 1]).to_numpy() for at in range(len(values)))
+        found = replace(found, groups=(values, list(map(among, parts, masks))))  # type: ignore[arg-type]
+    return among(found, np.ones(len(times), bool))
 
 
 def _target_columns(model: FittedModel, targets: Sequence[str]) -> dict[str, ColumnSchema]:
@@ -133,8 +253,8 @@ def _read(
     labels: Source | None,
     extra: dict[str, ColumnSchema],
     remedies: dict[str, str],
-) -> tuple[pl.DataFrame, pl.DataFrame, Integers]:
-    """The rows, their outcomes, and how each came by that. `remedies` say what each of `extra` is for."""
+) -> Iterator[Batch]:
+    """The rows with their features, `targets` and `_ORIGIN`. `remedies` say what each of `extra` is for."""
     outcomes = None if labels is None else Outcomes.read(model, labels, sources[0].options, targets)
     known = model.schema.columns | extra | targets
     if outcomes is None:
@@ -144,17 +264,24 @@ def _read(
         remedies, known[key] = remedies | {key: "by which to find each row's outcome"}, ColumnSchema("id")
     remedies = {name: remedy for name, remedy in remedies.items() if name not in model.features}
     schema = replace(model.schema, columns={name: known[name] for name in [*model.features, *remedies]})
-    table = reading.read_table(model, sources, schema, remedies)
-    for name in (name for name in remedies if name not in table.frame.columns):
-        raise RarekinError(f"The table has no column {name!r} {remedies[name]}.")
-    frame, origins = table.frame, np.full(len(table.frame), GIVEN)
-    if outcomes is None:
-        found = frame[list(targets)]
-    else:
-        found, origins, _ = outcomes.with_negatives(outcomes.of(frame))
-    if not has_labels(found).any():
-        raise RarekinError(
-            f"No row of {table.name} has a label in {found.columns[0]!r}. Fill that column in first."
+    batches = _checked(reading.parsed(model, sources, schema, remedies), remedies)
+    if outcomes is not None:  # Joined by id, which takes the whole table.
+        whole = pl.concat([batch.frame for batch in batches], how="diagonal_relaxed")
+        found, origins, _ = outcomes.with_negatives(outcomes.of(whole))
+        whole = whole.with_columns(*found, pl.Series(_ORIGIN, origins))
+        batches = (
+            Batch(part, 0, len(part) / len(whole)) for part in whole.iter_slices(batch_rows(whole.width))
         )
+    if model.history is None:
+        return batches
     # The history also learns from the labels, once they are old enough.
-    return frame if model.history is None else model.history.add_to(frame, found.to_series()), found, origins
+    return model.history.with_features(
+        (batch.frame for batch in batches), next(iter(targets)), looks_ahead=True
+    )
+
+
+def _checked(batches: Iterator[Batch], remedies: dict[str, str]) -> Iterator[Batch]:
+    for batch in batches:
+        for name in (name for name in remedies if name not in batch.frame.columns):
+            raise RarekinError(f"The table has no column {name!r} {remedies[name]}.")
+        yield batch._replace(frame=batch.frame.with_columns(pl.lit(GIVEN, pl.Int8).alias(_ORIGIN)))

@@ -12,6 +12,7 @@ from scipy.special import betaincinv
 from sklearn.isotonic import IsotonicRegression
 
 from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.estimators.history.clock import DAY, Clock
 from rarekin.scoring.amounts import AmountQuality, HeldOutAmounts
 from rarekin.scoring.metrics import ConfusionCounts, Scores, ThresholdCurve, wilson_interval
 from rarekin.scoring.out_of_fold import Basis, Estimate, HeldOut, Quality, quality_of
@@ -84,6 +85,28 @@ class Verdicts(NamedTuple):
         return Estimate(value, low, high)
 
 
+class Warnings(NamedTuple):
+    """Under a horizon: the failures, and how long before each of them its entity was first flagged."""
+
+    waits: Floats  # NaN if it was not. In days, or in the unit of a column of numbers.
+    n_entities: int
+    entity: str
+    clock: Clock
+
+    @property
+    def n_warned(self) -> int:
+        return int((~np.isnan(self.waits)).sum())
+
+    @property
+    def median_wait(self) -> float:
+        return float(np.nanmedian(self.waits)) if self.n_warned else np.nan
+
+    @property
+    def lead(self) -> str:
+        """`median_wait` in words."""
+        return self.clock.duration(self.median_wait * (DAY if self.clock.is_dated else 1))
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Evaluation(Result):
     """How a model did. `quality` has each figure with its 90% interval, as has each of the `groups`."""
@@ -140,6 +163,7 @@ class ClassEvaluation(Evaluation):
         None  # If only the rows of a list have outcomes, and so only precision is known.
     )
     lacks_negatives: bool = False  # If only positives were recorded, and so only recall is known.
+    warnings: Warnings | None = None
 
     @property
     def positive(self) -> int | None:
@@ -273,6 +297,13 @@ class ClassEvaluation(Evaluation):
             tp, fp, fn = map(int, self.confusion(self.positive))
             row |= {"caught": tp, "false_alarms": np.nan if self.lacks_negatives else fp}
             row["missed"] = fn if self.verdicts is None else self.verdicts.remaining.value
+            if (found := self.warnings) is not None:
+                row |= {
+                    "failures": len(found.waits),
+                    "warned": found.n_warned,
+                    "warning_time": found.median_wait,
+                }
+                row["false_alarms_per_entity"] = fp / max(found.n_entities, 1)
         if self.verdicts is not None and self.verdicts.n_audited:
             row |= _with_intervals(recall=quality.recall, missed=self.verdicts.remaining)
         if self.amounts is not None:

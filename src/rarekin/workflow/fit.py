@@ -27,7 +27,8 @@ from rarekin.workflow import diagnostics, validation
 from rarekin.workflow.adapter import EstimatorAdapter
 from rarekin.workflow.evaluations import AmountEvaluation, ClassEvaluation, Evaluation
 from rarekin.workflow.fitted import M
-from rarekin.workflow.history import History, add_history, check_history_options
+from rarekin.workflow.history import History
+from rarekin.workflow.history_fit import check_history_options
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.passes import Fitter, Mapper, fit_in_memory, opened_for_fit
 from rarekin.workflow.results import Result
@@ -183,7 +184,7 @@ def fit(
     always_estimate: bool,
 ) -> FitResult[M]:
     options = options.checked()
-    check_history_options(roles.time, roles.entities, options.label_delay, bool(options.regression))
+    check_history_options(roles.time, roles.entities, options, bool(options.regression))
     paths = [source.path.resolve() for source in sources if isinstance(source, File) and source.path]
     for path in (
         path for path in paths if paths.count(path) > 1 and len({each.options for each in sources}) == 1
@@ -191,10 +192,10 @@ def fit(
         raise RarekinError(f"{path.name} is given twice, so its rows would count twice. Give it once.")
     with (
         notes.recorded() as messages,
-        opened_for_fit(sources, roles, options, executor) as (data, task, fitter),
+        opened_for_fit(sources, roles, options, executor) as (data, task, fitter, history),
     ):
         options = replace(options, keep=list(map(data.table.column, options.keep)))
-        result = train(cls, data, task, options, always_estimate, fitter)
+        result = train(cls, data, task, options, always_estimate, fitter, history)
     access = access_of(sources)
     return replace(result, model=replace(result.model, access=access), notes=messages, access=access)
 
@@ -209,10 +210,8 @@ def train(
     history: History | None = None,
     absent: Collection[str] = (),
 ) -> FitResult[M]:
-    """With a `history`, the samples hold its features already. `absent` columns stay unused."""
+    """The samples hold the features of the `history`. `absent` columns stay unused."""
     options.check(task)
-    if history is None:
-        data, history = add_history(data, task, options.label_delay)
     estimator, kept = options.build(task), data
     with _wrap_param_errors(options):
         if options.validates_itself:
@@ -330,7 +329,7 @@ def _cross_validated(result: FitResult[M], options: FitOptions) -> FitResult[M]:
     data, choices = validation.with_found_time(result.data) if options.auto else (result.data, [])
     try:
         held_out, rows = validation.held_out_scores(
-            model.adapter.estimator, data, options.weights(data), options.seed
+            model.adapter.estimator, data, options.weights(data), options.seed, options.gap(data)
         )
     except ValueError as error:
         if options.goal is not None:

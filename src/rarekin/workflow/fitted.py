@@ -16,7 +16,7 @@ from rarekin.estimators.novelty import NoveltyDetector
 from rarekin.tables.roles import Roles
 from rarekin.tables.schema import TableSchema
 from rarekin.workflow.adapter import EstimatorAdapter
-from rarekin.workflow.history import History
+from rarekin.workflow.history import History, outcomes_in
 from rarekin.workflow.matching import NEW, RowMatcher
 from rarekin.workflow.options import FitOptions
 from rarekin.workflow.tasks import Task
@@ -86,6 +86,15 @@ class FittedModel:
         """An event log's time and entities."""
         return [] if self.history is None else [self.history.time, *self.history.entities]
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether it has a horizon, so that a row's outcome comes from the later rows of its entity."""
+        return self.history is not None and self.history.horizon > 0
+
+    def outcomes_in(self, rows: pl.DataFrame, targets: Sequence[str]) -> pl.DataFrame:
+        """What it predicts of rows that have their history."""
+        return outcomes_in(rows, self.task).to_frame() if self.looks_ahead else rows[list(targets)]
+
     def scores(self, features: pl.DataFrame) -> Floats:
         return self.task.scores(self.adapter, features)
 
@@ -106,17 +115,17 @@ class FittedModel:
     def known_outcomes(self, rows: pl.DataFrame, numbers: Integers | None) -> tuple[Floats, Integers]:
         """Each row's outcome if the model has one, else NaN; and its index in `training`, else `NEW`."""
         outcomes, own = np.full(len(rows), np.nan), np.full(len(rows), NEW)
-        for index, (frame, kept_numbers) in enumerate(self._kept_tables):
+        for index, (frame, kept_numbers) in enumerate(self._kept_tables(rows)):
             found = self.matcher(frame, kept_numbers).find(rows, numbers).old
             own = own if index else found
             if (is_found := found != NEW).any():
                 outcomes[is_found] = self.task.outcomes_in(frame[found[is_found]])
         return outcomes, own
 
-    @property
-    def _kept_tables(self) -> Sequence[tuple[pl.DataFrame, Integers]]:
+    def _kept_tables(self, like: pl.DataFrame) -> Sequence[tuple[pl.DataFrame, Integers]]:
         if (training := self.training) is None:
             return []
         others = [] if training.others is None else [training.others]
-        log = [] if self.history is None else [(self.history.rows, np.arange(len(self.history.rows)) + 1)]
+        rows = [] if self.history is None else [self.history.decided_rows(self.task, like)]
+        log = [(each, np.zeros(len(each), np.int64)) for each in rows]
         return [(training.frame, training.numbers), *others, *log]

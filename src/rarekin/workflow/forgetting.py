@@ -20,8 +20,8 @@ _FEW_CATEGORIES = 20
 
 def rows_to_forget(
     frame: pl.DataFrame, roles: Roles, wanted: Sequence[str], is_whole: bool
-) -> list[tuple[str, Booleans]]:
-    """For each id or COLUMN=VALUE: the value, and its rows in all their spellings."""
+) -> list[tuple[str, Booleans, list[str]]]:
+    """For each id or COLUMN=VALUE: the value, its rows in all their spellings, and the columns meant."""
     return [_find(frame, roles, typed, wanted, is_whole) for typed in wanted]
 
 
@@ -62,7 +62,7 @@ def without_mentions(frame: pl.DataFrame, roles: Roles, value: str) -> pl.DataFr
 
 def _find(
     frame: pl.DataFrame, roles: Roles, typed: str, wanted: Sequence[str], is_whole: bool
-) -> tuple[str, Booleans]:
+) -> tuple[str, Booleans, list[str]]:
     columns, value, is_exact = roles.ids, typed, False
     name, equals, rest = typed.partition("=")
     if equals and not any(_rows_with(frame[each], typed).any() for each in columns):
@@ -85,7 +85,7 @@ def _find(
     for name, rows in found.items():
         if name == roles.id and name not in (roles.group, *roles.entities):
             _refuse_rivals(frame[name], rows, wanted)
-        return value, rows
+        return value, rows, [name]
     where = " or ".join(map(repr, columns))
     if is_whole:
         known = as_text(frame[columns[0]]).drop_nulls().head(IDS_IN_A_HINT)
@@ -95,7 +95,7 @@ def _find(
         f"No row that the model keeps has {value!r} in {where}. If the whole table had one, it is forgotten "
         "too, since the new model learns from the kept rows alone."
     )
-    return value, np.zeros(len(frame), dtype=bool)
+    return value, np.zeros(len(frame), dtype=bool), columns
 
 
 def _refuse_rivals(ids: pl.Series, rows: Booleans, wanted: Sequence[str]) -> None:

@@ -4,9 +4,10 @@ A model file holds a pipeline of the `HistoryEncoder` and the method. The comman
 history depends on the whole table, so it is made while reading, and everything after that goes row by row.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -15,26 +16,49 @@ from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from rarekin.core import notes
-from rarekin.core.arrays import Booleans, Floats
+from rarekin.core.arrays import Array, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import format_all
-from rarekin.core.notes import note, option
+from rarekin.core.notes import command, note, option
 from rarekin.core.state import SavedState
 from rarekin.estimators.history import HistoryEncoder
-from rarekin.estimators.history.encoder import MIN_KEPT_ROWS
-from rarekin.tables.labeled import LabeledFile
-from rarekin.tables.read import Table, read_with_schema
+from rarekin.estimators.history.features import ROW, TIME, key
+from rarekin.estimators.history.horizon import outcomes_ahead
+from rarekin.estimators.history.logs import by_time, merged, paired
+from rarekin.estimators.history.partitions import PartitionedLog, Runner, Spool
+from rarekin.tables.formats import columnar
+from rarekin.tables.keys import id_keys
+from rarekin.tables.parsing.convert import narrowed
+from rarekin.tables.read import Batch, read_batches
 from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.tables.sources import TableSource
 from rarekin.workflow.tasks import Task
 
-MAX_WARM_UP = 1 / 3  # Of the rows, and of each class.
+# Of the rows as they were read. The encoder keeps all that it needs, in a fraction of the room.
+MAX_KEPT_ROWS = 1_000_000
+AHEAD = "\x1fahead"  # A further column, of `outcomes_ahead`.
 
+_OLDER_ROWS_EACH = 100  # About how many kept rows a new one looks back on, to size the partitions.
+_MAX_CHUNKS = 100
 # Labels that say nothing without their column's name.
 _FLAGS = frozenset({"1", "true", "yes", "y", "t", "positive"})
 
 
-@dataclass(frozen=True, eq=False)
+class Slices:
+    """A table that is read once, and can then be gone through often, in frames that are not small."""
+
+    def __init__(self, frames: Iterable[pl.DataFrame], spills: bool) -> None:
+        spool, self.n_rows = Spool(spills), 0
+        self._stored: list[Callable[[], pl.DataFrame]] = []
+        for frame in _joined(frames):
+            self._stored.append(spool.put(frame, frame.estimated_size() + 8 * frame.height * frame.width))
+            self.n_rows += len(frame)
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return (stored() for stored in self._stored)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
 class History:
     """A fitted encoder, and how to feed it from files. One saved from Python lacks the `rows`."""
 
@@ -44,6 +68,10 @@ class History:
     # The log's rows as they were read, for `update`: all of them, or the recent ones.
     rows: pl.DataFrame = field(default_factory=pl.DataFrame)
     is_whole: bool = False
+    since: float | None = None  # If the encoder has rows that `rows` lacks: a time that they all precede.
+    # The positions in `rows` of those that were added, or given a label, after the fit.
+    unlearned: Integers = field(default_factory=lambda: np.arange(0))
+    horizon: float = 0.0  # In the unit of the encoder's times.
 
     @property
     def time(self) -> str:
@@ -51,17 +79,16 @@ class History:
 
     @property
     def entities(self) -> list[str]:
-        return list(self.encoder.windows_)
+        return self.encoder._entities
 
     @property
     def label_delay(self) -> str | None:
         return None if self.encoder.label_delay is None else str(self.encoder.label_delay)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
         """The columns that it makes."""
-        own = set(self.encoder.feature_names_in_)
-        return [name for name in self.encoder.get_feature_names_out() if name not in own]
+        return list(self.encoder._named)
 
     @property
     def uses(self) -> dict[str, str]:
@@ -71,7 +98,8 @@ class History:
 
     @property
     def summary(self) -> str:
-        labels = "" if self.label_delay is None else f", and from their labels once {self.label_delay} old"
+        labels = ", and from their labels" * (self.label_delay is not None)
+        labels += f" once {self.label_delay} old" * bool(self.encoder._delay)
         entities = format_all(list(map(repr, self.entities)))
         return f"Made {len(self.names)} columns from the earlier rows of each {entities}{labels}."
 
@@ -82,22 +110,130 @@ class History:
             label = self.target if label.lower() in _FLAGS else f"{self.target} {label}"
         return self.encoder.describe(column, value, repr(label))
 
-    def add_to(self, frame: pl.DataFrame, labels: pl.Series | None = None) -> pl.DataFrame:
-        """A whole table with the made columns. The labels default to its own, if it has them."""
-        if labels is None and self.target in frame.columns:
-            labels = frame[self.target]
-        absent = [name for name in self.encoder.feature_names_in_ if name not in frame.columns]
-        made = self.encoder.transform(frame.with_columns(**dict.fromkeys(absent)), labels)
-        return frame.with_columns(made[name] for name in self.names)
+    def with_features(
+        self,
+        frames: Iterable[pl.DataFrame],
+        labels: str | None = None,
+        looks_ahead: bool = False,
+        run: Runner = map,
+    ) -> Iterator[Batch]:
+        """A table of any length and order, with the made columns and, if it `looks_ahead`, with `AHEAD`.
+
+        `labels` names its column of labels, if that is not the target's.
+        """
+        slices, start = Slices(frames, spills=True), 0
+        n_older = min(len(self.encoder._log), _OLDER_ROWS_EACH * slices.n_rows)
+        log = PartitionedLog(self.entities, slices.n_rows + n_older, spills=True, run=run)
+        rows = ((frame, self._labels(frame, labels)) for frame in slices)
+        made = self.encoder._transform_slices(rows, log, self.horizon * looks_ahead)
+        del log
+        for whole in map(self.beside, slices, made):
+            step = columnar.batch_rows(whole.width)
+            for frame in whole.iter_slices(step) if len(whole) > step else [whole]:
+                yield Batch(frame, start, len(frame) / max(slices.n_rows, 1))
+                start += len(frame)
+
+    def add_to(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """`with_features` for a table in memory."""
+        return pl.concat(batch.frame for batch in self.with_features([frame], looks_ahead=True))
+
+    def beside(self, frame: pl.DataFrame, made: Array) -> pl.DataFrame:
+        """A slice, with the encoder's array for it."""
+        names = [AHEAD, *self.names][-len(made) :]
+        columns = {
+            name: pl.Series(name, row, nan_to_null=True) for name, row in zip(names, made, strict=True)
+        }
+        return pl.DataFrame(frame.to_dict() | columns)
+
+    def keeping(self, frames: Iterable[pl.DataFrame], n_rows: int) -> Self:
+        """With those of a log's `n_rows` that the encoder keeps, up to a limit; under a horizon, with all."""
+        times = self.encoder._log[TIME]
+        first = times[0] if len(times) and times[0] > self.encoder._start else -np.inf
+        if n_rows <= MAX_KEPT_ROWS and (self.horizon or first == -np.inf):
+            return replace(self, rows=pl.concat(frames, how="vertical_relaxed"))
+        since = times[-MAX_KEPT_ROWS] if len(times) > MAX_KEPT_ROWS else self.since
+        since = since if since is not None and len(times) and since > times[0] else None
+        first = first if since is None else since
+        # Unlike a filter, this lets go of the other rows' text.
+        parts = [frame[np.flatnonzero(self.encoder._times(frame) >= first)] for frame in frames]
+        return replace(
+            self, rows=pl.concat(parts, how="vertical_relaxed", rechunk=True), is_whole=False, since=since
+        )
 
     def with_rows(self, rows: pl.DataFrame) -> Self:
         """The same features, from these rows of the log in place of the kept ones."""
-        with notes.collected():
-            encoder = self.encoder._without_rows().partial_fit(rows, self._labels(rows))
-            recent = _are_recent(*encoder._periods(rows)[:2])
-            if not recent.all():
-                return replace(self.with_rows(rows.filter(recent)), is_whole=False)
-        return replace(self, encoder=encoder, rows=rows)
+        encoder = self.encoder._where(pl.col(TIME) < (-np.inf if self.since is None else self.since))
+        encoder._add(self._log_of(rows))
+        if n_kept := len(encoder._log):
+            encoder._trim(encoder._log[TIME][-1 - n_kept // 1000])
+        return replace(self, encoder=encoder, unlearned=np.arange(0)).keeping([rows], len(rows))
+
+    def extended(self, new: pl.DataFrame, id_: str | None) -> Self:
+        """With further rows. One that is kept already only takes the new label, unless its id differs."""
+        old, target = self.rows, str(self.target)
+        given = new.to_dict()
+        new = pl.DataFrame(
+            [
+                narrowed(given[name], dtype) if name in given else old[name].clear(len(new))
+                for name, dtype in old.schema.items()
+            ]
+        )
+        rows = pl.concat([old, new], how="vertical_relaxed", rechunk=False)
+        times = rows[self.time]
+        near = times.head(len(old)).is_between(
+            pl.lit(times.tail(len(new)).min()), pl.lit(times.tail(len(new)).max())
+        )
+        (log,) = self.encoder._logs([(new, new[target])])
+        log, changed = by_time(log), np.arange(len(old), len(rows))
+        if len(near := near.arg_true()):
+            theirs = rows[near]
+            logs = [by_time(self._log_of(theirs)), log]
+            if id_ is not None and not (theirs[id_].has_nulls() or new[id_].has_nulls()):
+                logs = [
+                    each.with_columns(id=id_keys(frame[id_]).gather(each[ROW]))
+                    for each, frame in zip(logs, (theirs, new), strict=True)
+                ]
+            pairs = paired(*logs)
+            places, copies = near.gather(logs[0][ROW].gather(pairs["old"])), log[ROW].gather(pairs["new"])
+            labels = new[target].gather(copies)
+            is_news = labels.is_not_null() & labels.ne_missing(old[target].gather(places))
+            if is_news.any():
+                old = old.with_columns(
+                    old[target].clone().scatter(places.filter(is_news), labels.filter(is_news))
+                )
+            new = new.filter(~np.isin(np.arange(len(new)), copies.to_numpy()))
+            rows = pl.concat([old, new], how="vertical_relaxed", rechunk=False)
+            log, changed = (
+                merged(logs[0], logs[1], pairs),
+                np.r_[places.filter(is_news), np.arange(len(old), len(rows))],
+            )
+        (encoder := copy(self.encoder))._add(log)
+        rows = rows.rechunk() if rows.n_chunks() > _MAX_CHUNKS else rows
+        history = replace(self, encoder=encoder, rows=rows, unlearned=np.append(self.unlearned, changed))
+        return history._within_limit() if len(rows) > 2 * MAX_KEPT_ROWS else history
+
+    def decided_rows(self, task: Task, like: pl.DataFrame) -> pl.DataFrame:
+        """The kept rows of the period of `like`, with their outcomes as the target."""
+        times = pl.concat([self.rows[[self.time]], like[[self.time]]], how="vertical_relaxed").to_series()
+        own = times.tail(len(like))
+        is_near = times.head(len(self.rows)).is_between(pl.lit(own.min()), pl.lit(own.max())).fill_null(True)
+        if not (self.horizon and is_near.any()):
+            return self.rows.filter(is_near)
+        return self.rows.with_columns(outcomes_in(self._ahead, task)).filter(is_near)
+
+    def forgetting(self, columns: Collection[str], value: str) -> Self | None:
+        """With an entity's rows before `since` gone too. None if `value` is no entity in those columns."""
+        wanted = self.encoder._keys(pl.DataFrame({"id": [value]}))[0]
+        found = [
+            name
+            for name in self.entities
+            if name in columns and (self.encoder._log[key(name)] == wanted).any()
+        ]
+        return (
+            replace(self, encoder=self.encoder._where(pl.col(key(found[0])).ne_missing(wanted)))
+            if len(found) == 1
+            else None
+        )
 
     def without(self, unused: Collection[str]) -> Self:
         """Without these columns, which no feature is made from."""
@@ -110,7 +246,9 @@ class History:
         return Pipeline([("history", self.encoder), *steps])
 
     def export(self) -> dict[str, Any]:
-        return {"target": self.target, "rows": self.rows, "is_whole": self.is_whole}
+        optional = {"since": self.since, "horizon": self.horizon or None}
+        optional["unlearned"] = np.unique(self.unlearned) if len(self.unlearned) else None  # type: ignore[assignment]
+        return {"target": self.target, "rows": self.rows, "is_whole": self.is_whole} | optional
 
     def restore(self, state: SavedState, schema: TableSchema) -> Self:
         """With what `export` saved. `schema` is the model's."""
@@ -118,10 +256,18 @@ class History:
         own = [name for name in schema.names if name not in self.names]
         needed = {*self.encoder._schema().names, target}
         state.require(sorted(rows.columns) == sorted(own) and needed <= set(own), "rows", "has other columns")
-        return type(self)(self.encoder, schema.select(own), target, rows, state.value("is_whole", bool))
-
-    def _labels(self, frame: pl.DataFrame) -> pl.Series | None:
-        return frame[self.target] if self.target in frame.columns else None
+        return replace(
+            self,
+            schema=schema.select(own),
+            target=target,
+            rows=rows,
+            is_whole=state.value("is_whole", bool),
+            since=state.number("since") if state.has("since") else None,
+            unlearned=state.indices("unlearned", ("rows",), len(rows))
+            if state.has("unlearned")
+            else np.arange(0),
+            horizon=state.number("horizon", low=0) if state.has("horizon") else 0.0,
+        )
 
     def inputs(self, schema: TableSchema, optional: Collection[str]) -> tuple[TableSchema, list[str]]:
         """What to read in place of `schema`, and which of it may be absent."""
@@ -133,6 +279,36 @@ class History:
         inputs = replace(schema, columns=columns, keeps_zones=self.schema.keeps_zones)
         return inputs, [name for name in optional if name not in needed]
 
+    def _labels(self, frame: pl.DataFrame, name: str | None = None) -> pl.Series | None:
+        name = name or self.target
+        return frame[name] if name is not None and name in frame.columns else None
+
+    def _log_of(self, rows: pl.DataFrame) -> pl.DataFrame:
+        with notes.collected():
+            (log,) = self.encoder._logs([(rows, self._labels(rows))])
+        return log
+
+    @cached_property
+    def _ahead(self) -> pl.DataFrame:
+        log, found = by_time(self._log_of(self.rows)), np.full(len(self.rows), np.nan)
+        found[log[ROW].to_numpy()] = outcomes_ahead(log, self.entities[0], self.horizon, log[TIME][-1])
+        return pl.DataFrame({AHEAD: found}, nan_to_null=True)
+
+    def _within_limit(self) -> Self:
+        """Without the oldest rows, once so many have been added."""
+        times = self.encoder._times(self.rows)
+        since = float(np.sort(np.nan_to_num(times, nan=self.encoder._start))[-MAX_KEPT_ROWS])
+        kept = np.flatnonzero(times >= since)
+        note(
+            f"The model keeps only its log's latest {len(kept):,} rows in full, so {command('update')} can't "
+            "learn from any earlier ones that were added."
+        )
+        (encoder := copy(self.encoder))._trim(since)
+        unlearned = np.flatnonzero(np.isin(kept, self.unlearned))
+        return replace(
+            self, encoder=encoder, rows=self.rows[kept], is_whole=False, since=since, unlearned=unlearned
+        )
+
 
 def split_history(estimator: BaseEstimator) -> tuple[History | None, BaseEstimator]:
     """A pipeline that starts with a `HistoryEncoder`, as its history and the rest. Any other has none."""
@@ -142,108 +318,44 @@ def split_history(estimator: BaseEstimator) -> tuple[History | None, BaseEstimat
     schema, target = encoder._schema(), encoder._target
     if target is not None:
         schema = replace(schema, columns=schema.columns | {target: ColumnSchema("id")})
-    history = History(copy(encoder).set_output(transform="default"), schema, target)
+    history = History(encoder=copy(encoder).set_output(transform="default"), schema=schema, target=target)
     return history, steps[1][1] if len(steps) == 2 else Pipeline(steps[1:])
 
 
-def add_history(data: LabeledFile, task: Task, label_delay: str | None) -> tuple[LabeledFile, History | None]:
-    """The samples with their history features, less the log's first ones. Without entities, as they are."""
-    roles, table = data.roles, data.table
-    check_history_options(roles.time, roles.entities, label_delay, regression=data.classes is None)
-    if not roles.entities or roles.time is None:
-        return data, None
-    positive = None
-    if task.labels:
-        positive = str(task.labels[task.rarest])
-        if positive not in table.frame[roles.targets[0]].cast(pl.String):  # There is none to follow yet.
-            label_delay = None
-        elif label_delay is None:
-            note(
-                f"No earlier label is used. With {option('label_delay')}, the time that a label takes to be "
-                f"known, the model also learns from each {roles.entities[0]}'s recent outcomes, which are "
-                "often the strongest sign."
-            )
-
-    # Rows without a label are no samples, but they are history.
-    log, target = table.frame[roles.columns(data.X.columns)], roles.targets[0]
-    encoder = HistoryEncoder(roles.time, list(roles.entities), label_delay, pos_label=positive)
-    encoder.set_output(transform="default")
-    made = encoder.fit_transform(log[[roles.time, *roles.entities, *data.X.columns]], log[target])
-    times, reach, warm_up = encoder._periods(log)
-    recent = _are_recent(times, reach)
-    history = History(
-        encoder, table.schema.select(log.columns), target, log.filter(recent), bool(recent.all())
-    )
-
-    made = made[history.names]
-    if clashes := [name for name in made.columns if name in table.frame.columns]:
-        raise RarekinError(f"Column {clashes[0]!r} has the name of a history feature. Rename it.")
-    table = _with_columns(table, table.frame.hstack(made))
-    data = replace(data, table=table, X=pl.DataFrame([*data.X, *made[data.rows]]))
-    return _without_warm_up(data, times, warm_up, task), history
-
-
-def check_history_options(
-    time: str | None, entities: Collection[str], label_delay: str | None, regression: bool
-) -> None:
-    entity, delay = option("entity"), option("label_delay")
-    if entities and time is None:
-        raise RarekinError(f"{entity} needs {option('time')}, the column that says which rows are earlier.")
-    if label_delay is not None and not entities:
-        raise RarekinError(f"{delay} needs {entity}: the card, machine or customer whose labels to follow.")
-    if label_delay is not None and regression:
-        raise RarekinError(f"{delay} follows a class, but this model predicts numbers. Leave it out.")
-
-
-def continued(history: History | None, source: TableSource) -> History:
-    """With the rows of a table, and their labels if it has them."""
+def continued(history: History | None, source: TableSource, id_: str | None, is_kept: bool) -> History:
+    """With a table's rows and any labels. Unless it `is_kept`, they serve only the features."""
     if history is None:
         raise RarekinError(
             f"This model was fitted without {option('entity')}, so it has no use for {option('history')}. "
             "Leave that out."
         )
-    inputs, optional = history.inputs(history.schema.select([]), ())
-    frame = read_with_schema(source, inputs, optional=optional).frame
-    if history.label_delay is not None and history.target not in frame.columns:
+    own = history.schema.select(history.rows.columns if is_kept else [])
+    inputs, optional = history.inputs(own, own.names)
+    frame = pl.concat(
+        (batch.frame for batch in read_batches(source, inputs, optional=optional)), how="vertical_relaxed"
+    )
+    if history.label_delay is not None and history.target not in frame.columns and len(frame) > 1:
         why = f"{source.name} has no column {history.target!r}"
         why = why if history.target else "The model was fitted in Python on labels without a column name"
         note(f"{why}, so the history's rows count without their labels.")
+    if own.names:
+        return history.extended(frame, id_)
     return replace(history, encoder=copy(history.encoder).partial_fit(frame, history._labels(frame)))
 
 
-def _with_columns(table: Table, frame: pl.DataFrame) -> Table:
-    columns = {name: table.schema.columns.get(name, ColumnSchema("number")) for name in frame.columns}
-    return replace(table, frame=frame, schema=replace(table.schema, columns=columns))
+def outcomes_in(frame: pl.DataFrame, task: Task) -> pl.Series:
+    """`AHEAD`, as a column of the target's labels."""
+    labels = pl.Series(task.targets[0], [str(task.labels[code]) for code in (1 - task.rarest, task.rarest)])
+    return labels.gather(frame[AHEAD].cast(pl.UInt32))
 
 
-def _are_recent(times: Floats, reach: float) -> Booleans:
-    """The rows that later ones can look back on, or all those of a short log."""
-    if len(known := np.sort(times[~np.isnan(times)])) <= MIN_KEPT_ROWS:
-        return np.ones(len(times), dtype=bool)
-    return times >= float(min(known[-1 - len(known) // 1000] - reach, known[-MIN_KEPT_ROWS]))
-
-
-def _without_warm_up(data: LabeledFile, log_times: Floats, warm_up: float, task: Task) -> LabeledFile:
-    """Early in a log an old card looks new, and its positives seem to come without warning.
-
-    The fewer rows have any history, the less that misleads, and the fewer rows are given up for it.
-    """
-    times, frame = log_times[data.rows], data.frame
-    repeated = max(
-        1 - frame[name].drop_nulls().n_unique() / max(frame[name].count(), 1) for name in data.roles.entities
-    )
-    cut = np.nanquantile(log_times, 0.001, method="lower") + warm_up
-    for code in np.unique(data.codes):
-        if len(own := times[(data.codes == code) & ~np.isnan(times)]):
-            cut = min(cut, np.quantile(own, MAX_WARM_UP * repeated, method="lower"))
-    # Where labels are scarce, none is given up.
-    if not (
-        is_early := (times < cut) & (task.needs_labels | frame[task.targets[0]].is_null().to_numpy())
-    ).any():
-        return data
-    first = frame[str(data.roles.time)].filter(times >= cut).min()
-    note(
-        f"The log's first {is_early.sum():,} rows, before {first!s}, have too little history of their own to "
-        "learn from. They serve as the history of later rows."
-    )
-    return data.take(np.flatnonzero(~is_early))
+def _joined(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Each slice costs a little for each partition, so small ones are joined."""
+    held: list[pl.DataFrame] = []
+    for frame in frames:
+        held.append(frame)
+        if 2 * sum(map(len, held)) >= columnar.batch_rows(frame.width):
+            yield pl.concat(held, how="diagonal_relaxed")
+            held = []
+    if held:
+        yield pl.concat(held, how="diagonal_relaxed")

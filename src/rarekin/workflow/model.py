@@ -144,6 +144,8 @@ class Model(FittedModel):
     def with_history(self, source: Source, **flags: Any) -> Self:
         """Add the rows of an event log since the fit to its history. They are saved with the model.
 
+        Later rows see them at once, and `update` learns from them. A row that is given again counts once.
+
         Parameters
         ----------
         source : source
@@ -155,10 +157,7 @@ class Model(FittedModel):
         -------
         Model
         """
-        rows = as_source(source, ReadOptions(**flags))
-        return replace(
-            self, history=continued(self.history, rows), access=Access.shared_by([self.access, rows.access])
-        )
+        return self._continued(source, flags, is_kept=True)
 
     def predict(
         self,
@@ -215,7 +214,7 @@ class Model(FittedModel):
         audit : int, default=0
             Add so many rows at random, whose verdicts show what the list misses.
         per : str, default=None
-            List one row for each value of this column.
+            List one row for each value of this column: its latest under a horizon, and else its riskiest.
         all : bool, default=False
             Also list the cases whose label the model has.
         **flags
@@ -338,6 +337,11 @@ class Model(FittedModel):
         method = self.method or type(self.adapter.final).__name__
         return f"Model({method!r}, targets={self.targets}, {len(self.inputs)} columns)"
 
+    def _continued(self, source: Source, flags: dict[str, Any], is_kept: bool) -> Self:
+        rows = as_source(source, ReadOptions(**flags))
+        history = continued(self.history, rows, self.id, is_kept)
+        return replace(self, history=history, access=Access.shared_by([self.access, rows.access]))
+
     def _prepared(self, source: Source, flags: dict[str, Any]) -> tuple[Self, list[TableSource]]:
         goal, threshold, history = (flags.pop(name, None) for name in ("goal", "threshold", "history"))
         if goal is not None and threshold is not None:
@@ -346,7 +350,7 @@ class Model(FittedModel):
             )
         model = self if goal is None else self.with_goal(goal)
         model = model if threshold is None else model.with_threshold(threshold)
-        model = model if history is None else model.with_history(history, **flags)
+        model = model if history is None else model._continued(history, flags, is_kept=False)
         return model, as_sources(source, ReadOptions(**flags)) if flags else as_sources(source)
 
 
@@ -362,6 +366,7 @@ def fit(
     time: str | None = None,
     entity: Names = None,
     label_delay: str | float | None = None,
+    horizon: str | float | None = None,
     weight: str | None = None,
     base_rate: float | None = None,
     method: str = DEFAULT_METHOD,
@@ -398,6 +403,8 @@ def fit(
         With `time`: learn from the earlier rows of each card, machine or customer.
     label_delay : str or float, default=None
         With `entity`: also learn from earlier labels, once they are this old, such as "7d".
+    horizon : str or float, default=None
+        With `entity`: predict whether a positive row of the first entity follows within this time.
     weight : str, default=None
         A column that says how many times each row counts.
     base_rate : float, default=None
@@ -451,6 +458,7 @@ def fit(
         seed=seed,
         base_rate=base_rate,
         label_delay=None if label_delay is None else str(label_delay),
+        horizon=None if horizon is None else str(horizon),
         keep=_texts(keep),
         auto=auto,
     )

@@ -4,12 +4,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
+import polars as pl
 from sklearn.base import BaseEstimator
 
 from rarekin.core.arrays import Floats
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import command, note, option
 from rarekin.core.state import SavedState
+from rarekin.estimators.history.clock import DAY, Clock
 from rarekin.estimators.methods import build_method, find_method
 from rarekin.estimators.protocols import TableLearner
 from rarekin.scoring.thresholds import Goal
@@ -32,6 +34,7 @@ class FitOptions:
     seed: int = 0
     base_rate: float | None = None  # The positive class's share of new rows, if the table's differs.
     label_delay: str | None = None
+    horizon: str | None = None
     keep: list[str] = field(default_factory=list)  # Columns that are learned from, whatever the checks say.
     auto: bool = True  # Whether `fit` finds the time, the groups and the leaks by itself.
 
@@ -124,6 +127,19 @@ class FitOptions:
         factors = self.class_factors(data.totals, data.classes.positive)[data.classes.codes]
         return factors if data.weights is None else factors * data.weights
 
+    def gap(self, data: LabeledFile) -> float | None:
+        """How long after a row its label is known, in the unit of `data.times`."""
+        if (time := data.roles.time) is None or (self.label_delay, self.horizon) == (None, None):
+            return None
+        dtype = data.table.frame[time].dtype
+        clock = Clock(time, dtype in (pl.Date, pl.Datetime))
+        gap = clock.delay(self.label_delay or 0) + clock.delay(self.horizon or 0, "horizon")
+        if clock.is_dated:
+            return gap / DAY
+        # The clock counts times of day and durations in seconds.
+        ticks = {"ms": 1e3, "us": 1e6, "ns": 1e9}[getattr(dtype, "time_unit", "ns")]
+        return gap * ticks if dtype.is_temporal() else gap
+
     def export(self) -> dict[str, Any]:
         return asdict(self)
 
@@ -136,6 +152,7 @@ class FitOptions:
             seed=state.integer("seed", high=2**32 - 1),
             base_rate=state.number("base_rate", 0, 1) if state.has("base_rate") else None,
             label_delay=state.optional("label_delay", str),
+            horizon=state.optional("horizon", str),
             keep=state.values("keep", str),
             auto=state.value("auto", bool),
         )

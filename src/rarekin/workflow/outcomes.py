@@ -105,6 +105,11 @@ class Outcomes:
                 "outcomes one of those names."
             )
         is_list = (RANK in found and frame.width > 3) or is_filled
+        if is_list and model.looks_ahead:
+            raise RarekinError(
+                f"{name} holds verdicts, but with {option('horizon')} a row's outcome comes from the later "
+                f"rows of the log. Give those, with {next(iter(targets))!r} filled in."
+            )
         origins = np.full(len(ids), LISTED if is_list else GIVEN)
         if is_list and AUDIT in found:
             origins[

@@ -3,7 +3,8 @@
 1. A survey draws a sample of the rows, with every label in it. The schema and the classes come from that.
 2. Text is parsed once, into temporary Parquet files. So every later pass is over slices of Parquet.
 3. A pass over the target counts the classes.
-4. The estimator makes its own passes, and hands back the rows that it keeps.
+4. An event log gets its history features, and is written again with them.
+5. The estimator makes its own passes, and hands back the rows that it keeps.
 
 The slices depend only on the table, and their results are merged in order, wherever they are computed.
 """
@@ -30,6 +31,7 @@ from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.engine.threads import thread_count
 from rarekin.estimators.chunks import Chunk, Passes, in_memory
+from rarekin.estimators.history.partitions import Runner
 from rarekin.estimators.protocols import TableLearner
 from rarekin.tables import names
 from rarekin.tables.formats import checked, columnar
@@ -56,54 +58,56 @@ from rarekin.tables.read import Table
 from rarekin.tables.roles import Roles
 from rarekin.tables.schema import ColumnSchema, TableSchema
 from rarekin.tables.sources import TableSource
+from rarekin.workflow.history import History
+from rarekin.workflow.history_fit import EARLY, LogFit, add_history
 from rarekin.workflow.options import DEFAULT_METHOD, FitOptions
 from rarekin.workflow.tasks import Task, task_of_table
 
 T = TypeVar("T")
-Runner = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # An `Mapper.map`.
 # Fits a method that validates itself, and returns the samples that it kept.
 Fitter = Callable[[BaseEstimator, LabeledFile, FitOptions], LabeledFile]
 
 # A table that has more of both is streamed.
 STREAMED_CELLS, STREAMED_ROWS = 10_000_000, 100_000
 SAMPLE_CELLS, MIN_SAMPLE_ROWS = 2_000_000, 5_000
+_COLUMNS_AN_ENTITY = 20  # About how many its history adds.
 _MAX_THREADS = 4  # Each costs about 100 MB.
 # Further columns of a parsed frame: each row's place in its file, and its number in the whole table.
 _LINE, _NUMBER = "\x1fline", "\x1fnumber"
 
 
 class Mapper(Protocol):
-    def map(self, function: Callable[[Any], T], items: Sequence[Any]) -> Iterable[T]:
-        """Over slices or chunks, wherever they are computed. The results come in their order."""
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> Iterable[T]:
+        """Over slices, chunks or partitions, wherever they are computed. The results come in their order."""
 
 
 @contextmanager
 def opened_for_fit(
     sources: Sequence[TableSource], roles: Roles, how: FitOptions, executor: Mapper | None = None
-) -> Iterator[tuple[LabeledFile, Task, Fitter]]:
+) -> Iterator[tuple[LabeledFile, Task, Fitter, History | None]]:
     """The arguments of `train`, for tables of any length. An `executor` takes the passes elsewhere.
 
     Of a streamed table, the samples are only a few, with the classes and the totals of them all.
     """
-    can_stream = how.validates_itself and not roles.entities
+    can_stream = how.validates_itself
     if executor is not None and not can_stream:
-        what = notes.option("entity") if roles.entities else f"The method {how.method}"
-        raise RarekinError(f"{what} needs the table in one process. Leave out {notes.option('executor')}.")
+        raise RarekinError(
+            f"The method {how.method} needs the table in one process. Leave out {notes.option('executor')}."
+        )
     with tempfile.TemporaryDirectory(prefix="rarekin-") as scratch:
         if can_stream:
             sources = [source.spooled(Path(scratch, f"source-{at}")) for at, source in enumerate(sources)]
         n_rows, width = _shape(sources, roles) if can_stream else (0, 0)
         fitter: Fitter = fit_in_memory
-        if n_rows <= STREAMED_ROWS or n_rows * width <= STREAMED_CELLS:
+        streamed, n_cells = None, n_rows * (width + _COLUMNS_AN_ENTITY * len(roles.entities))
+        if n_rows <= STREAMED_ROWS or n_cells <= STREAMED_CELLS:
             table, roles, task = _read(sources, sources[0].options, roles, how)
             data = task.samples(table, roles, features_for(table, roles, how))
             if executor is not None:
                 fitter = partial(fit_in_memory, passes=partial(_as_one_task, executor))
         else:
-            rate, run = (
-                max(SAMPLE_CELLS / width, MIN_SAMPLE_ROWS) / n_rows,
-                executor.map if executor else _on_threads,
-            )
+            rate = max(SAMPLE_CELLS / width, MIN_SAMPLE_ROWS) / n_rows
+            run: Runner = executor.map if executor else _on_threads
             streamed = _StreamedTable.counted(
                 *_prepared(sources, roles, how, rate, run, Path(scratch)), sources[0].options, run
             )
@@ -111,7 +115,17 @@ def opened_for_fit(
         if data.roles.positive is None and data.classes is not None and task.needs_labels:
             task = how.with_positive(task, data.totals)
             data = replace(data, classes=replace(data.classes, positive=task.positive))
-        yield data, task, fitter
+        how.check(task)
+        # A partition is computed on several threads, so here they come one at a time.
+        run = executor.map if executor else map
+        if streamed is None or not data.roles.entities:
+            data, history = add_history(data, task, how, run)
+        else:
+            streamed, history = replace(streamed, sample=data, task=task).with_history(
+                how, run, Path(scratch, "log")
+            )
+            data, fitter = streamed.sample, streamed.fit
+        yield data, task, fitter, history
 
 
 def fit_in_memory(
@@ -129,6 +143,7 @@ def fit_in_memory(
         time=data.times,
         rows=np.arange(data.n_rows),
         candidate_groups=_candidate_groups(data.frame, data.roles),
+        gap=options.gap(data),
     )
     kept = learner._fit_in_passes(passes(whole)).rows
     return data.take(kept, learner._summary().weights) if len(kept) < data.n_rows else data
@@ -212,12 +227,19 @@ class _StreamedTable:
     sample: LabeledFile
     task: Task
     slices: list[Slice]
+    sizes: list[int]  # The samples in each.
     reader: "_SliceReader"
     run: Runner
 
     @classmethod
     def counted(
-        cls, sample: LabeledFile, task: Task, slices: list[Slice], options: ReadOptions, run: Runner
+        cls,
+        sample: LabeledFile,
+        task: Task,
+        slices: list[Slice],
+        options: ReadOptions,
+        run: Runner,
+        first_time: float | None = None,
     ) -> Self:
         """Counts the classes, and chooses the positive one by their totals."""
         roles, classes, table = sample.roles, sample.classes, sample.table
@@ -230,6 +252,7 @@ class _StreamedTable:
             features=sample.X.columns,
             task=task,
             firsts={},
+            first_time=first_time,
         )
         needed = reader.schema.select([*roles.targets, *filter(None, [roles.weight])])
         counts = list(_results(run, reader._replace(schema=needed).totals, slices, "Reading the labels"))
@@ -239,7 +262,7 @@ class _StreamedTable:
             sum(part.n_rows for part in slices) - n_labeled, table.name, f" in {roles.targets[0]!r}"
         )
         note_weightless(n_labeled - rows.sum(), str(roles.weight))
-        if classes is not None and task.needs_labels and roles.positive is None:
+        if classes is not None and task.needs_labels and roles.positive is None and first_time is None:
             task = replace(task, rarest=positive_by_totals(classes.labels, rows, weights))
             classes = replace(classes, positive=task.positive)
         sizes = [int(totals.rows.sum()) for totals, _ in counts]
@@ -248,10 +271,34 @@ class _StreamedTable:
         return cls(
             sample=sample,
             task=task,
-            slices=list(compress(slices, sizes)),
+            slices=slices,
+            sizes=sizes,
             reader=reader._replace(firsts=firsts),
             run=run,
         )
+
+    def with_history(self, how: FitOptions, run: Runner, folder: Path) -> tuple[Self, History]:
+        """The same log with its features, in new files."""
+        sample = self.sample
+        frames = _results(map, self.reader.frame, self.slices, f"Reading {sample.name}")
+        fit = LogFit(sample, self.task, how, (frame.drop(_NUMBER) for frame in frames), True, run)
+        slices = _spooled(
+            (
+                part
+                for frame in fit.frames()
+                for part in frame.iter_slices(columnar.batch_rows(frame.width) // 4)
+            ),
+            folder,
+        )
+        first_time, names = fit.first_time(), fit.history.names
+        # From here on, the sample only stands for the columns and the classes.
+        made = [pl.lit(None, pl.Float32).alias(name) for name in names]
+        sample = replace(
+            sample, table=fit.table(sample.table.frame.with_columns(made)), X=sample.X.with_columns(made)
+        )
+        with notes.collected():  # The rows that are left out have been told.
+            streamed = self.counted(sample, self.task, slices, self.reader.options, self.run, first_time)
+        return streamed, fit.history
 
     def fit(self, estimator: BaseEstimator, sample: LabeledFile, how: FitOptions) -> LabeledFile:
         learner, classes = cast(TableLearner, estimator), sample.classes
@@ -260,7 +307,7 @@ class _StreamedTable:
             if how.base_rate is None or classes is None
             else how.class_factors(sample.totals, classes.positive)
         )
-        kept = learner._fit_in_passes(self._passes(partial(self.reader.chunk, factors)))
+        kept = learner._fit_in_passes(self._passes(partial(self.reader.chunk, factors, how.gap(sample))))
 
         # The types that a table in memory gets, such as integers for whole numbers.
         frame, dtypes = kept.X.hstack(kept.extra), sample.table.frame.schema
@@ -273,12 +320,13 @@ class _StreamedTable:
 
     def _passes(self, read: Callable[[Slice], Chunk]) -> Passes:
         def run_pass(function: Callable[[Chunk], T], merge: Callable[[T, T], T], title: str) -> T:
-            return reduce(merge, _results(self.run, partial(_quietly, function, read), self.slices, title))
+            slices = list(compress(self.slices, self.sizes))
+            return reduce(merge, _results(self.run, partial(_quietly, function, read), slices, title))
 
         return run_pass
 
 
-def _on_threads(function: Callable[[Slice], T], slices: Sequence[Slice]) -> Iterator[T]:
+def _on_threads(function: Callable[[Slice], T], slices: Iterable[Slice]) -> Iterator[T]:
     """`map`, with one slice in memory for each thread."""
     n_threads, pending = min(thread_count(None), _MAX_THREADS), deque[Future[T]]()
     with ThreadPoolExecutor(n_threads) as pool:
@@ -384,6 +432,7 @@ class _SliceReader(NamedTuple):
     features: list[str]
     task: Task
     firsts: dict[int, int]  # For each slice, by its start: the number of samples before it.
+    first_time: float | None  # Of a log with its features: rows whose `EARLY` is less are no samples.
 
     def totals(self, part: Slice) -> tuple[Totals, int]:
         """Each class's samples and their weight, and the number of rows with a label."""
@@ -392,7 +441,7 @@ class _SliceReader(NamedTuple):
             codes, weights, 1 if self.task.classes is None else len(self.task.classes.labels)
         ), n_labeled
 
-    def chunk(self, class_factors: Floats | None, part: Slice) -> Chunk:
+    def chunk(self, class_factors: Floats | None, gap: float | None, part: Slice) -> Chunk:
         (frame, codes, weights, _), group, time = self._samples(part), self.roles.group, self.roles.time
         if class_factors is not None:
             weights = class_factors[codes] * (1 if weights is None else weights)
@@ -408,17 +457,25 @@ class _SliceReader(NamedTuple):
             rows=self.firsts[part.start] + np.arange(len(frame)),
             extra=frame.drop(self.features),
             candidate_groups=_candidate_groups(frame, self.roles),
+            gap=gap,
         )
 
-    def _samples(self, part: Slice) -> tuple[pl.DataFrame, Integers, Floats | None, int]:
-        """The rows that have a label and some weight, their classes and weights, and the labels' count."""
+    def frame(self, part: Slice) -> pl.DataFrame:
+        """All its rows, with `_LINE` and `_NUMBER`."""
         # A slice that is read for an absent target alone would have no rows.
-        raw, weights = part.read([*self.schema.names, *self.features[:1], _LINE]), None
+        raw = part.read([*self.schema.names, *self.features[:1], *self.roles.entities[:1], _LINE, EARLY])
         frame = raw.frame
         with notes.collected():  # The sample has given them.
             if _LINE not in frame.columns:
                 (frame,) = _parsed([checked(raw)], self.table, self.schema, self.options)
-            frame = frame.with_columns((part.start + 1 + pl.int_range(len(frame))).alias(_NUMBER))
+        return frame.with_columns((part.start + 1 + pl.int_range(len(frame))).alias(_NUMBER))
+
+    def _samples(self, part: Slice) -> tuple[pl.DataFrame, Integers, Floats | None, int]:
+        """The rows that have a label and some weight, their classes and weights, and the labels' count."""
+        frame, weights = self.frame(part), None
+        if self.first_time is not None:
+            frame = frame.filter(frame[EARLY] >= self.first_time).drop(EARLY)
+        with notes.collected():
             codes = self.task.codes(frame)
         frame, codes = frame.filter(codes != UNKNOWN), codes[codes != UNKNOWN]
         n_labeled = len(frame)

@@ -1,6 +1,6 @@
 """Reads new rows as a model's training table was read: in batches, or whole and with their outcomes."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, pairwise
 
@@ -9,10 +9,11 @@ import polars as pl
 from scipy.stats import mannwhitneyu
 
 from rarekin.core import notes, progress
-from rarekin.core.arrays import Integers
+from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import command, note, option
 from rarekin.engine.threads import gen_batches
+from rarekin.estimators.history.partitions import Runner
 from rarekin.tables import names
 from rarekin.tables.read import Batch, Table, read_batches, read_with_schema
 from rarekin.tables.schema import ColumnSchema, TableSchema
@@ -35,27 +36,21 @@ def batches(
     extra: Mapping[str, ColumnSchema] | None = None,
     others: bool = False,
     refuse_empty: bool = True,
+    run: Runner = map,
 ) -> Iterator[Batch]:
     """The rows with the model's features, in constant memory where the source allows.
 
     `extra` are further columns to read if the table has them. With `others`, its remaining ones come too.
+    `run` computes the partitions of an event log.
     """
     ids, start = [] if model.id is None else [model.id], 0
-    schema, optional = model.row_schema, {*ids, *_optional(model)}
+    schema, optional = model.row_schema, set(ids)
     if extra:
         optional |= set(extra) - set(schema.names)
         schema = replace(schema, columns=schema.columns | dict(extra) | schema.columns)
+    read = parsed(model, sources, schema, optional, others)
     if model.history is not None:
-        schema, needless = model.history.inputs(schema, optional)
-        optional = set(needless)
-    read: Iterator[Batch] = (
-        batch._replace(share=batch.share / len(sources))
-        for source in sources
-        for batch in read_batches(source, schema, optional=optional, others=others)
-    )
-    if model.history is not None:  # The rows of a log may come in any order.
-        whole = pl.concat([batch.frame for batch in read], how="diagonal_relaxed")
-        read = iter([Batch(model.history.add_to(whole), 0, 1)])
+        read = model.history.with_features((batch.frame for batch in read), run=run)
     empty = set(model.inputs if refuse_empty else ())
     with progress.task("Predicting", 1) as advance:
         # One batch ahead, so that a short table is refused before any of its results are given.
@@ -77,6 +72,22 @@ def batches(
                 )
                 advance(share)
             start += len(frame)
+
+
+def parsed(
+    model: FittedModel,
+    sources: Sequence[TableSource],
+    schema: TableSchema,
+    optional: Collection[str],
+    others: bool = False,
+) -> Iterator[Batch]:
+    """The batches of each source, with what the history needs in place of the features that it makes."""
+    optional = [*optional, *_optional(model)]
+    if model.history is not None:
+        schema, optional = model.history.inputs(schema, optional)
+    for source in sources:
+        for batch in read_batches(source, schema, optional=optional, others=others):
+            yield batch._replace(share=batch.share / len(sources))
 
 
 def read_table(
@@ -126,22 +137,23 @@ def named_column(
 
 
 def origins_by_risk(
-    model: FittedModel, features: pl.DataFrame, outcomes: pl.Series, origins: Integers
+    model: FittedModel, scores: Callable[[Integers], Floats], outcomes: pl.Series, origins: Integers
 ) -> Integers:
     """Marks the rows that have an outcome as `LISTED` if they are far riskier than those that don't.
 
-    If they are all positive, it is the outcome that chose them.
+    If they are all positive, it is the outcome that chose them. `scores` gives those of some rows.
     """
     task, is_known = model.task, outcomes.is_not_null().to_numpy()
     if (
         task.positive is None
+        or model.looks_ahead
         or is_known.all()
         or (origins != GIVEN).any()
         or (outcomes.drop_nulls() == str(task.labels[task.rarest])).all()
     ):
         return origins
     sides = (np.flatnonzero(side) for side in (is_known, ~is_known))
-    known, others = (model.scores(features[rows[:: 1 + len(rows) // _ROWS_SCORED]]) for rows in sides)
+    known, others = (scores(rows[:: 1 + len(rows) // _ROWS_SCORED]) for rows in sides)
     test = mannwhitneyu(known, others, alternative="greater")
     if test.pvalue > 0.005 or test.statistic < _PICKED_AUC * len(known) * len(others):
         return origins

@@ -259,7 +259,9 @@ def review(
                     n_negative + int((batch.frame[amount] < 0).sum()),
                 )
             scores = pl.concat([scores, new], how="vertical_relaxed") if batch.start else new
-            kept = np.union1d(_best(scores, n_candidates), _drawn(scores, audit and top + audit))
+            # Any value's latest row may come to lead, once the others' have been replaced.
+            n_held = len(scores) if per and model.looks_ahead else n_candidates
+            kept = np.union1d(_best(scores, n_held), _drawn(scores, audit and top + audit))
             scores, rows = scores[kept], pl.concat([rows, batch.frame], how="diagonal_relaxed")[kept]
         n_rows, best = batch.start + len(ids), _best(scores, n_candidates)
         if n_decided < n_rows:
@@ -320,16 +322,19 @@ def _scored(
             "decided": ~np.isnan(outcomes) & (not lists_all),
             "own": own,
             "per": nothing if per is None else id_keys(frame[per]),
+            "time": model.history.encoder._times(frame) if model.history and model.looks_ahead else 0.0,
             "draw": np.random.Generator(random).random(len(frame)),
         }
     )
 
 
 def _best(scores: pl.DataFrame, n: int) -> Integers:
-    """The places of the first `n` rows to review, with at most one for each value of `per`."""
+    """The places of the first `n` rows to review, with one at most for each `per`, of its latest time."""
     ranked = scores.with_row_index().sort(
         ~pl.col("decided"), EXPECTED_LOSS, SCORE, descending=True, nulls_last=True, maintain_order=True
     )
+    times = pl.col("time").fill_nan(-np.inf)
+    ranked = ranked.filter((times == times.max().over("per")) | pl.col("per").is_null())
     ranked = ranked.filter(pl.col("per").is_first_distinct() | pl.col("per").is_null())
     return ranked["index"].head(n).to_numpy().astype(np.int64)
 

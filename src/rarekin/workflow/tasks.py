@@ -56,7 +56,7 @@ _OPPOSITES = {"yes": "no", "y": "n", "true": "false", "t": "f", "1": "0", "posit
 class LaterRows(NamedTuple):
     """Rows by which to evaluate a model, some of which may lack an outcome."""
 
-    features: pl.DataFrame
+    outputs: Floats  # From `Task.outputs`.
     outcomes: pl.DataFrame
     origins: Integers  # How each came by its outcome.
     earlier: Floats  # 1 or 0 for a row that was decided before and has no outcome now, and else NaN.
@@ -114,6 +114,10 @@ class Task(ABC):
     @abstractmethod
     def scores(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
         """Higher for the rows to look at first."""
+
+    @abstractmethod
+    def outputs(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
+        """What `evaluate` needs of the rows: a column for each class or target. `rarest` has the scores."""
 
     @abstractmethod
     def predictions(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> list[pl.Series]: ...
@@ -210,9 +214,7 @@ class _ClassTask(Task, ABC):
         codes = self.class_codes(rows[self.targets[0]])
         return np.where(codes == UNKNOWN, np.nan, codes == self.rarest)
 
-    def _evaluation(
-        self, proba: Floats, rows: LaterRows, top: int | None
-    ) -> tuple[ClassEvaluation, Integers]:
+    def _evaluation(self, rows: LaterRows, top: int | None) -> tuple[ClassEvaluation, Integers]:
         codes = self.class_codes(rows.outcomes.to_series())
         is_known, is_right, verdicts = codes != UNKNOWN, codes == self.rarest, None
         scored = np.flatnonzero(is_known)
@@ -233,7 +235,7 @@ class _ClassTask(Task, ABC):
                 f"Every row is {str(self.labels[codes[scored[0]]])!r}, so AUC and average precision are "
                 "undefined."
             )
-        proba = proba[scored]
+        proba = rows.outputs if is_known.all() else rows.outputs[scored]
         if self.rule is None or top is not None:
             top = min(LISTED_BY_DEFAULT if top is None else top, len(scored))
             risks = np.where(rows.origins[scored] == AUDITED, -1, proba[:, self.rarest])
@@ -355,6 +357,9 @@ class Classification(_ClassTask):
     def scores(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
         return adapter.predict_proba(features)[:, self.rarest]
 
+    def outputs(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
+        return adapter.predict_proba(features)
+
     def predictions(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> list[pl.Series]:
         assert self.rule is not None
         proba = adapter.predict_proba(features)
@@ -367,7 +372,7 @@ class Classification(_ClassTask):
     def evaluate(
         self, adapter: EstimatorAdapter, rows: LaterRows, top: int | None
     ) -> tuple[Evaluation, Integers]:
-        found, scored = self._evaluation(adapter.predict_proba(rows.features), rows, top)
+        found, scored = self._evaluation(rows, top)
         if self.held_out is not None and self.rule is not None:
             found = replace(
                 found, promise=promise_for(self.held_out, self.rule.decide(self.held_out.decisive), found)
@@ -445,8 +450,11 @@ class Detection(_ClassTask):
     def evaluate(
         self, adapter: EstimatorAdapter, rows: LaterRows, top: int | None
     ) -> tuple[Evaluation, Integers]:
-        scores = self.scores(adapter, rows.features)[:, None]
-        return self._evaluation(np.where(np.arange(2) == self.rarest, scores, 1 - scores), rows, top)
+        return self._evaluation(rows, top)
+
+    def outputs(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
+        scores = self.scores(adapter, features)[:, None]
+        return np.where(np.arange(2) == self.rarest, scores, 1 - scores)
 
     def contributions(self, own: Floats, base: float) -> tuple[Floats, float]:
         """They add up to the score's logit, so each row's are scaled by the slope from base to score."""
@@ -511,6 +519,9 @@ class Regression(Task):
     def scores(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
         return adapter.predict_values(features)[:, 0]
 
+    def outputs(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
+        return adapter.predict_values(features)
+
     def predictions(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> list[pl.Series]:
         values = adapter.predict_values(features).T
         several = [f"{PREDICTION}_{target}" for target in self.targets or range(1, len(values) + 1)]
@@ -522,7 +533,7 @@ class Regression(Task):
         scored = np.flatnonzero(has_labels(rows.outcomes))
         truth, predicted = (
             rows.outcomes[scored].cast(pl.Float64).to_numpy(),
-            adapter.predict_values(rows.features[scored]),
+            rows.outputs[scored],
         )
         if predicted.shape != truth.shape:
             raise RarekinError(

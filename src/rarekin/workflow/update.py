@@ -6,6 +6,7 @@ whatever a forgotten row had taught it is gone.
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -35,6 +36,7 @@ from rarekin.workflow.fit import FitResult, result_of, train
 from rarekin.workflow.fitted import FittedModel, M
 from rarekin.workflow.forgetting import rows_to_forget, without_mentions
 from rarekin.workflow.history import History
+from rarekin.workflow.history_fit import add_history
 from rarekin.workflow.matching import NEW
 from rarekin.workflow.options import DEFAULT_METHOD, FitOptions
 from rarekin.workflow.outcomes import VERDICT, Outcomes
@@ -101,7 +103,8 @@ class PendingUpdate:
     is_exact: bool
     frame: pl.DataFrame
     # For each row: its `number`, its `place` for messages, the `multiple` of rows that it stands for as a
-    # sample, whether it `is_recent`, and so is part of `history`, and the `origin` of its label.
+    # sample, whether it `is_recent`, and so is part of `history`, the `origin` of its label, and whether the
+    # old model `is_unaware` of it.
     marks: pl.DataFrame
     sources: list[str]
     added: int = 0
@@ -126,14 +129,22 @@ class PendingUpdate:
             numbers = np.r_[training.numbers, training.others[1]]
             frame, is_exact = pl.concat([frame, training.others[0]])[numbers.argsort()], True
             marks = _marks(training, np.sort(numbers), 1.0, is_recent=False)
+        unlearned = np.arange(0) if history is None else np.unique(history.unlearned)
         if history is not None:
+            if history.horizon and not is_exact:
+                raise RarekinError(
+                    f"With {option('horizon')}, new rows change the labels of old ones, and this log is too "
+                    f"long for the model to keep. Run `{fit_command(model, options)}` on the whole log, "
+                    "less any rows to forget."
+                )
             log = _marks(training, np.arange(len(history.rows)) + 1, float(is_exact), is_recent=True)
             if is_exact:
+                log = log.with_columns(is_unaware=np.isin(np.arange(len(log)), unlearned))
                 schema, frame, marks, history = history.schema, history.rows, log, None
             else:
                 frame = pl.concat([frame, history.rows], how="diagonal_relaxed")
                 marks = pl.concat([marks, log.with_columns(origin=pl.lit(GIVEN, pl.Int64))])
-        return cls(
+        pending = cls(
             model=model,
             training=training,
             options=options,
@@ -144,6 +155,15 @@ class PendingUpdate:
             marks=marks,
             sources=["the model"],
         )
+        if history is None or not len(unlearned):
+            return pending
+        with notes.collected():
+            rows = pending._with_history(history.rows[unlearned])
+        places = pl.Series(unlearned + 1).cast(pl.String) + " of the model's history"
+        added = NewRows(
+            frame=rows, places=places, origins=np.full(len(rows), GIVEN), name="its history", is_typed=True
+        )
+        return replace(pending.with_rows(added), added=0, replaced=0)
 
     def read(self, sources: Sequence[TableSource], outcomes: Outcomes | None) -> NewRows:
         """New tables, read as the model's was, with their own labels or those of `outcomes`."""
@@ -187,7 +207,8 @@ class PendingUpdate:
                 f"alone would raise every risk. If all its other rows are negative, give {option('labels')} "
                 f"a file of just the ids. If only these were looked at, name their column {VERDICT!r} there."
             )
-        origins = reading.origins_by_risk(model, frame[model.features], labels, origins)
+        features = frame[model.features]
+        origins = reading.origins_by_risk(model, lambda rows: model.scores(features[rows]), labels, origins)
         return NewRows(
             frame=frame, places=table.lines, origins=origins, name=table.name, is_typed=table.origin.typed
         )
@@ -236,18 +257,22 @@ class PendingUpdate:
     def evaluate_before(self, new: NewRows) -> Evaluation | None:
         """The old model on the labels that it hasn't seen."""
         model, old = self.model, self._find(new.frame) if new.old is None else new.old
-        was_known = (old != NEW) & has_labels(self.frame[model.targets])[old]
-        outcomes = pl.DataFrame([each.set(pl.Series(was_known), None) for each in new.frame[model.targets]])
+        was_known = (old != NEW) & (
+            has_labels(self.frame[model.targets]) & ~self.marks["is_unaware"].to_numpy()
+        )[old]
+        outcomes = pl.DataFrame(
+            [each.set(pl.Series(was_known), None) for each in model.outcomes_in(new.frame, model.targets)]
+        )
         if not has_labels(outcomes).any():
             return None
         frame, origins = new.frame, np.where(was_known, GIVEN, new.origins)
         if new.is_table:
             note_drift(model, frame)
             rows = np.flatnonzero(~was_known | (origins != GIVEN).any())
-            return evaluation_of(model, frame[rows], outcomes[rows], origins[rows])[0]
+            return evaluation_of(model, frame[rows], outcomes[rows], origins[rows])
         found = evaluation_of(
             model, frame.filter(~was_known), outcomes.filter(~was_known), origins[~was_known]
-        )[0]
+        )
         if (verdicts := getattr(found, "verdicts", None)) is None:
             return found
         # Only if the list was of the model's own table is it known how many rows nobody has looked at.
@@ -303,6 +328,7 @@ class PendingUpdate:
                 "origin": np.where(
                     is_changed, np.where(is_labeled, new.origins[is_needed], GIVEN), was["origin"]
                 ),
+                "is_unaware": is_changed | was["is_unaware"].to_numpy(),
             }
         )
         is_gone = np.isin(np.arange(len(self.frame)), old)
@@ -327,15 +353,38 @@ class PendingUpdate:
     def forgetting(self, wanted: Sequence[str]) -> Self:
         """Without the rows that have these ids, or these values given as COLUMN=VALUE."""
         roles, mask = self.model.roles, np.zeros(len(self.frame), dtype=bool)
-        found = rows_to_forget(self.frame, roles, wanted, self.is_exact)
-        for _, rows in found:
+        history = self.history
+        has_older = history is not None and history.since is not None
+        with notes.collected() if has_older else nullcontext():
+            found = rows_to_forget(self.frame, roles, wanted, self.is_exact)
+        for value, rows, columns in found:
             mask |= rows
+            is_one_recent_row = (
+                columns == [roles.id]
+                and (self.marks["is_recent"].filter(rows).sum() == 1)
+                and self.frame[columns[0]].filter(self.marks["is_recent"]).drop_nulls().is_unique().all()
+            )
+            if (
+                history is not None
+                and has_older
+                and (
+                    history := history.forgetting(columns, value) or (history if is_one_recent_row else None)
+                )
+                is None
+            ):
+                entity = option("forget", f"{roles.entities[0]}=VALUE")
+                raise RarekinError(
+                    "Of this long log's older rows the model keeps only what their history needs, so it "
+                    f"can't find {value!r} there, and nothing was changed. Give an entity that it has, as "
+                    f"in {entity}, or run `{fit_command(self.model, self.options)}` on the log without "
+                    "those rows."
+                )
         kept, gone = self._without(mask), self.frame.filter(mask)
         ids = [] if roles.id is None else gone[roles.id].drop_nulls().unique(maintain_order=True).to_list()
-        for value, _ in found:
+        for value, _, _ in found:
             kept = replace(kept, frame=without_mentions(kept.frame, roles, value))
         count = len(gone) if self.history is None else gone[self.history.schema.names].n_unique()
-        return replace(kept, forgotten=count, forgotten_ids=tuple(ids))
+        return replace(kept, history=history, forgotten=count, forgotten_ids=tuple(ids))
 
     def data(self) -> tuple[LabeledFile, Task, History | None, dict[int, int]]:
         """The samples as `fit` would have read them, their task and history, and their labels' origins."""
@@ -482,7 +531,8 @@ def update(
     options: ReadOptions,
     always_estimate: bool,
 ) -> UpdateResult[M]:
-    if not (sources or labels is not None or forget):
+    has_unlearned = model.history is not None and len(model.history.unlearned) > 0
+    if not (sources or labels is not None or forget or has_unlearned):
         raise RarekinError(
             f"Give a table of new rows, {option('labels')} and a file of verdicts, or {option('forget')} "
             "and an id."
@@ -503,9 +553,11 @@ def update(
                 before, pending = first.evaluate_before(new), first.with_rows(new)
         pending = pending.forgetting(forget)
         data, task, history, origins = pending.data()
-        if pending.added or pending.replaced or forget or pending.is_exact != first.is_exact:
+        if pending.added or pending.replaced or forget or has_unlearned or pending.is_exact != first.is_exact:
             if not pending.is_exact:
                 pending.note_approximation()
+            if history is None:
+                data, history = add_history(data, task, pending.options)
             result = _continuing(
                 model,
                 train(
@@ -582,6 +634,7 @@ def fit_command(model: FittedModel, options: FitOptions) -> str:
         "seed": options.seed or None,
         "base_rate": options.base_rate,
         "label_delay": options.label_delay,
+        "horizon": options.horizon,
         "keep": options.keep,
     }
     flags = [option(name, value) for name, value in given.items() if value not in (None, [])]
@@ -594,7 +647,11 @@ def _marks(
     marks = pl.DataFrame({"number": numbers}).cast(pl.Int64)
     place = pl.col("number").cast(pl.String) + " of the model"
     return marks.with_columns(
-        place=place, multiple=multiple, is_recent=is_recent, origin=training.origins_of(numbers)
+        place=place,
+        multiple=multiple,
+        is_recent=is_recent,
+        origin=training.origins_of(numbers),
+        is_unaware=False,
     )
 
 

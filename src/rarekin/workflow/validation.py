@@ -53,10 +53,10 @@ def with_found_time(data: LabeledFile) -> tuple[LabeledFile, list[Choice]]:
 
 
 def held_out_scores(
-    estimator: BaseEstimator, data: LabeledFile, weights: Floats | None, seed: int
+    estimator: BaseEstimator, data: LabeledFile, weights: Floats | None, seed: int, gap: float | None
 ) -> tuple[HeldOut, Integers]:
     """Out-of-fold probabilities, or a regressor's values, and the samples that they are of."""
-    splits = _splits(data, seed)
+    splits = _splits(data, seed, gap or 0)
     rows = np.concatenate([test for _, test in splits])
     basis: Basis = "time" if data.roles.time else "groups" if data.roles.group else "rows"
     units = None if data.groups is None else np.unique(data.groups[rows], return_inverse=True)[1]
@@ -70,7 +70,7 @@ def held_out_scores(
     ), rows
 
 
-def _splits(data: LabeledFile, seed: int) -> list[tuple[Integers, Integers]]:
+def _splits(data: LabeledFile, seed: int, gap: float = 0) -> list[tuple[Integers, Integers]]:
     """Training and test indices. If the samples allow none, the error is a clause that says why."""
     classes, groups, samples = data.classes, data.groups, np.arange(data.n_rows)
     if classes is not None and np.sort(classes.counts)[-2] < MIN_CLASS_SIZE:
@@ -78,7 +78,7 @@ def _splits(data: LabeledFile, seed: int) -> list[tuple[Integers, Integers]]:
     if (times := data.times) is not None:
         # With no classes, any cut that leaves a few samples on each side will do.
         rare = samples % 2 == 0 if classes is None else classes.codes == classes.counts.argmin()
-        earlier, latest = time_split(parse_times(times, data.n_rows), rare, np.ones(data.n_rows), groups)
+        earlier, latest = time_split(parse_times(times, data.n_rows), rare, np.ones(data.n_rows), groups, gap)
         return [(samples[earlier], samples[latest])]
     if classes is not None:
         n_folds, (test_fold,), _ = make_folds(data.y, groups, N_FOLDS, 1, seed)

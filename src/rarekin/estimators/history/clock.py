@@ -30,6 +30,8 @@ _ROUND_NUMBERS = np.array([float(f"{n}e{power}") for power in range(-12, 19) for
 _DELAY_UNITS = {"second": SECOND, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY}
 _DELAY = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*([A-Za-z]*)\s*")
 
+_MEANINGS = {"label_delay": "how long a label takes to be known", "horizon": "how far to look ahead"}
+
 _SHORTEST_IN_GAPS = 3
 _LONGEST_IN_GAPS = 10_000
 _LONGEST_IN_SPANS = 0.75
@@ -44,9 +46,9 @@ class Clock:
     column: str
     is_dated: bool
 
-    def delay(self, given: Delay) -> float:
-        """A label delay in this clock's unit."""
-        name = option("label_delay")
+    def delay(self, given: Delay, argument: str = "label_delay") -> float:
+        """A label delay or a horizon in this clock's unit."""
+        name = option(argument)
         amount, unit = math.nan, None
         if isinstance(given, dt.timedelta | np.timedelta64):
             amount, unit = float(np.timedelta64(given) / np.timedelta64(1, "us")), 1.0
@@ -59,7 +61,7 @@ class Clock:
             amount, unit = (float(match[1]), units[0] if letters else None) if units else (amount, unit)
         if not 0 <= amount < 1e30:
             raise RarekinError(
-                f"{name} is how long a label takes to be known: a number with s, m, h or d, such as 7d or "
+                f"{name} is {_MEANINGS[argument]}: a number with s, m, h or d, such as 7d or "
                 f"90m; got {given!r}."
             )
         if amount and self.is_dated and unit is None:

@@ -1,7 +1,8 @@
 """The transformer that reads an event log, keeps its recent rows, and gives each row its history."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import narwhals.stable.v2 as nw
@@ -13,26 +14,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from rarekin.core import notes
-from rarekin.core.arrays import Floats, Label
+from rarekin.core.arrays import Array, Floats, Label
 from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import did_you_mean
 from rarekin.core.notes import note, option
 from rarekin.core.state import SavedState
 from rarekin.estimators.history import features as kinds
+from rarekin.estimators.history.choosing import LogProfile, Timeline
 from rarekin.estimators.history.clock import DAY, Clock, Delay
-from rarekin.estimators.history.features import (
-    LABEL,
-    ROW,
-    TIME,
-    Feature,
-    choose_features,
-    compute_features,
-    key,
-)
+from rarekin.estimators.history.features import LABEL, ROW, TIME, Feature, compute_features, key
+from rarekin.estimators.history.horizon import outcomes_ahead
+from rarekin.estimators.history.logs import as_categories, as_strings, between, by_time, keys_of, merged
+from rarekin.estimators.history.partitions import PartitionedLog
 from rarekin.tables.frames import FrameReader
 from rarekin.tables.inputs import columns_of, take_rows
 from rarekin.tables.labels import positive_class
-from rarekin.tables.parsing.patterns import refuse_packed_times
 from rarekin.tables.schema import ColumnSchema, TableSchema
 
 if TYPE_CHECKING:
@@ -40,7 +36,10 @@ if TYPE_CHECKING:
 
 MIN_KEPT_ROWS = 50_000  # A log up to this long is kept whole.
 _PROBED_ROWS = 5000
-_COPY = "copy"
+_PROBED_IDS = 5000
+_MAX_CHUNKS = 100
+
+Rows = tuple[Any, ArrayLike | None]  # A slice of a table, and its labels.
 
 
 class HistoryEncoder(TransformerMixin, BaseEstimator):
@@ -63,7 +62,8 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
     time : str
         The column that orders the rows: dates, or numbers.
     entities : str or sequence of str
-        The columns of ids, each of which gets a history. Whole numbers match however they are stored.
+        The columns of ids, each of which gets a history. Ids match whatever their type, letter case or
+        leading zeros.
     label_delay : str, timedelta or float, default=None
         How long a label takes to be known: a number with s, m, h or d, such as "7d". If `time` holds numbers,
         a number in their unit. With None, no label is used.
@@ -88,7 +88,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
     References
     ----------
     Le Borgne, Siblini, Lebichot and Bontempi, "Reproducible Machine Learning for Credit Card Fraud
-    Detection", 2022, chapter 3: window aggregates, and risk scores of delayed labels. (Not opened.)
+    Detection", 2022, chapter 3: window aggregates, and risk scores of delayed labels.
 
     Examples
     --------
@@ -131,7 +131,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         self : HistoryEncoder
             The fitted encoder.
         """
-        self._fit(_as_frame(X), y)
+        self._fit(X, y)
         return self
 
     def fit_transform(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Any:
@@ -151,8 +151,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         table of shape (n_samples, n_features_out)
             As from `transform`.
         """
-        frame = _as_frame(X)
-        return self._output(frame, self._fit(frame, y))
+        return self._output(_as_frame(X), next(self._columns(self._fit(X, y))))
 
     def partial_fit(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Self:
         """Add rows, or labels that have become known, to the kept history. The features stay as they are.
@@ -171,9 +170,11 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         """
         if not self.__sklearn_is_fitted__():
             return self.fit(X, y)
-        new = self._read(_as_frame(X), y)
+        (new,) = self._logs([(X, y)])
         # The history of the new rows themselves stays too, so that they can be transformed.
-        self._keep(_merged(self._log, new), min([*new[TIME].head(1), *self._log[TIME].tail(1)], default=0.0))
+        moment = min([*new[TIME].bottom_k(1), *self._log[TIME].tail(1)], default=0.0)
+        self._add(new)
+        self._trim(moment)
         return self
 
     def transform(self, X: "IntoDataFrame", y: ArrayLike | None = None) -> Any:
@@ -195,15 +196,8 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         frame = _as_frame(X)
         _require(frame, self.feature_names_in_.tolist())
-        new = self._read(frame, y)
-        log = _merged(self._log, new)
-        if len(new):
-            self._note_missing_history(log, new)
-            first, last = new[TIME].gather([0, -1])
-            is_related = [pl.col(key(name)).is_in(new[key(name)].implode()) for name in self._entities]
-            in_reach = pl.col(TIME).is_between(first - self._reach, last)
-            log = log.filter(pl.col(ROW).is_not_null() | (in_reach & pl.any_horizontal(is_related)))
-        return self._output(frame, log)
+        log = PartitionedLog(self._entities, len(frame))
+        return self._output(frame, next(self._transform_slices([(X, y)], log)))
 
     def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[np.object_]:
         """Name the output columns.
@@ -260,44 +254,12 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    # The commands read `_target`, and call the next three.
+    # The workflow reads `_target`, and calls the methods from here up to `_entities`.
 
-    def _without_rows(self) -> Self:
-        emptied = copy(self)
-        emptied._log = self._log.clear()
-        return emptied
-
-    def _schema(self) -> TableSchema:
-        """The columns from which the history is made, and how to read them from a file."""
-        schema = self._reader.schema
-        columns = {name: ColumnSchema("id") for name in self._keyed}
-        return TableSchema(columns | schema.columns, keeps_zones=schema.keeps_zones)
-
-    def _periods(self, X: pl.DataFrame) -> tuple[Floats, float, float]:
-        """Each row's time; how far a row looks back; and how long until a log has most of its features."""
-        middle = max(windows[(len(windows) - 1) // 2] for windows in map(self._windows, self._entities))
-        with notes.collected():
-            return self._numbers(_as_frame(X))[self._clock.column], self._reach, self._delay + middle
-
-    @property
-    def _entities(self) -> list[str]:
-        return list(dict.fromkeys([self.entities] if isinstance(self.entities, str) else self.entities))
-
-    @property
-    def _passed_through(self) -> list[str]:
-        return [name for name in self.feature_names_in_ if name != self.time and name not in self._entities]
-
-    @property
-    def _reach(self) -> float:
-        return self._delay + max(feature.window for feature in self._named.values())
-
-    def _windows(self, entity: str) -> list[float]:
-        return [f.window for f in self._named.values() if f.kind == "count" and f.entity == entity]
-
-    def _fit(self, frame: nw.DataFrame[Any], y: ArrayLike | None, probed: int = _PROBED_ROWS) -> pl.DataFrame:
-        """Returns the whole log. The kinds of the columns are told from `probed` rows, since text is slow."""
-        self.__dict__.pop("_log", None)  # If this fails, the encoder is unfitted.
-        entities = self._entities
+    def _prepare(self, X: Any, y: ArrayLike | None, probed: int = _PROBED_ROWS) -> None:
+        """Learn how to read a log, from it or a sample. Text is slow, so `probed` rows tell the kinds."""
+        self.__dict__.pop("_log", None)  # If the fit fails, the encoder is unfitted.
+        frame, entities, self._exact_spelling = _as_frame(X), self._entities, False
         if not entities or self.time in entities:
             raise RarekinError(f"{option('entities')} needs one or more columns, other than the time.")
         _require(frame, [self.time, *entities])
@@ -320,24 +282,168 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         categories = [name for name, k in zip(others, other_kinds, strict=True) if k in ("text", "boolean")]
         reader = FrameReader.fit(_columns(frame, [self.time, *numbers]).to_native()).reader
         if reader.kinds != probe.reader.kinds[:1] + ["number"] * len(numbers):  # Rows that the probe missed.
-            return self._fit(frame, y, probed=len(frame))
-        self._reader, self._keyed = reader, entities + categories
-        log = self._read(frame, y)
-        if not self._clock.is_dated:
-            refuse_packed_times(log[TIME], self.time)
-        if log[TIME].n_unique() < 2:
-            raise RarekinError(f"A history needs earlier and later rows, but {self.time!r} never differs.")
+            self._prepare(X, y, probed=len(frame))
+        else:
+            self._reader, self._keyed = reader, entities + categories
 
-        others = [name for name in others if key(name) in log.columns]
-        self._name(choose_features(log, self._clock, entities, others, self.label_delay is not None))
-        used = {*entities, *(feature.column for feature in self._named.values())}
+    def _fit_slices(self, slices: Iterable[Rows], log: PartitionedLog) -> Timeline:
+        """Fill `log`, and choose its features. `_keep` ends the fit."""
+        others = [name for name in self._passed_through if name in self._keyed + self._reader.names]
+        profile = LogProfile(self._clock, self._entities + others)
+        for part in self._logs(slices, log):
+            profile.add(part)
+        timeline = profile.timeline(MIN_KEPT_ROWS)
+        self._start, self._end, self._pause = timeline.first, timeline.end, timeline.late_pause
+        self._name(profile.features(log, timeline, self.label_delay is not None))
+        used = {*self._entities, *(feature.column for feature in self._named.values())}
         self._keyed = [name for name in self._keyed if name in used]
-        log = log.drop(key(name) for name in categories if name not in used)
-        times = log[TIME].to_numpy()
-        self._start, self._end = float(times[0]), float(times[-1 - len(times) // 1000])
-        self._pause = float(np.diff(times[len(times) // 2 - 1 : len(times) - len(times) // 1000]).max())
-        self._note_idle_options(log)
-        self._keep(log, self._end)
+        if self._delay > self._end - self._start:
+            note(
+                f"The log spans {self._clock.duration(self._end - self._start)}, less than "
+                f"{option('label_delay')}, so none of its labels is old enough to learn a history from."
+            )
+        return timeline
+
+    def _keep(self, log: PartitionedLog, timeline: Timeline) -> None:
+        """Keep the rows of the training log that later ones need."""
+        names = [TIME, *map(key, sorted(self._reader.names[1:])), *map(key, self._keyed), LABEL]
+        first = min(self._end - self._reach, timeline.recent)
+        parts = [as_categories(part[names].filter(part[TIME] >= first)) for part in log.slices()]
+        columns = pl.concat(parts, rechunk=False).to_dict()
+        del parts
+        order = pl.Series(np.argsort(columns[TIME].to_numpy(), kind="stable"), dtype=pl.UInt32)
+        # A column at a time, since a sort of the frame would hold it twice.
+        self._log = pl.DataFrame([columns.pop(name).rechunk().gather(order) for name in names])
+
+    def _transform_slices(
+        self, slices: Iterable[Rows], log: PartitionedLog, horizon: float = 0
+    ) -> Iterator[Array]:
+        """Fill `log`, with the kept rows that it needs, and give its `_columns`."""
+        ends, ids, n_rows = [], list[pl.DataFrame](), 0
+        for part in self._logs(slices, log):
+            if len(part):
+                ends.append(_ends(part))
+                ids, n_rows = ids or [part[list(map(key, self._entities))]], n_rows + len(part)
+        if not n_rows:
+            return self._columns(log, horizon, 0)
+        times = np.array(ends)
+        first, last, labeled = times[:, 0].min(), times[:, 1].max(), times[:, 2].max()
+        self._note_missing_history(first, last, labeled, ids[0].head(_PROBED_IDS))
+        older = between(self._log, first - self._reach, np.inf if horizon else last)
+        if n_rows == len(ids[0]):
+            older = older.filter(
+                pl.any_horizontal(pl.col(each.name).is_in(each.implode()) for each in ids[0])
+            )
+        log.add_older(older)
+        return self._columns(log, horizon, max([last, *self._log[TIME].tail(1)]))
+
+    def _columns(self, log: PartitionedLog, horizon: float = 0, end: float = 0) -> Iterator[Array]:
+        """For each slice, an array (features, rows). With a `horizon`, `outcomes_ahead` stand first."""
+        first, functions = self._entities[0], {}
+        for entity in self._entities:
+            own = [feature for feature in self._named.values() if (feature.entity or first) == entity]
+            compute = partial(
+                compute_features, features=own, clock=self._clock, start=self._start, delay=self._delay
+            )
+            looks_ahead = horizon and entity == first
+            functions[entity] = (
+                partial(_with_outcomes, compute, first, horizon, end) if looks_ahead else compute
+            )
+        return log.columns(dict(functions))
+
+    def _logs(self, slices: Iterable[Rows], log: PartitionedLog | None = None) -> Iterator[pl.DataFrame]:
+        """Each slice's rows that have a time, in order, with their positions. They are added to `log`."""
+        n_untimed, n_unknown, example = 0, 0, None
+        for X, y in slices:
+            frame = _as_frame(X)
+            _require(frame, self._reader.names + self._keyed)
+            numbers = self._numbers(frame)
+            columns = {TIME: numbers.pop(self.time), ROW: np.arange(len(frame))}
+            columns |= {
+                key(name): np.clip(values, -1e100, 1e100) + 0.0 for name, values in sorted(numbers.items())
+            }
+            keys = {key(name): self._keys(_columns(frame, [name]).to_native()) for name in self._keyed}
+            labels = pl.Series(dtype=pl.Int8).clear(len(frame))
+            if y is not None and self._classes:
+                given = _label_keys(_label_column(y, len(frame)))
+                labels = (
+                    (given == self._classes[0]).cast(pl.Int8).zip_with(given.is_in(self._classes), labels)
+                )
+                if n_new := labels.null_count() - given.null_count():
+                    n_unknown, example = (
+                        n_unknown + n_new,
+                        example or given.filter(labels.is_null()).drop_nulls()[0],
+                    )
+            part = pl.DataFrame(columns | keys | {LABEL: labels}, nan_to_null=True)
+            if part[TIME].has_nulls():
+                n_untimed, part = n_untimed + part[TIME].null_count(), part.drop_nulls(TIME)
+            if log is not None:
+                log.add(part, len(frame))
+            yield part
+        if n_unknown:
+            note(f"Labels that fit never saw, such as {example!r}, count as unknown: {n_unknown:,}.")
+        if n_untimed:
+            note(f"Rows with no {self.time!r} get no history, and count in none: {n_untimed:,}.")
+
+    def _add(self, new: pl.DataFrame) -> None:
+        """Merge one of the `_logs` into the kept rows. Only those of its own period are touched."""
+        if not len(new := by_time(new)):
+            return
+        times = self._log[TIME]
+        start, end = times.search_sorted(new[TIME][0], "left"), times.search_sorted(new[TIME][-1], "right")
+        middle = as_categories(merged(as_strings(self._log[start:end]), new[self._log.columns]))
+        log = pl.concat([self._log[:start], middle, self._log[end:]], rechunk=False)
+        self._log = log.rechunk() if log.n_chunks() > _MAX_CHUNKS else log
+
+    def _trim(self, moment: float) -> None:
+        """Keep what the rows from `moment` on need."""
+        if len(self._log) > MIN_KEPT_ROWS:
+            self._log = between(self._log, min(moment - self._reach, self._log[TIME][-MIN_KEPT_ROWS]), np.inf)
+
+    def _where(self, is_kept: pl.Expr) -> Self:
+        changed = copy(self)
+        changed._log = self._log.filter(is_kept)
+        return changed
+
+    def _keys(self, column: Any) -> pl.Series:
+        return keys_of(column, self._exact_spelling)
+
+    def _times(self, X: pl.DataFrame) -> Floats:
+        with notes.collected():
+            return self._numbers(_as_frame(X))[self.time]
+
+    def _schema(self) -> TableSchema:
+        """The columns from which the history is made, and how to read them from a file."""
+        schema = self._reader.schema
+        columns = {name: ColumnSchema("id") for name in self._keyed}
+        return TableSchema(columns | schema.columns, keeps_zones=schema.keeps_zones)
+
+    @property
+    def _warm_up(self) -> float:
+        """How long until a log has most of its features."""
+        return self._delay + max(
+            windows[(len(windows) - 1) // 2] for windows in map(self._windows, self._entities)
+        )
+
+    @property
+    def _entities(self) -> list[str]:
+        return list(dict.fromkeys([self.entities] if isinstance(self.entities, str) else self.entities))
+
+    @property
+    def _passed_through(self) -> list[str]:
+        return [name for name in self.feature_names_in_ if name != self.time and name not in self._entities]
+
+    @property
+    def _reach(self) -> float:
+        return self._delay + max(feature.window for feature in self._named.values())
+
+    def _windows(self, entity: str) -> list[float]:
+        return [f.window for f in self._named.values() if f.kind == "count" and f.entity == entity]
+
+    def _fit(self, X: Any, y: ArrayLike | None) -> PartitionedLog:
+        self._prepare(X, y)
+        log = PartitionedLog(self._entities, len(_as_frame(X)))
+        self._keep(log, self._fit_slices([(X, y)], log))
         return log
 
     def _learn_classes(self, y: ArrayLike | None, n_rows: int) -> None:
@@ -353,7 +459,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         if isinstance(name := getattr(y, "name", None), str) and name and name not in self.feature_names_in_:
             self._target = name
         column = _label_column(y, n_rows)
-        keys = _keys(column).to_frame("key").with_row_index().drop_nulls()
+        keys = _label_keys(column).to_frame("key").with_row_index().drop_nulls()
         firsts = keys.group_by("key").agg(pl.col("index").first(), pl.len())
         if not 0 < len(firsts) <= max(n_rows // 2, 20):
             raise RarekinError(f"{option('label_delay')} needs classes, but y has {len(firsts):,} values.")
@@ -363,7 +469,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         positive = positive_class(classes, firsts["len"].to_numpy()[order], self.pos_label)
         self.pos_label_ = classes[positive]
         # The positive one comes first.
-        self._classes = firsts["key"].cast(pl.String).gather([order.pop(positive), *order]).to_list()
+        self._classes = firsts["key"].gather([order.pop(positive), *order]).to_list()
 
     def _name(self, features: Sequence[Feature]) -> None:
         self._named: dict[str, Feature] = {}
@@ -381,40 +487,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             numbers[self.time] = np.floor(days) * DAY + np.round(days % 1 * DAY)
         return numbers
 
-    def _read(self, frame: nw.DataFrame[Any], y: ArrayLike | None) -> pl.DataFrame:
-        """The rows that have a time, as a log. `ROW` holds their positions in `frame`."""
-        _require(frame, self._reader.names + self._keyed)
-        numbers = self._numbers(frame)
-        log = pl.DataFrame(
-            {TIME: numbers.pop(self.time), ROW: np.arange(len(frame))}
-            | {key(name): np.clip(values, -1e100, 1e100) + 0.0 for name, values in sorted(numbers.items())}
-            | {key(name): _keys(_columns(frame, [name]).to_native()) for name in self._keyed},
-            nan_to_null=True,
-        )
-        labels = pl.repeat(None, len(frame), dtype=pl.Int8, eager=True)
-        if y is not None and self._classes:
-            given = _keys(_label_column(y, len(frame)))
-            if len(unknown := given.filter(~given.is_in(self._classes))):
-                note(
-                    f"Labels that fit never saw, such as {unknown[0]!r}, count as unknown: {len(unknown):,}."
-                )
-            labels = (given == self._classes[0]).cast(pl.Int8).zip_with(given.is_in(self._classes), labels)
-        if n_untimed := log[TIME].null_count():
-            note(f"Rows with no {self.time!r} get no history, and count in none: {n_untimed:,}.")
-        return log.with_columns(labels.alias(LABEL)).drop_nulls(TIME).sort(TIME, maintain_order=True)
-
-    def _keep(self, log: pl.DataFrame, moment: float) -> None:
-        """Keep what the rows from `moment` on need."""
-        times = log[TIME].to_numpy()
-        if len(times) > MIN_KEPT_ROWS:
-            log = log.filter(pl.col(TIME) >= min(moment - self._reach, times[-MIN_KEPT_ROWS]))
-        self._log = log.drop(ROW)
-
-    def _output(self, frame: nw.DataFrame[Any], log: pl.DataFrame) -> Any:
-        """`frame` with the features of those rows of `log` that came from it."""
-        made = compute_features(
-            log, len(frame), list(self._named.values()), self._clock, self._start, self._delay
-        )
+    def _output(self, frame: nw.DataFrame[Any], made: Array) -> Any:
         columns: dict[str, Any] = dict(zip(self._named, made, strict=True))
         if frame.implementation.is_polars():
             columns = {name: pl.Series(values, nan_to_null=True) for name, values in columns.items()}
@@ -424,25 +497,17 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         own = [_columns(frame, self._passed_through)] if self._passed_through else []
         return nw.concat([*own, new], how="horizontal").to_native()
 
-    def _note_idle_options(self, log: pl.DataFrame) -> None:
-        for name in self._entities:
-            ids = log[key(name)].drop_nulls()
-            if ids.n_unique() == len(ids):
-                note(f"No value of {name!r} occurs twice, so it has no history. Is it the right entity?")
-        if self._delay > self._end - self._start:
-            note(
-                f"The log spans {self._clock.duration(self._end - self._start)}, less than "
-                f"{option('label_delay')}, so none of its labels is old enough to learn a history from."
-            )
-
-    def _note_missing_history(self, log: pl.DataFrame, new: pl.DataFrame) -> None:
-        clock, times, (first, last) = self._clock, log[TIME].to_numpy(), new[TIME].gather([0, -1])
+    def _note_missing_history(self, first: float, last: float, labeled: float, new: pl.DataFrame) -> None:
+        """Of new rows from `first` to `last`, whose labels end at `labeled`. `new` has some of their ids."""
+        clock, times = self._clock, self._log[TIME]
         usual = max(1.5 * self._pause, min(self._windows(name)[0] for name in self._entities))
         add = f"give them with {option('history')}" if option("history") != "history" else "call partial_fit"
         # From the end of the training log up to the first new row, as far back as that row looks.
-        lead = times[max(times.searchsorted(max(self._end, first - self._reach), "right") - 1, 0) :]
-        lead = lead[: lead.searchsorted(first) + 1]
-        known = log[TIME].filter(log[LABEL].is_not_null() & (log[TIME] <= last))
+        start = max(times.search_sorted(max(self._end, first - self._reach), "right") - 1, 0)
+        lead = np.append(times[start : max(times.search_sorted(first), start)].to_numpy(), first)
+        oldest = min([first, *times.head(1)])
+        if (known := between(self._log, -np.inf, last)[LABEL].is_not_null()).any():
+            labeled = max(labeled, times[len(known) - 1 - (known.reverse().arg_max() or 0)])
         if (gaps := np.diff(lead)).max(initial=0) > usual:
             before, after = lead[gaps.argmax() :][:2]
             note(
@@ -450,20 +515,20 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
                 f"{clock.moment(after)}, so the new rows lack their recent past. If there were rows in "
                 f"between, {add}."
             )
-        elif times[0] > self._start and first - self._reach < times[0] and first < self._end:
+        elif oldest > self._start and first - self._reach < oldest and first < self._end:
             note(
-                f"The kept history begins at {clock.moment(times[0])}, so the rows before "
-                f"{clock.moment(min(times[0] + self._reach, self._end))} lack part of their past. If you "
+                f"The kept history begins at {clock.moment(oldest)}, so the rows before "
+                f"{clock.moment(min(oldest + self._reach, self._end))} lack part of their past. If you "
                 f"have the earlier rows, {add}."
             )
-        elif len(known) and last - self._delay - known[-1] > usual:
+        elif usual < last - self._delay - labeled < np.inf:
             note(
-                f"The known labels end at {clock.moment(known[-1])}, though the latest rows could use "
+                f"The known labels end at {clock.moment(labeled)}, though the latest rows could use "
                 f"them up to {clock.moment(last - self._delay)}. If you have later ones, {add}."
             )
         for name in self._entities:
-            old, ids = self._log[key(name)].drop_nulls(), new[key(name)].drop_nulls()
-            if len(ids) >= 20 and len(old) and not ids.is_in(old.implode()).any():
+            old, ids = self._log[key(name)], new[key(name)].drop_nulls()
+            if len(ids) >= 20 and len(old := old.drop_nulls()) and not old.is_in(ids.implode()).any():
                 # Unless new ids are the rule, as they are for sessions.
                 earlier, later = old.head(len(old) * 3 // 4), old.tail(len(old) // 4)
                 if later.is_in(earlier.implode()).sum() > len(later) / 2:
@@ -477,6 +542,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             "reader": self._reader.export(),
             "keyed": self._keyed,
             "features": [list(feature) for feature in self._named.values()],
+            "exact_spelling": self._exact_spelling,
             "classes": self._classes,
             "target": self._target,
             "pos_label": self.pos_label_,
@@ -488,7 +554,10 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         names, saved = self.feature_names_in_.tolist(), SavedState(state.value("reader", dict))
         self._reader = reader = FrameReader.restore(saved, len(saved.values("names", str)))
         self._keyed, self._classes = state.values("keyed", str), state.values("classes", str)
-        self._target = state.optional("target", str)
+        self._target, self._exact_spelling = (
+            state.optional("target", str),
+            state.value("exact_spelling", bool),
+        )
         read = reader.names + self._keyed
         is_whole = reader.names[0] == self.time and set(self._entities) <= set(self._keyed)
         state.require(is_whole and set(read) <= set(names), "reader", "is of other columns")
@@ -556,44 +625,17 @@ def _label_column(y: Any, n_rows: int) -> Any:
     return column
 
 
-def _keys(column: Any) -> pl.Series:
-    """A table's one column as categories, in which 7, 7.0 and "007" are one value, and a blank is missing."""
-    if (
-        isinstance(column, pl.DataFrame)
-        and not column.dtypes[0].is_temporal()
-        and column.dtypes[0] != pl.Object
-    ):
-        cells = column.to_series().alias("cells").to_frame()
-        first = cells.with_row_index().select(pl.col("index").first().over("cells")).to_series().to_numpy()
-        is_first = first == np.arange(len(first))
-        text, codes = columns_of(cells.filter(is_first)).string_series(0), (is_first.cumsum() - 1)[first]
-    else:
-        values, codes = columns_of(column).coded(0)
-        text = pl.Series(values, dtype=pl.String)
-    tidy = text.str.strip_chars().str.replace(r"^0*([0-9]+?)(\.0+)?$", "$1").replace("", None)
-    return tidy.cast(pl.Categorical).gather(codes).alias("key")
+def _label_keys(column: Any) -> pl.Series:
+    return keys_of(column, exact_spelling=True)
 
 
-def _merged(old: pl.DataFrame, new: pl.DataFrame) -> pl.DataFrame:
-    """One log of both. A row that both have counts once, with the new label if it has one.
+def _ends(log: pl.DataFrame) -> tuple[float, float, float]:
+    """The first time, the last, and the last that has a label."""
+    times = log[TIME].to_numpy()
+    return times.min(), times.max(), times.max(where=log[LABEL].is_not_null().to_numpy(), initial=-np.inf)
 
-    Rows are the same if all that the history uses of them is. Repeats within either are real, and stay.
-    """
-    if len(old) and len(new) and new[TIME][0] <= old[TIME][-1]:
-        shared = pl.col(TIME).is_between(max(old[TIME][0], new[TIME][0]), min(old[TIME][-1], new[TIME][-1]))
-        columns = [name for name in old.columns if name != LABEL]
-        # In single precision, since a file may have been saved in that.
-        same = [pl.col(n).cast(pl.Float32) if n != TIME and old[n].dtype.is_float() else n for n in columns]
-        old_rows, new_rows = (
-            log.with_row_index(name)
-            .filter(shared)
-            .sort(LABEL, descending=True, nulls_last=True, maintain_order=True)
-            .select(name, LABEL, *same)
-            .with_columns(pl.int_range(pl.len()).over(columns).alias(_COPY))
-            for name, log in (("old", old), ("new", new))
-        )
-        pairs = new_rows.join(old_rows, on=[*columns, _COPY], nulls_equal=True).sort("new")
-        labels = pairs[LABEL].fill_null(pairs[f"{LABEL}_right"])
-        new = new.with_columns(new[LABEL].clone().scatter(pairs["new"], labels))
-        old = old.filter(~pl.int_range(pl.len()).is_in(pairs["old"].cast(pl.Int64).implode()))
-    return pl.concat([new, old], how="diagonal").sort(TIME, maintain_order=True)
+
+def _with_outcomes(compute: Any, entity: str, horizon: float, end: float, log: pl.DataFrame) -> Array:
+    outcomes, is_own = np.empty(log[ROW].count(), np.float32), log[ROW].is_not_null().to_numpy()
+    outcomes[log[ROW].drop_nulls().to_numpy()] = outcomes_ahead(log, entity, horizon, end)[is_own]
+    return np.vstack([outcomes, compute(log)])

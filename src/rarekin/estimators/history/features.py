@@ -1,7 +1,7 @@
-"""Window aggregates over each entity's earlier rows: which ones a log gets, their values, and their names.
+"""Window aggregates over each entity's earlier rows: their values, and their names.
 
 A log is a frame sorted by `TIME`, with a `LABEL` of 1, 0 or null, and the user's columns under `key(name)`,
-as floats or categories. `ROW` is the position in their own table of the rows that want features.
+as floats or text. `ROW` is the position in their own table of the rows that want features.
 Once it is sorted by entity too, every window is a range of rows that ends before the row's own time. Each
 aggregate takes one pass over those ranges, so the cost doesn't depend on the windows' lengths.
 """
@@ -20,14 +20,11 @@ from rarekin.estimators.history.clock import DAY, HOUR, Clock, format_number
 
 TIME, LABEL, ROW = "time", "label", "row"
 
-_MAX_CATEGORIES = 12
-# An entity's features of numbers. With many numeric columns, each gets only its first few, and at least one.
-_NUMERIC_BUDGET = 28
 # A count is extrapolated from the part of its window that the log covers, unless that is less than this.
 _MIN_COVERAGE = 0.25
 _MAX_SCORE, _MAX_RATIO = 100.0, 1000.0
 _BLOCK_ROWS = 32_000  # So that the intermediate arrays stay in the cache.
-_CLOCK_CORRELATION = 0.97
+_RANKED_ROWS = 1000
 _ROUNDING = 1e-12
 _LAST_LABELS = 3
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -166,92 +163,55 @@ def key(name: str) -> str:
     return f":{name}"
 
 
-def choose_features(
-    log: pl.DataFrame, clock: Clock, entities: Sequence[str], others: Sequence[str], has_labels: bool
-) -> list[Feature]:
-    """The features that a log can support. This looks at no label."""
-    times = log[TIME].to_numpy()
-    # Without the extremes, so that a mistyped year doesn't stretch the windows.
-    span = float(times[-1 - len(times) // 1000] - times[len(times) // 1000])
-    features = []
-    if clock.is_dated and np.ptp(_time_of_day(times)) and span >= 3 * DAY:
-        features.append(Feature("hour", column=clock.column))
-    if clock.is_dated and span >= 21 * DAY and np.diff(times).max(initial=0) < 7 * DAY:
-        features.append(Feature("weekday", column=clock.column))
-
-    others = [name for name in others if not _follows_time(log[key(name)], log[TIME])]
-    distinct = {name: log[key(name)].drop_nulls().to_physical().n_unique() for name in [*entities, *others]}
-    numbers = [name for name in others if log[key(name)].dtype.is_float() and distinct[name] > 2]
-    is_code = {  # Whole numbers may be either. Ids and prose hardly repeat.
-        name: 2 * n_values <= len(log) and not (name in numbers and (log[key(name)] % 1).max())
-        for name, n_values in distinct.items()
-    }
-    for entity in entities:
-        groups = _codes(log[key(entity)])
-        order = _by_group(groups)[np.count_nonzero(groups == 0) :]
-        groups = groups[order]
-        gaps = np.diff(times[order])[np.diff(groups) == 0]
-        windows = clock.windows(gaps[gaps > 0], span)
-        short, middle, long = windows[0], windows[(len(windows) - 1) // 2], windows[-1]
-        features += [*(Feature("count", entity, "", w) for w in windows), Feature("gap", entity, "", long)]
-
-        varying = [name for name in distinct if name != entity and _varies(log[key(name)], order, groups)]
-        ranked = [("score", long), ("trend", middle), ("change", long), ("ratio", long), ("mean", middle)]
-        ranked += [("trend", short), ("spread", middle)]
-        ranked = [pair for pair in dict.fromkeys(ranked) if pair not in (("trend", long), ("spread", long))]
-        compared = [name for name in varying if name in numbers]
-        n_each = max(_NUMERIC_BUDGET // max(len(compared), 1), 1)
-        features += [Feature(kind, entity, name, w) for name in compared for kind, w in ranked[:n_each]]
-        codes = sorted((name for name in varying if is_code[name]), key=numbers.__contains__)
-        features += [Feature("repeat", entity, name, long) for name in codes[:_MAX_CATEGORIES]]
-        if has_labels:
-            features += [Feature("rate", entity, "", w) for w in windows]
-            features += [Feature(kind, entity, "", long) for kind in ("latest", "recency", "run")]
-    return features
-
-
 def compute_features(
-    log: pl.DataFrame, n_rows: int, features: Sequence[Feature], clock: Clock, start: float, delay: float
-) -> list[Array]:
-    """A float32 array of `n_rows` for each feature, filled at the log's `ROW`. At `start` the log began."""
+    log: pl.DataFrame, features: Sequence[Feature], clock: Clock, start: float, delay: float
+) -> Array:
+    """A float32 array (features, rows), filled at the log's `ROW`. At `start` the log began.
+
+    The features are those of one entity, and perhaps of the clock.
+    """
+    n_rows, times = log[ROW].count(), log[TIME].to_numpy()
     # The last entry takes the values of the rows that are only history.
-    results = {feature: np.full(n_rows + 1, np.nan, np.float32) for feature in features}
-    places, times = log[ROW].fill_null(n_rows).to_numpy(), log[TIME].to_numpy()
+    matrix, places = (
+        np.full((len(features), n_rows + 1), np.nan, np.float32),
+        log[ROW].fill_null(n_rows).to_numpy(),
+    )
+    results = dict(zip(features, matrix, strict=True))
     for feature in features:
         if feature.kind == "hour":
-            results[feature][places] = _time_of_day(times) / HOUR
+            results[feature][places] = time_of_day(times) / HOUR
         elif feature.kind == "weekday":  # 1970 began on a Thursday.
             results[feature][places] = (np.floor(times / DAY).astype(np.int64) + 3) % 7
 
-    def fill(own: list[Feature], arrays: _Arrays, rows: Integers) -> None:
+    own = [feature for feature in features if feature.entity]
+    arrays = _Arrays(
+        groups=codes_of(log[key(own[0].entity)]),
+        times=times,
+        labels=log[LABEL].fill_null(-1).to_numpy(),
+        numbers={name: log[key(name)].to_numpy() for name in {f.column for f in own if f.kind in OF_NUMBERS}},
+        categories={f.column: codes_of(log[key(f.column)]) for f in own if f.kind == "repeat"},
+    )
+
+    def fill(rows: Integers) -> None:
         block = _Block(arrays, rows, max(feature.window for feature in own), start, delay)
-        destinations = places[rows].astype(np.int64)
-        for feature in own:
-            with np.errstate(all="ignore"):
+        destinations = places[rows]
+        with np.errstate(all="ignore"):
+            for feature in own:
                 values = getattr(block, feature.kind)(feature)
-            unit = DAY if feature.kind in _DURATIONS and clock.is_dated else 1
-            results[feature][destinations] = (values / unit).clip(-1e38, 1e38).astype(np.float32)
+                unit = DAY if feature.kind in _DURATIONS and clock.is_dated else 1
+                results[feature][destinations] = (values / unit).clip(-1e38, 1e38).astype(np.float32)
 
-    for entity in dict.fromkeys(feature.entity for feature in features if feature.entity):
-        own = [feature for feature in features if feature.entity == entity]
-        arrays = _Arrays(
-            _codes(log[key(entity)]),
-            times,
-            log[LABEL].fill_null(-1).to_numpy(),
-            {name: log[key(name)].to_numpy() for name in {f.column for f in own if f.kind in OF_NUMBERS}},
-            {f.column: _codes(log[key(f.column)]) for f in own if f.kind == "repeat"},
-        )
-        run_blocks(partial(fill, own, arrays), _blocks(arrays.groups), None, f"Following each {entity}")
-    return [results[feature][:-1] for feature in features]
+    run_blocks(fill, _blocks(arrays.groups), None, f"Following each {own[0].entity}")
+    return matrix[:, :-1]
 
 
-def _time_of_day(times: Floats) -> Floats:
+def time_of_day(times: Floats) -> Floats:
     return times - np.floor(times / DAY) * DAY
 
 
 def _blocks(groups: Integers) -> list[Integers]:
     """The rows that name an entity, by entity and then by time, in blocks of whole entities."""
-    order, ends = _by_group(groups), np.bincount(groups, minlength=1).cumsum()
+    order, ends = by_group(groups), np.bincount(groups, minlength=1).cumsum()
     cuts = np.unique(ends[ends.searchsorted(np.arange(0, len(groups), _BLOCK_ROWS))])
     return [rows for rows in np.split(order, cuts)[1:] if len(rows)]
 
@@ -320,11 +280,11 @@ class _Block:
 
     def repeat(self, feature: Feature) -> Floats:
         codes = self._arrays.categories[feature.column][self._rows]
-        order = _by_group(codes)  # By value, then by entity, then by time.
+        order = by_group(codes)  # By value, then by entity, then by time.
         pairs, times = codes[order] * (self._groups[-1] + 1) + self._groups[order], self._times[order]
         same = np.empty(len(order))
         same[order] = window_starts(pairs, times, 0) - window_starts(pairs, times, feature.window)
-        filled = _prefix_sums(codes > 0)
+        filled = prefix_sums(codes > 0)
         return np.where(codes > 0, same / (filled[self._now] - filled[self._since(feature.window)]), np.nan)
 
     def rate(self, feature: Feature) -> Floats:
@@ -368,9 +328,9 @@ class _Block:
     @cached_property
     def _labels(self) -> _Labels:
         labels = self._arrays.labels[self._rows]
-        rows, before = np.flatnonzero(labels >= 0), _prefix_sums(labels >= 0)
+        rows, before = np.flatnonzero(labels >= 0), prefix_sums(labels >= 0)
         end = before[self._since(self._delay, strictly=True)]
-        return _Labels(labels[rows], np.append(rows, 0), before, _prefix_sums(labels[rows]), end)
+        return _Labels(labels[rows], np.append(rows, 0), before, prefix_sums(labels[rows]), end)
 
     def _known(self, window: float) -> Integers:
         """The first label of a window that ends the delay before each row."""
@@ -387,33 +347,21 @@ class _Block:
         return np.append(-1, last)[self._labels.end]
 
 
-def _codes(column: pl.Series) -> Integers:
+def codes_of(column: pl.Series) -> Integers:
     """A small number for each value, and 0 for a missing one."""
-    codes = column.rank("dense") if column.dtype.is_float() else column.to_physical() + 1
+    if column.dtype.is_float() or len(column) < _RANKED_ROWS:
+        codes = column.rank("dense")
+    else:  # Categories of its own, since those that all columns share would grow with each partition.
+        codes = column.cast(pl.Categorical(pl.Categories.random())).to_physical() + 1
     return codes.fill_null(0).cast(pl.Int64).to_numpy()
 
 
-def _follows_time(column: pl.Series, times: pl.Series) -> bool:
-    """Whether it is a serial number or another clock, whose history would only tell the log's age."""
-    if not column.dtype.is_float():
-        return False
-    correlation = pl.select(pl.corr(pl.lit(column), pl.lit(times))).item()
-    return correlation is not None and abs(correlation) > _CLOCK_CORRELATION
-
-
-def _varies(column: pl.Series, order: Integers, groups: Integers) -> bool:
-    """Whether any group has two different values. `groups` are those of the rows in `order`."""
-    values = column.to_physical().cast(pl.Float64).to_numpy()[order]
-    filled = ~np.isnan(values)
-    return bool(((np.diff(values[filled]) != 0) & (np.diff(groups[filled]) == 0)).any())
-
-
-def _by_group(codes: Integers) -> Integers:
+def by_group(codes: Integers) -> Integers:
     """A stable argsort. NumPy sorts plain integers several times faster."""
     return np.sort(codes << 32 | np.arange(len(codes))) & 0xFFFFFFFF
 
 
-def _prefix_sums(values: Array) -> Integers:
+def prefix_sums(values: Array) -> Integers:
     return np.append(0, np.cumsum(values, dtype=np.int64))
 
 
