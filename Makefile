@@ -2,10 +2,20 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 INSTALL := $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo desk test lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
+
+desk: .venv/installed build/loans.rarekin
+	$(BIN)/rarekin serve build/loans.rarekin build/loans.csv --port 0 --open
+
+# A bundled table of loans, with its labels hidden.
+build/loans.rarekin: | .venv/installed
+	mkdir -p build
+	$(BIN)/python -c "import rarekin; from rarekin import datasets; \
+		rarekin.read_table(datasets.path('credit_data')).drop('class').write_csv('build/loans.csv')"
+	$(BIN)/rarekin fit build/loans.csv -o $@
 
 test: .venv/installed-dev
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile

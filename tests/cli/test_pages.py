@@ -89,7 +89,7 @@ def test_the_fit_page_has_every_part_and_agrees_with_the_terminal(rarekin, claim
 def test_the_bars_lead_from_the_base_rate_to_the_risk(answers, claims, write, tmp_path):
     case = answers("review", claims.model("rare"), claims.new_file, "--top", 1, "--report", "page.html")
     page = opened(tmp_path / "page.html")
-    bars = re.findall(r'class="bar (\w+)" style="margin-left: ([\d.]+)%; width: ([\d.]+)%', page.html)
+    bars = re.findall(r'<rect class="(\w+)" x="([\d.]+)%" width="([\d.]+)%', page.html)
     (_, _, base), *steps, (_, _, risk) = ((kind, float(left), float(width)) for kind, left, width in bars)
     assert base / risk * case["risk"][0] == pytest.approx(
         (claims.past["outcome"] == "fraud").mean(), abs=0.03

@@ -1,9 +1,11 @@
 """The `rarekin` command and its list of subcommands."""
 
 from collections.abc import Callable
-from typing import Annotated
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from rarekin import __version__
 from rarekin.cli.compare import compare, reproduce
@@ -14,22 +16,32 @@ from rarekin.cli.fit import fit
 from rarekin.cli.predict import predict
 from rarekin.cli.review import review
 from rarekin.cli.runtime import GuardedCommand
+from rarekin.cli.serve import serve
 from rarekin.cli.update import update
 
-COMMANDS: list[Callable[..., None]] = [
-    fit,
-    review,
-    predict,
-    explain,
-    evaluate,
-    drift,
-    update,
-    compare,
-    reproduce,
-]
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "For analysts, to find and review cases": [fit, serve, review, explain],
+    "For engineers, to keep a model at work": [predict, evaluate, drift, update],
+    "For researchers, to compare methods": [compare, reproduce],
+}
+
+
+class GroupedCommands(TyperGroup):
+    """Its help lists the commands by who needs them."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in COMMANDS.items():
+            names = [command.__name__ for command in commands]
+            with formatter.section(title):
+                formatter.write_dl(
+                    [(name.ljust(width), self.commands[name].get_short_help_str(200)) for name in names]
+                )
+
 
 # Plain help: rich's takes as long again to import, and would read the brackets in users' text as markup.
 app = typer.Typer(
+    cls=GroupedCommands,
     add_completion=False,
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -41,7 +53,7 @@ app = typer.Typer(
         "default_map": {"help": False},
     },
 )
-for command in COMMANDS:
+for command in chain(*COMMANDS.values()):
     app.command(cls=GuardedCommand)(command)
 
 
@@ -62,5 +74,5 @@ def _rarekin(
     \b
     A first run:
       rarekin fit last_year.xlsx --target fraud --id claim -o claims.rarekin --report model.html
-      rarekin review claims.rarekin this_week.csv --top 20 -o review.xlsx --report why.html
+      rarekin serve claims.rarekin this_week.csv --open
     """

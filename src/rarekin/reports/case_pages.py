@@ -115,7 +115,7 @@ def explain_page(result: Explanations) -> str:
         pairs = pairs.head(MAX_NEIGHBORS)
         samples = maker.training.at(pairs["row"]).frame
         card = maker.of(answer[0, 0], answer[0, score_index(model)], evidence, pairs)._replace(
-            prediction=_text(predicted),
+            prediction=cell_text(predicted),
             flagged=predicted == maker.rare,
             confidence=answer[f"p_{predicted}"][0] if task.rule else None,
             further_targets=tuple(
@@ -155,7 +155,9 @@ class Cards:
         card = self.of(
             case.id, case.score, case.evidence, case.evidence.similar.rows.head(NEIGHBORS_IN_REVIEW)
         )
-        details = [(name, _text(value)) for name, value in listed.details(case).items() if _text(value)]
+        details = [
+            (name, cell_text(value)) for name, value in listed.details(case).items() if cell_text(value)
+        ]
         return card._replace(
             expected_loss=case.expected_loss, is_audit=case.is_audit, details=tuple(details[:MAX_DETAILS])
         )
@@ -165,8 +167,8 @@ class Cards:
         columns = dict.fromkeys([*(reason.column for reason in evidence.reasons), *model.features])
         neighbors = [
             Neighbor(
-                name=_text(name),
-                label=_text(label),
+                name=cell_text(name),
+                label=cell_text(label),
                 rare=label is not None and label == self.rare,
                 weight=pair["weight"] if model.adapter.votes else None,
                 distance=pair.get("distance") if model.adapter.votes else None,
@@ -180,7 +182,7 @@ class Cards:
         ]
         has_dots = model.labels and not model.adapter.votes
         return Card(
-            name=_text(id_),
+            name=cell_text(id_),
             risk=risk,
             evidence=evidence,
             reasons=list(map(str, main_reasons(evidence.reasons, risk - self._reasoner.base))),
@@ -209,9 +211,9 @@ class Cards:
             deviation = cast(float, self._deviation(own.name) or 0)
             tolerance = max(NOTABLE_DEVIATIONS * deviation, NOTABLE_SHARE * abs(mine - center))
         marks = [_mark(mine, other, tolerance) for other in _comparable(others)]
-        cells = list(map(ValueCell, map(_text, others), marks))
-        typical = ValueCell("varies" if usual is None else _text(usual[0]))
-        return ValueLine(own.name, own.dtype == pl.String, typical, ValueCell(_text(own[0])), cells)
+        cells = list(map(ValueCell, map(cell_text, others), marks))
+        typical = ValueCell("varies" if usual is None else cell_text(usual[0]))
+        return ValueLine(own.name, own.dtype == pl.String, typical, ValueCell(cell_text(own[0])), cells)
 
     def _waterfall(self, risk: float, evidence: Evidence) -> list[Bar]:
         """From the base to the score: the steps that go that way, those that go back, and all the rest."""
@@ -272,5 +274,5 @@ def _mark(own: Any, other: Any, tolerance: float | None) -> str:
     return "higher" if other > own else "lower"
 
 
-def _text(value: Any) -> str:
+def cell_text(value: Any) -> str:
     return format_value(value, CELL_CHARACTERS)

@@ -5,7 +5,7 @@ import re
 from functools import cache
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from rarekin import __version__
@@ -32,8 +32,12 @@ def code(message: str) -> Markup:
 
 @cache
 def _environment() -> Environment:
+    return new_environment(PackageLoader("rarekin.reports"))
+
+
+def new_environment(loader: BaseLoader) -> Environment:
     environment = Environment(
-        loader=PackageLoader("rarekin.reports"),
+        loader=loader,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
