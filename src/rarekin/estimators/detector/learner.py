@@ -20,7 +20,9 @@ from rarekin.estimators.detector.sampling import UNKNOWN
 # The prior mean of the log odds is this, plus the weighted scores.
 _PRIOR_INTERCEPT = -2.0
 # Prior variances: of the intercept, of each score's slope, of each space's linear part, and of the kernel.
-_INTERCEPT_VARIANCE, _SCORE_VARIANCE, _LINEAR_VARIANCE, _KERNEL_VARIANCE = 4.0, 0.5, 2.0, 10.0
+_INTERCEPT_VARIANCE, _SCORE_VARIANCE, _LINEAR_VARIANCE, _KERNEL_VARIANCE = 4.0, 0.2, 2.0, 6.0
+# The plain linear part gets this much more as real negatives take over. Stand-ins are too noisy to bear it.
+_ADDED_LINEAR_VARIANCE = 25.0
 _LENGTH_SCALE = 1.4  # In a space of total variance 1.
 _RELEVANCE_SHARE = 0.5  # Of the kernel's weights on the features, this much follows the trees' gains.
 _MAX_OF_A_CLASS = 300
@@ -28,7 +30,7 @@ _MAX_OF_A_CLASS = 300
 _N_STAND_INS, _STAND_IN_WEIGHT, _TILT = 200, 0.2, 0.8
 _FADING = 5  # So many negatives halve their weight.
 _N_TREES, _N_FOLDS, _STAND_INS_IN_A_TREE = 48, 8, (3, 40)
-_CANDIDATE_SHARE, _OBLIQUE_SHARE, _VOTE_MARGIN = 0.6, 0.3, 0.02
+_CANDIDATES_A_FEATURE, _VOTE_MARGIN = 1.2, 0.02
 _TREE_SHARE = 0.45
 
 
@@ -85,16 +87,17 @@ class Learner:
             metric = _metric((1 - _RELEVANCE_SHARE) / width + _RELEVANCE_SHARE * relevance, variances)
             share = 1 - _TREE_SHARE
 
+        reliance = 1 / (1 + (verdicts == 0).sum() / _FADING)  # On the stand-ins.
         offsets = np.concatenate([part.mean(axis=0, dtype=np.float64) for part in head])
         scales = np.r_[
-            np.sqrt(_LINEAR_VARIANCE) * metric,
+            np.sqrt(_LINEAR_VARIANCE + _ADDED_LINEAR_VARIANCE * (1 - reliance)) * metric,
             np.full(width, np.sqrt(_LINEAR_VARIANCE / (head.whitened.var(axis=0).sum() or 1))),
             np.full(len(prior), np.sqrt(_SCORE_VARIANCE)),
         ]
         linear, centres = (np.hstack(train) - offsets) * scales, train.plain * (metric / _LENGTH_SCALE)
         covariance = _KERNEL_VARIANCE / (1 + squared_distances(centres, centres)) ** 2
         covariance += linear @ linear.T + _INTERCEPT_VARIANCE
-        weights = np.where(is_stand_in, _STAND_IN_WEIGHT / (1 + (verdicts == 0).sum() / _FADING), 1.0)
+        weights = np.where(is_stand_in, _STAND_IN_WEIGHT * reliance, 1.0)
         duals, changes = _laplace(covariance, truth, weights, means[rows])
         changes, learned = share * changes + _TREE_SHARE * tree_changes, duals @ linear * scales
 
@@ -184,8 +187,8 @@ def _grow(
     windows = (np.arange(n_stand_ins) + tree * (size + 1)) % max(n_stand_ins, 1) < size
     bags = np.hstack([(np.arange(n_labelled) - tree) % _N_FOLDS > 0, windows])
     params = SplitParams(
-        n_candidates=max(2, round(_CANDIDATE_SHARE * min(width, 200))),
-        oblique_share=_OBLIQUE_SHARE,
+        n_candidates=max(2, round(_CANDIDATES_A_FEATURE * min(width, 200))),
+        oblique_share=0.0,
         partner_cdf=np.arange(1, width + 1) / width,
         rising_classes=np.full(width, -1),
     )
