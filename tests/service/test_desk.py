@@ -156,6 +156,29 @@ def test_a_verdict_outlasts_its_table_and_stays_off_a_reused_id(serve, model, cl
         learn(client)
 
 
+def test_a_failure_to_learn_is_shown_and_loses_no_verdict(serve, fitted, claims):
+    model = fitted(claims.past.with_columns(n=2), "outcome", id="claim", weight="n", method="knn")
+    with serve(model, claims.new) as client:
+        decide(client, "01001", "yes")
+        assert "'n'" in client.post("/learn").json()["detail"]
+        assert "Learning failed" in client.get("/").text
+        assert verdicts(client) == {"01001": "yes"}
+        decide(client, "01001", None)
+        learn(client)
+        assert "Learning failed" not in client.get("/").text
+
+
+def test_under_a_horizon_verdicts_are_kept_but_not_learned(serve, fitted, log):
+    model = fitted(
+        log[:600], "fault", id="reading", time="time", entity="machine", horizon="2s", method="knn"
+    )
+    with serve(model, log[600:]) as client:
+        decide(client, ids(client)[0], "yes")
+        assert "later rows" in client.post("/learn").json()["detail"]
+        assert "within 2s" in client.get("/").text
+        assert "doesn't learn from verdicts" in client.get("/progress").text
+
+
 def test_rows_that_the_model_has_labels_for_are_not_queued(serve, model, claims):
     with serve(model, pl.concat([claims.past[:50], claims.new[:5]])) as client:
         assert sorted(ids(client)) == claims.new["claim"][:5].to_list()

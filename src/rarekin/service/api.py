@@ -107,7 +107,7 @@ def api(scorer: Scorer, desk: Desk) -> APIRouter:
         if at is None:
             raise HTTPException(404, f"No case has the id {body.id or body.key!r:.80}.")
         return _shown(
-            now, desk.decide(table.keys[at], body.verdict, body.note or "", reviewer, body.replaces)
+            now, desk.decide(now.ranking, at, body.verdict, body.note or "", reviewer, body.replaces)
         )
 
     @router.get("/verdicts.{extension}")

@@ -2,7 +2,6 @@
 
 import operator
 import re
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -139,9 +138,7 @@ class CaseTable:
         known = {key: at for at, key in enumerate(self.keys)}
         old = np.array([known.get(key, NEW) for key in keys])
         if len(free := np.setdiff1d(np.arange(len(self.keys)), old)) and (old == NEW).any():
-            new = rows.filter(old == NEW)
-            if self._model.id not in self.rows.columns:
-                new = new.drop(str(self._model.id), strict=False)
+            new = rows[[name for name in rows.columns if name in self.rows.columns]].filter(old == NEW)
             found = self._model.matcher(self.rows[free], free + 1).find(new).old
             old[old == NEW] = np.where(found == NEW, NEW, free[found])
         return old
@@ -161,19 +158,14 @@ class Ranking:
                 self.order = np.r_[first, ranked[~np.isin(ranked, first)]]
         self._listed, self._places = replace(listed, rows=listed.rows.drop(_POSITION)), ranked.argsort()
         self.scores = listed.scores[SCORE].to_numpy()[self._places]
-        self._cards, self._cases, self._lock = (
-            Cards(model, listed.reasoner),
-            dict[int, Case](),
-            threading.Lock(),
-        )
+        self._cards, self._cases = Cards(model, listed.reasoner), dict[int, Case]()
 
     def cases(self, positions: Sequence[int]) -> list[Case]:
-        with self._lock:
-            if len(self._cases) > _CASES_CACHED:
-                self._cases.clear()
-            if new := [at for at in positions if at not in self._cases]:
-                self._cases |= zip(new, self._listed.cases_at(self._places[new].tolist()), strict=True)
-            return [self._cases[at] for at in positions]
+        known = self._cases  # It is replaced and never changed, so threads need no lock.
+        if new := [at for at in positions if at not in known]:
+            known = known | dict(zip(new, self._listed.cases_at(self._places[new].tolist()), strict=True))
+            self._cases = dict(list(known.items())[-_CASES_CACHED:])
+        return [known[at] for at in positions]
 
     def reasons(self, case: Case) -> list[Reason]:
         return main_reasons(case.evidence.reasons, case.score - self._listed.reasoner.base)

@@ -9,6 +9,7 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import format_first_n
 from rarekin.tables.parsing.strings import category_key
 from rarekin.workflow.model import Model
+from rarekin.workflow.wording import were
 
 YES, NO, UNSURE = "yes", "no", "unsure"
 
@@ -25,6 +26,7 @@ class Choices:
     def __init__(self, model: Model) -> None:
         task, labels = model.task, list(map(str, model.labels))
         self.rare = labels[task.rarest] if labels else None
+        self.sought = None if self.rare is None else _told(model, self.rare)
         self._labels = {label: label for label in labels}
         if task.positive is not None:
             self._labels = {YES: labels[task.rarest], NO: labels[1 - task.rarest]}
@@ -33,7 +35,11 @@ class Choices:
                 self._labels = {YES: self._labels[NO], NO: self._labels[YES]}
         keys = "yn" if task.positive is not None else "123456789"
         self.buttons = [
-            Button(verdict, label * (category_key(label) != category_key(verdict)), keys[at : at + 1])
+            Button(
+                verdict,
+                _told(model, label) * (category_key(label) != category_key(verdict)),
+                keys[at : at + 1],
+            )
             for at, (verdict, label) in enumerate(self._labels.items())
         ]
         self._verdicts = {UNSURE: UNSURE} | ({} if self.rare is None else {YES: self.rare})
@@ -64,3 +70,8 @@ class Choices:
         return (
             float(str(verdict)) if self.rare is None else float(self._labels.get(str(verdict)) == self.rare)
         )
+
+
+def _told(model: Model, label: str) -> str:
+    """`fraud` or, for a label that says nothing by itself, `fraud = 1`."""
+    return were(next(iter(model.targets), "class"), label, is_one=True).partition(" ")[2]

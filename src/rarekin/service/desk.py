@@ -1,6 +1,7 @@
 """The review desk: hands out cases, records verdicts, and learns from them on a thread of its own."""
 
 import io
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ import polars as pl
 from rarekin.core import notes
 from rarekin.core.arrays import Booleans, Integers
 from rarekin.core.errors import RarekinError
-from rarekin.core.notes import option
+from rarekin.core.notes import command, option
 from rarekin.service.cases import CaseTable, Ranking
 from rarekin.service.choices import Choices
 from rarekin.service.folder import DeskFolder, LearnedFile
@@ -27,6 +28,8 @@ from rarekin.workflow.outcomes import AUDIT, RANK, ROW, VERDICT
 
 GIVEN_MODEL = "given"
 QUEUE_LENGTH = 20
+UPLOAD_ROWS = 1_000_000
+_CASES_AHEAD = 10
 _PAUSE_SECONDS = 2
 
 
@@ -54,6 +57,10 @@ class Snapshot(NamedTuple):
         is_open = ~self.ranking.table.is_labeled & wanted
         is_open[list(self.decided)] = False
         return self.ranking.order.compress(is_open[self.ranking.order])
+
+    def prefetch(self) -> None:
+        """Find the reasons of the first cases, so that no reviewer waits for them."""
+        self.ranking.cases(self.undecided()[: QUEUE_LENGTH + _CASES_AHEAD].tolist())
 
     def export(self) -> pl.DataFrame:
         """Each case's latest verdict and its row, as `update --labels` reads them."""
@@ -114,13 +121,16 @@ class Desk:
         return None if self._ranking is None else Snapshot(self._ranking, entries, latest)
 
     def decide(
-        self, key: str, verdict: str | None, note: str, reviewer: str, replaces: int | None = None
+        self,
+        ranking: Ranking,
+        position: int,
+        verdict: str | None,
+        note: str,
+        reviewer: str,
+        replaces: int | None,
     ) -> Entry:
-        assert self._ranking is not None
-        ranking = self._ranking
-        position = ranking.table.positions[key]
         entry = Entry(
-            key=key,
+            key=ranking.table.keys[position],
             verdict=None if verdict is None else self.choices.parse(verdict),
             note=note,
             reviewer=reviewer,
@@ -132,7 +142,7 @@ class Desk:
     def add_batch(self, source: Source, name: str) -> tuple[int, list[str]]:
         """Returns how many of its rows are new cases, and the notes on it."""
         with notes.collected() as messages:
-            rows = self._read(source)
+            rows = self._read(source, UPLOAD_ROWS)
         rows.write_parquet(parquet := io.BytesIO())
         with self._changing:
             before = len(self._ranking.order) if self._ranking else 0
@@ -161,6 +171,11 @@ class Desk:
 
     def learn(self) -> None:
         """Return once the queue follows a model that has all the verdicts."""
+        if self.model.looks_ahead:
+            raise RarekinError(
+                f"With {option('horizon')}, outcomes come from the log's later rows, and not from verdicts. "
+                f"Give those rows to {command('update')}."
+            )
         with self._changing:
             self.store.set("pinned", None)
             self._failed = ""
@@ -191,6 +206,7 @@ class Desk:
             stopped.set()
 
     def _catch_up(self) -> None:
+        """Rank the current cases by the wanted model. One that could not be learned is not tried again."""
         with self._changing, notes.collected():
             if self.model.training is not None:
                 self._refresh_cases()
@@ -200,13 +216,13 @@ class Desk:
             if state == self._failed:
                 return
             if state != ranking.state:
-                self.is_learning, self._failed = True, state
+                self.is_learning = True
                 try:
-                    self._follow(
-                        ranking.table, self._saved(state) or self._fit(ranking.table, labels, state), state
-                    )
-                except StoreError:
-                    self._failed = ""
+                    model = self._saved(state) or self._fit(ranking.table, labels, state)
+                    self._ranking = self._ranked_by(ranking.table, model, state)
+                except Exception as error:
+                    self._failed = "" if isinstance(error, StoreError) else state
+                    self.problem = str(error) if isinstance(error, RarekinError) else ""
                     raise
                 finally:
                     self.is_learning = False
@@ -219,8 +235,8 @@ class Desk:
             for key, entry in self._decided().items()
             if key in table.positions and self.choices.outcome(entry.verdict) is not None
         )
-        state = self._digest + digest([table.state, labels])[:10] if labels else GIVEN_MODEL
-        return labels, self.pinned or state
+        state = self._digest + digest([table.state, labels])[:10]
+        return labels, self.pinned or (state if labels and not self.model.looks_ahead else GIVEN_MODEL)
 
     def _saved(self, state: str) -> Model | None:
         if state == GIVEN_MODEL:
@@ -233,21 +249,16 @@ class Desk:
         self.folder.keep(model, len(labels), state)
         return model
 
-    def _follow(self, table: CaseTable, model: Model, state: str) -> None:
-        self._ranking = self._prepared(Ranking(table, model, state, self._history))
-
     def _ranked(self, table: CaseTable) -> Ranking:
         """By the current model or, at the start, by the wanted one if its file is kept."""
         if self._ranking is not None:
-            model, state = self._ranking.model, self._ranking.state
-        else:
-            state = self._wanted(table)[1]
-            model, state = (saved, state) if (saved := self._saved(state)) else (self.model, GIVEN_MODEL)
-        return self._prepared(Ranking(table, model, state, self._history))
+            return self._ranked_by(table, self._ranking.model, self._ranking.state)
+        saved = self._saved(state := self._wanted(table)[1])
+        return self._ranked_by(table, saved or self.model, state if saved else GIVEN_MODEL)
 
-    def _prepared(self, ranking: Ranking) -> Ranking:
-        """With the reasons of the first cases, so that no reviewer waits for them."""
-        ranking.cases(Snapshot(ranking, *self._verdicts()).undecided()[: QUEUE_LENGTH + 5].tolist())
+    def _ranked_by(self, table: CaseTable, model: Model, state: str) -> Ranking:
+        ranking = Ranking(table, model, state, self._history)
+        Snapshot(ranking, *self._verdicts()).prefetch()
         return ranking
 
     def _refresh_cases(self) -> None:
@@ -260,9 +271,9 @@ class Desk:
             self._ranking = self._ranked(CaseTable(self.model, list(batches.values()), decided))
             self._batches = batches
 
-    def _read(self, source: Source) -> pl.DataFrame:
+    def _read(self, source: Source, limit: int = sys.maxsize) -> pl.DataFrame:
         self.model.require_training("that the desk shows and learns from")
-        rows = read_rows(self.model, source)
+        rows = read_rows(self.model, source, limit=limit)
         _ = self.model.predict(rows, history=self._history).counts  # For its refusals and its notes.
         return rows
 

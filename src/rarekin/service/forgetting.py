@@ -102,7 +102,8 @@ class KeptRows:
             own[name].clear(len(frame)) for name in own.columns if name not in frame.columns
         )
         with notes.collected():
-            return rows_to_forget(frame, self._model.roles, self._wanted, is_whole=False)
+            found = rows_to_forget(frame, self._model.roles, self._wanted, is_whole=False)
+        return [(value, rows) for value, rows, _ in found]
 
     def _found_in(self, frame: pl.DataFrame) -> set[str]:
         return {typed for typed, (_, rows) in zip(self._wanted, self._find(frame), strict=True) if rows.any()}

@@ -108,8 +108,8 @@ class Guard:
         if path == "/" and "token" in request.query_params:
             return self._sign_in(request, request.query_params["token"])
         scheme, _, token = headers.get("authorization", "").partition(" ")
-        if (scheme.lower() == "bearer" and _same(token.strip(), admission.token)) or _same(
-            request.cookies.get(_cookie_name(request), ""), admission.cookie
+        if (scheme.lower() == "bearer" and _same(token.strip(), admission.token)) or self._has_cookie(
+            request
         ):
             _require_within(int(headers.get("content-length", 0)), limit)
             return self._app
@@ -121,8 +121,11 @@ class Guard:
             {"www-authenticate": "Bearer"},
         )
 
+    def _has_cookie(self, request: Request) -> bool:
+        return _same(request.cookies.get(_cookie_name(request), ""), self._admission.cookie)
+
     def _sign_in(self, request: Request, token: str) -> Response:
-        if not self._admission.opens(token.strip()):
+        if not (self._admission.opens(token.strip()) or self._has_cookie(request)):
             return self._sign_in_page("That token is wrong, or the link has expired.")
         response = RedirectResponse("/", 303)
         is_secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import unquote, urlencode
 
 import numpy as np
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, BackgroundTasks, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from jinja2 import ChoiceLoader, Environment, PackageLoader
 from markupsafe import Markup
@@ -21,11 +21,11 @@ from rarekin.core.errors import RarekinError
 from rarekin.core.formatting import format_amount, format_count
 from rarekin.reports import page, summary_text
 from rarekin.reports.case_pages import cell_text
-from rarekin.service.desk import GIVEN_MODEL, QUEUE_LENGTH, Desk, Snapshot
+from rarekin.service.desk import GIVEN_MODEL, QUEUE_LENGTH, UPLOAD_ROWS, Desk, Snapshot
 from rarekin.service.guard import HOLDER_COOKIE, UPLOAD_BYTES
 from rarekin.service.store import Entry
 
-_CHART_WIDTH, _CHART_HEIGHT, _CHART_POINTS = 600, 240, 300
+_CHART_WIDTH, _CHART_HEIGHT, _CHART_POINTS = 600, 340, 300
 
 
 class View(BaseModel):
@@ -66,7 +66,7 @@ def pages(desk: Desk, model_name: str) -> APIRouter:
         )
 
     @router.get("/")
-    def review(request: Request, view: Annotated[View, Query()]) -> Response:
+    def review(request: Request, view: Annotated[View, Query()], later: BackgroundTasks) -> Response:
         if (now := desk.snapshot()) is None:
             return render("empty", request, None)
         queue = _queue(desk, now, view, *reviewer_of(request), hands_out=True)
@@ -77,6 +77,7 @@ def pages(desk: Desk, model_name: str) -> APIRouter:
                 "recent": table.recent_rows(at),
                 "log": [entry for entry in now.entries if entry.key == key],
             }
+        later.add_task(now.prefetch)
         return render("review", request, now, **queue)
 
     @router.get("/queue")
@@ -233,5 +234,7 @@ def _environment() -> Environment:
     environment = page.new_environment(ChoiceLoader(loaders))
     environment.filters.update(amount=format_amount, count=format_count, cell=cell_text)
     environment.filters["utc"] = lambda seconds: dt.datetime.fromtimestamp(int(seconds), dt.UTC)
-    environment.globals.update(GIVEN_MODEL=GIVEN_MODEL, QUEUE_LENGTH=QUEUE_LENGTH, UPLOAD_BYTES=UPLOAD_BYTES)
+    environment.globals.update(
+        GIVEN_MODEL=GIVEN_MODEL, QUEUE_LENGTH=QUEUE_LENGTH, UPLOAD_BYTES=UPLOAD_BYTES, UPLOAD_ROWS=UPLOAD_ROWS
+    )
     return environment

@@ -2,12 +2,15 @@
 
 import hashlib
 import json
+import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
 
+from rarekin.core.errors import RarekinError
+from rarekin.tables.parsing.strings import as_text
 from rarekin.tables.read import read_batches
 from rarekin.tables.sources import Source
 from rarekin.tables.write import with_plain_cells
@@ -16,13 +19,18 @@ from rarekin.workflow.model import Model
 Cells = dict[str, Any]
 
 
-def read_rows(model: Model, source: Source, others: bool = True) -> pl.DataFrame:
-    """The model's columns under its names and types. With `others`, the rest come too, as they are stored."""
+def read_rows(model: Model, source: Source, others: bool = True, limit: int = sys.maxsize) -> pl.DataFrame:
+    """The model's columns under its names and types. With `others`, the rest come too, as text."""
     schema = model.schema.select(name for name in model.schema.names if name not in model.targets)
     optional = [name for name in schema.names if name not in model.inputs or name == model.roles.time]
     if model.history is not None:
         schema, optional = model.history.inputs(schema, optional)
-    return stacked(batch.frame for batch in read_batches(source, schema, optional=optional, others=others))
+    frames = []
+    for frame, start, _ in read_batches(source, schema, optional=optional, others=others):
+        if start + len(frame) > limit:
+            raise RarekinError(f"A batch holds at most {limit:,} rows. Add this one in parts.")
+        frames.append(frame.with_columns(as_text(each) for each in frame if each.name not in schema.columns))
+    return stacked(frames)
 
 
 def read_cells(model: Model, rows: Sequence[Cells]) -> pl.DataFrame:

@@ -5,7 +5,7 @@ from typing import Any
 
 from rarekin.core import notes
 from rarekin.core.errors import RarekinError
-from rarekin.service.rows import Cells, aligned, cells_of, digest, keys_of, read_rows
+from rarekin.service.rows import Cells, aligned, cells_of, keys_of, read_rows
 from rarekin.service.store import Store
 from rarekin.tables.sources import as_sources
 from rarekin.workflow import reading
@@ -43,13 +43,7 @@ class Scorer:
             self._catch_up()
             answer = self._answer(rows, reasons)
             cells = cells_of(read_rows(self._model, rows, others=False))
-            # The encoder takes a row that it has already for a retry. Equal rows with different ids both
-            # count only if it gets them together, so each is filed under its time and entities.
-            events = [
-                {"key": key, "moment": digest(map(row.get, self._model.log_keys)), "cells": row}
-                for key, row in zip(keys_of(self._model, cells), cells, strict=True)
-            ]
-            self._store.add_events(events, history.target)
+            self._store.add_events(dict(zip(keys_of(self._model, cells), cells, strict=True)), history.target)
         return answer
 
     def _answer(self, rows: list[Cells], reasons: bool) -> dict[str, Any]:

@@ -6,7 +6,7 @@ committed in the order of their numbers, by which readers ask for what is new.
 
 import datetime as dt
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -44,14 +44,7 @@ VERDICTS = _table(
 )
 LEASES = _table("leases", key=sa.Text, holder=sa.Text, reviewer=sa.Text, until=sa.Double)
 BATCHES = _table("batches", name=sa.Text, time=sa.Double, parquet=sa.LargeBinary)
-EVENTS = _table(
-    "events",
-    sa.UniqueConstraint("key"),
-    sa.Index("rarekin_events_by_moment", "moment"),
-    key=sa.Text,
-    moment=sa.Text,
-    cells=sa.JSON,
-)
+EVENTS = _table("events", sa.UniqueConstraint("key"), key=sa.Text, cells=sa.JSON)
 
 # A store's version is the number of these that it has had. A change of schema adds one, which must allow for
 # a new store, whose tables the first has just made as they are now.
@@ -188,25 +181,21 @@ class Store:
         with self.writing() as connection:
             return int(connection.scalars(BATCHES.insert().returning(BATCHES.c.number), values).one())
 
-    def add_events(self, events: Sequence[dict[str, Any]], label: str | None) -> None:
-        """Keep those whose `key` is new, and those that bring another value in the column `label`."""
-        query = EVENTS.select().where(EVENTS.c.key.in_([event["key"] for event in events]))
+    def add_events(self, events: Mapping[str, dict[str, Any]], label: str | None) -> None:
+        """Keep the scored rows whose key is new, and those that bring another value in the column `label`."""
+        query = EVENTS.select().where(EVENTS.c.key.in_(events))
         with self.writing() as connection:
             known = {row.key: (None, row.cells.get(label)) for row in connection.execute(query)}
-            new = [each for each in events if each["cells"].get(label) not in known.get(each["key"], ())]
-            if relabelled := [each["key"] for each in new if each["key"] in known]:
+            new = [key for key, cells in events.items() if cells.get(str(label)) not in known.get(key, ())]
+            if relabelled := [key for key in new if key in known]:
                 connection.execute(EVENTS.delete().where(EVENTS.c.key.in_(relabelled)))
             if new:
-                connection.execute(EVENTS.insert(), new)
+                connection.execute(EVENTS.insert(), [{"key": key, "cells": events[key]} for key in new])
 
     def events(self, after: int, n: int) -> tuple[list[dict[str, Any]], int]:
-        """The next `n` scored rows with the earlier ones of their `moment`, and the last one's number."""
-        later = sa.select(EVENTS.c.number, EVENTS.c.moment).where(EVENTS.c.number > after)
-        part = later.order_by("number").limit(n).cte()
-        last = sa.select(sa.func.max(part.c.number)).scalar_subquery()
-        query = EVENTS.select().where(EVENTS.c.moment.in_(sa.select(part.c.moment)), EVENTS.c.number <= last)
-        rows = self.rows(query)
-        return [row.cells for row in rows], max((row.number for row in rows), default=after)
+        """The next `n` scored rows, and the last one's number."""
+        rows = self.rows(EVENTS.select().where(EVENTS.c.number > after).order_by("number").limit(n))
+        return [row.cells for row in rows], rows[-1].number if rows else after
 
     def vacuum(self) -> None:
         """Rewrite the files, so that they hold no deleted row."""
