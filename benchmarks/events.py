@@ -2,21 +2,25 @@
 
 python -m benchmarks.events quality [SEED...]    needs RAREKIN_TESTDATA, with data/events
 python -m benchmarks.events speed
+python -m benchmarks.events long [ROWS...]       fit and predict on long logs, by default of 2 and 20 million
+python -m benchmarks.events steps                one row at a time
 """
 
 import datetime as dt
+import os
 import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 import polars as pl
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from benchmarks.measuring import data_folder, peak_megabytes, print_header, print_row, seconds
-from rarekin import HistoryEncoder
+from rarekin import HistoryEncoder, fit
 
 # The split of Le Borgne et al., "Reproducible Machine Learning for Credit Card Fraud Detection", chapter 3.
 DELAY = dt.timedelta(days=7)
@@ -113,12 +117,86 @@ def speed():
         subprocess.run([sys.executable, "-m", "benchmarks.events", "one", n_rows, who], check=True)
 
 
+def payments(n_rows, n_cards, first_day, n_days, seed):
+    """In no order. One card has a tenth of the rows. A fraud is four times its card's usual amount."""
+    random = np.random.default_rng(seed)
+    card = np.where(random.random(n_rows) < 0.1, 0, random.integers(n_cards, size=n_rows))
+    is_fraud = random.random(n_rows) < 0.005
+    amount = (10 + card % 90) * random.lognormal(0, 0.4, n_rows) * np.where(is_fraud, 4, 1)
+    log = {
+        "time": np.datetime64("2024-01-01", "ms")
+        + 1000 * (first_day * 86_400 + random.integers(n_days * 86_400, size=n_rows)),
+        "card": card,
+        "terminal": random.integers(n_cards // 4, size=n_rows),
+        "amount": amount.round(2),
+        "fraud": is_fraud.astype(np.int8),
+    }
+    return pl.DataFrame(log)
+
+
+def cost(*arguments):
+    """A command's seconds, CPU seconds and peak MB."""
+    start, command = perf_counter(), [sys.executable, "-m", "rarekin", *map(str, arguments)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, arguments
+    return (
+        f"{perf_counter() - start:.0f}",
+        f"{usage.ru_utime + usage.ru_stime:.0f}",
+        f"{usage.ru_maxrss / 1024:,.0f}",
+    )
+
+
+def long(sizes):
+    """Ninety days with 100 rows a card, and the next thirty days to predict."""
+    print_header("command", "rows", "seconds", "CPU seconds", "peak MB")
+    for n_rows in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            past, new, model = Path(folder, "past"), Path(folder, "new"), Path(folder, "m.rarekin")
+            for path, n, days in ((past, n_rows, (0, 90)), (new, n_rows // 3, (90, 30))):
+                path.mkdir()
+                for part in range(40):  # In small parts, since a child's peak starts at this process's.
+                    payments(n // 40, n_rows // 100, *days, seed=[part, *days]).write_parquet(
+                        path / f"{part}.parquet"
+                    )
+            roles = "--target", "fraud", "--time", "time", *ENTITIES, "--label-delay", "7d"
+            print_row("fit", f"{n_rows:,}", *cost("fit", past, *roles, "-o", model))
+            print_row(
+                "predict",
+                f"{n_rows // 3:,}",
+                *cost("predict", model, new, "-o", Path(folder, "risks.parquet")),
+            )
+
+
+def steps():
+    print_header("training rows", "ms to predict a row", "ms to add it to the history")
+    for n_rows in (20_000, 500_000):
+        model = fit(
+            payments(n_rows, n_rows // 100, 0, 90, 0),
+            "fraud",
+            time="time",
+            entity=["card", "terminal"],
+            label_delay="7d",
+        ).model
+        times = []
+        for row in payments(200, n_rows // 100, 90, 1, 1).sort("time").iter_rows(named=True):
+            start = perf_counter()
+            model.predict(row).table()
+            middle, model = perf_counter(), model.with_history(row)
+            times.append([middle - start, perf_counter() - middle])
+        print_row(f"{n_rows:,}", *(f"{1000 * each:.1f}" for each in np.median(times, axis=0)))
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["quality", *seeds]:
             quality(seeds or ["0"])
         case ["speed"]:
             speed()
+        case ["long", *sizes]:
+            long(list(map(int, sizes)) or [2_000_000, 20_000_000])
+        case ["steps"]:
+            steps()
         case ["one", n_rows, who]:
             time_one(int(n_rows), who)
         case _:

@@ -16,7 +16,10 @@ from rarekin.cli.app import app
 from rarekin.cluster import Executor, executor
 from rarekin.cluster import client as cluster_client
 from rarekin.core import notes, progress
+from rarekin.estimators.history.partitions import PartitionedLog
 from rarekin.workflow.predict import PredictionCounts
+from tests.workflow.test_long_logs import NEW as LATER
+from tests.workflow.test_long_logs import PAST, in_pieces
 
 CREDIT = read_table(datasets.path("credit_data")).with_row_index("id")
 NEW = CREDIT[500:].with_columns(pl.when(pl.col("id") % 700 == 0).then(900).otherwise("Age").alias("Age"))
@@ -200,6 +203,40 @@ def test_fit_gives_the_same_model_file(client, manner, monkeypatch, on_the_worke
     assert found == expected
     assert len(results) >= (2 if manner == "short" else 15)
     assert ("rows are sent" in messages) == (manner == "sent")
+
+
+def test_a_log_gives_the_same_model_and_answers_though_a_worker_dies(
+    client, kill_a_worker, monkeypatch, tmp_path
+):
+    def counted(future):
+        results.append(cluster_client.result_of(future))
+        if len(results) == n_passed + 2:
+            kill_a_worker()
+        return results[-1]
+
+    def following(self, functions):
+        nonlocal n_passed
+        n_passed = min(n_passed, len(results)) if self._run is not map else n_passed
+        return columns(self, functions)
+
+    PAST.write_parquet("past.parquet")
+    LATER.write_parquet("later.parquet")
+    in_pieces(monkeypatch)
+    results, n_passed, columns = [], 10**9, PartitionedLog.columns
+    monkeypatch.setattr(executor, "result_of", counted)
+    monkeypatch.setattr(PartitionedLog, "columns", following)
+    roles = "--target", "fraud", "--id", "id", "--time", "time", "--entity", "card", "--horizon", "12h"
+    found = []
+    for flags in (), ("--scheduler", client.scheduler.address):
+        rarekin("fit", "past.parquet", *roles, "-o", "m.rarekin", *flags)
+        found.append(
+            [
+                (tmp_path / "m.rarekin").read_bytes(),
+                rarekin("predict", "m.rarekin", "later.parquet", *flags).stdout,
+            ]
+        )
+    assert len(results) > n_passed + 10
+    assert found[0] == found[1]
 
 
 def test_only_the_default_method_is_fitted_on_a_cluster(client):

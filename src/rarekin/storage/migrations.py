@@ -48,7 +48,8 @@ def to_3(manifest: Packed) -> None:
             reader["exact_spelling"] = reader.pop("is_legacy")
         if packed["$estimator"] == "RareClassifier":
             _add_rare_settings(packed["state"])
-        packed["state"] |= {"exact_spelling": True} if packed["$estimator"] == "HistoryEncoder" else {}
+        if packed["$estimator"] == "HistoryEncoder":
+            packed["state"] |= {"exact_spelling": True, "log": [packed["state"]["log"]]}
     for column in _objects(manifest):
         if "utf8" in column and "ends" in column and not column.pop("separated", None):
             _separate_strings(column)

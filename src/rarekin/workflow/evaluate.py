@@ -8,12 +8,9 @@ import numpy as np
 import polars as pl
 
 from rarekin.core import limits, notes, progress
-from rarekin.core.arrays import Booleans, Floats, Integers
+from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note, option
-from rarekin.estimators.history.clock import DAY
-from rarekin.estimators.history.features import codes_of
-from rarekin.estimators.history.horizon import warning_times
 from rarekin.tables.formats.columnar import batch_rows
 from rarekin.tables.labeled import note_unlabeled
 from rarekin.tables.read import Batch
@@ -21,7 +18,8 @@ from rarekin.tables.schema import ColumnSchema
 from rarekin.tables.sources import Source, TableSource, access_of
 from rarekin.workflow import reading
 from rarekin.workflow.drift import DriftMonitor
-from rarekin.workflow.evaluations import ClassEvaluation, Evaluation, Warnings
+from rarekin.workflow.evaluations import ClassEvaluation, Evaluation
+from rarekin.workflow.failures import events_of, with_warnings
 from rarekin.workflow.fitted import FittedModel
 from rarekin.workflow.outcomes import Outcomes
 from rarekin.workflow.predict import checked_count
@@ -120,7 +118,7 @@ def evaluate(
         if model.looks_ahead:
             assert isinstance(found, ClassEvaluation)
             keys = next((frame[name].cast(values.dtype, strict=False) for name in groups), None)
-            found = _with_warnings(model, found, rows.outputs, scored, events, keys)
+            found = with_warnings(model, found, rows.outputs, scored, events, keys)
     return replace(found, notes=messages, source=reading.name_of(sources), access=access_of(sources))
 
 
@@ -140,7 +138,7 @@ def note_drift(model: FittedModel, frame: pl.DataFrame) -> None:
 def _scored(
     model: FittedModel, batches: Iterator[Batch], targets: list[str], extra: list[str], name: str
 ) -> tuple[ScoredRows, pl.DataFrame, pl.DataFrame]:
-    """The rows' scores, their `extra` columns and, under a horizon, their `_events`."""
+    """The rows' scores, their `extra` columns and, under a horizon, their `events_of`."""
     parts, extras, events, monitor, empty = (
         list[ScoredRows](),
         [],
@@ -158,7 +156,7 @@ def _scored(
             monitor.add(own._replace(frame=frame[list(dict.fromkeys([*model.features, *model.log_keys]))]))
             parts.append(ScoredRows.of(model, own, outcomes, frame[_ORIGIN].to_numpy()))
             extras.append(frame[extra])
-            events += [_events(model, frame, targets[0])] if model.looks_ahead else []
+            events += [events_of(model, frame, targets[0])] if model.looks_ahead else []
             advance(batch.share)
     rows = ScoredRows.joined(parts)
     if (n_unknown := int((~has_labels(rows.outcomes)).sum())) == monitor.n_rows:
@@ -177,57 +175,6 @@ def _scored(
     else:
         note_unlabeled(n_unknown, name, f" in {targets[0]!r}")
     return rows, pl.concat(extras, how="vertical_relaxed"), pl.concat(events, how="diagonal")
-
-
-def _events(model: FittedModel, frame: pl.DataFrame, target: str) -> pl.DataFrame:
-    """Each row's entity and time, and whether it is a failure."""
-    assert model.history is not None
-    encoder, positive = model.history.encoder, str(model.labels[model.task.rarest])
-    entity = encoder._keys(frame[model.history.entities[:1]]).cast(pl.Categorical)
-    return pl.DataFrame(
-        {"entity": entity, "time": encoder._times(frame), "failed": frame[target].eq_missing(positive)}
-    )
-
-
-def _with_warnings(
-    model: FittedModel,
-    found: ClassEvaluation,
-    outputs: Floats,
-    scored: Integers,
-    events: pl.DataFrame,
-    by: pl.Series | None,
-) -> ClassEvaluation:
-    """With the failures that were warned of, also by rows whose own outcome is unknown."""
-    assert model.history is not None
-    history, rule, risks = model.history, model.task.rule, outputs[:, found.rarest]
-    if found.top is None and rule is not None:
-        is_flagged = rule.decide(outputs) == found.rarest
-    else:
-        is_flagged = risks >= risks[scored][found.predicted == found.rarest].min()
-        is_flagged[scored] = found.predicted == found.rarest
-    entities, times, clock = codes_of(events["entity"]), events["time"].to_numpy(), history.encoder._clock
-    usable = np.flatnonzero((entities > 0) & ~np.isnan(times))
-    failures, waits = warning_times(
-        entities[usable],
-        times[usable],
-        events["failed"].to_numpy()[usable],
-        is_flagged[usable],
-        history.horizon,
-    )
-
-    def among(part: ClassEvaluation, is_own: Booleans) -> ClassEvaluation:
-        own = waits[is_own[usable[failures]]] / (DAY if clock.is_dated else 1)
-        n_entities = np.count_nonzero(np.bincount(entities[scored[is_own[scored]]]))
-        return replace(
-            part,
-            warnings=Warnings(waits=own, n_entities=int(n_entities), entity=history.entities[0], clock=clock),
-        )
-
-    if found.groups is not None and by is not None:
-        values, parts = found.groups
-        masks = (by.eq_missing(values[at : at + 1]).to_numpy() for at in range(len(values)))
-        found = replace(found, groups=(values, list(map(among, parts, masks))))  # type: ignore[arg-type]
-    return among(found, np.ones(len(times), bool))
 
 
 def _target_columns(model: FittedModel, targets: Sequence[str]) -> dict[str, ColumnSchema]:

@@ -38,6 +38,7 @@ MIN_KEPT_ROWS = 50_000  # A log up to this long is kept whole.
 _PROBED_ROWS = 5000
 _PROBED_IDS = 5000
 _MAX_CHUNKS = 100
+_SAVED_ROWS = 1_000_000
 
 Rows = tuple[Any, ArrayLike | None]  # A slice of a table, and its labels.
 
@@ -547,7 +548,8 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             "target": self._target,
             "pos_label": self.pos_label_,
             "periods": np.array([self._start, self._end, self._pause, self._delay]),
-            "log": self._log,
+            # In parts, since ids are saved by way of text, which takes four times the room.
+            "log": list(self._log.iter_slices(_SAVED_ROWS)) or [self._log],
         }
 
     def _import_state(self, state: SavedState) -> None:
@@ -581,13 +583,15 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         has_windows = self._entities and all(map(self._windows, self._entities))
         state.require(has_windows and self._delay >= 0, "features", "lack their windows")
 
-        log = state.value("log", pl.DataFrame)
+        parts = state.values("log", pl.DataFrame)
         schema: dict[str, Any] = dict.fromkeys([TIME, *map(key, sorted(reader.names[1:]))], pl.Float64)
         schema |= {key(name): pl.String for name in self._keyed} | {LABEL: pl.Int64}
-        state.require(list(log.schema.items()) == list(schema.items()), "log", "has other columns")
+        is_alike = parts and all(list(part.schema.items()) == list(schema.items()) for part in parts)
+        state.require(is_alike, "log", "has other columns")
+        log = pl.concat(map(as_categories, parts), rechunk=False)
         is_valid = log[TIME].is_sorted() and np.isfinite(log[TIME].to_numpy()).all()
         state.require(is_valid and log[LABEL].is_in([0, 1]).all(), "log", "is damaged")
-        self._log = log.cast({pl.Int64: pl.Int8, pl.String: pl.Categorical})
+        self._log = log.cast({pl.Int64: pl.Int8})
 
 
 def _as_frame(X: object) -> nw.DataFrame[Any]:

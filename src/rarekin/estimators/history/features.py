@@ -7,7 +7,7 @@ aggregate takes one pass over those ranges, so the cost doesn't depend on the wi
 """
 
 from collections.abc import Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ TIME, LABEL, ROW = "time", "label", "row"
 _MIN_COVERAGE = 0.25
 _MAX_SCORE, _MAX_RATIO = 100.0, 1000.0
 _BLOCK_ROWS = 32_000  # So that the intermediate arrays stay in the cache.
+_LARGE_BLOCK = 500_000
 _RANKED_ROWS = 1000
 _ROUNDING = 1e-12
 _LAST_LABELS = 3
@@ -243,7 +244,10 @@ class _Block:
         self._arrays, self._rows = arrays, rows
         self._longest, self._start, self._delay = longest, start, delay
         self._groups, self._times = arrays.groups[rows], arrays.times[rows]
-        self._since = cache(partial(window_starts, self._groups, self._times))
+        # An id with very many rows is one block, and its bounds are then found again to save room.
+        self._since = lru_cache(None if len(rows) < _LARGE_BLOCK else 1)(
+            partial(window_starts, self._groups, self._times)
+        )
         self._now = self._since(0)  # The end of every window: the first row of each row's own time.
         self._column: str | None = None
 

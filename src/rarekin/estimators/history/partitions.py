@@ -143,18 +143,28 @@ class PartitionedLog:
             return [pl.concat([piece() for piece in side]) for side in sides if side]
 
         with progress.task(title, self._n_partitions) as advance:
-            for result in self._run(partial(_on_partition, function), map(loaded, range(self._n_partitions))):
+            for result in self._run(
+                partial(_on_partition, function, self._run is map), map(loaded, range(self._n_partitions))
+            ):
                 yield result
                 del result
                 advance(1)
 
 
-def _on_partition(function: Callable[[pl.DataFrame], T], sides: list[pl.DataFrame]) -> tuple[Integers, T]:
-    """The table's rows that are in a partition, and the result for its log."""
+def _on_partition(
+    function: Callable[[pl.DataFrame], T], is_own: bool, sides: list[pl.DataFrame]
+) -> tuple[Integers, T]:
+    """The table's rows that are in a partition, and the result for its log.
+
+    Unless `sides` `is_own`, a cluster may need it for another try.
+    """
     rows = sides[0][ROW].to_numpy()
     log = by_time(sides[0].with_columns(pl.Series(ROW, np.arange(len(rows)))))
+    log = merged(sides[1], log) if sides[1:] else log
+    if is_own:
+        sides.clear()  # Whoever called still holds the list.
     with progress.watched_by(None):
-        return rows, function(merged(sides[1], log) if sides[1:] else log)
+        return rows, function(log)
 
 
 def _assembled(pieces: list[tuple[slice, Callable[[], Any]]], width: int, n_rows: int) -> Array:
