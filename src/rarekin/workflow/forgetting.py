@@ -20,9 +20,9 @@ _FEW_CATEGORIES = 20
 
 def rows_to_forget(
     frame: pl.DataFrame, roles: Roles, wanted: Sequence[str], is_whole: bool
-) -> list[tuple[str, Booleans, list[str]]]:
-    """For each id or COLUMN=VALUE: the value, its rows in all their spellings, and the columns meant."""
-    return [_find(frame, roles, typed, wanted, is_whole) for typed in wanted]
+) -> list[tuple[str, Booleans]]:
+    """For each id or COLUMN=VALUE: the value, and its rows in all their spellings."""
+    return [rows_named(frame, roles, typed, wanted, is_whole)[:2] for typed in wanted]
 
 
 def without_mentions(frame: pl.DataFrame, roles: Roles, value: str) -> pl.DataFrame:
@@ -60,9 +60,10 @@ def without_mentions(frame: pl.DataFrame, roles: Roles, value: str) -> pl.DataFr
     )
 
 
-def _find(
+def rows_named(
     frame: pl.DataFrame, roles: Roles, typed: str, wanted: Sequence[str], is_whole: bool
 ) -> tuple[str, Booleans, list[str]]:
+    """As `rows_to_forget` for one of the `wanted`, with the columns that it may mean."""
     columns, value, is_exact = roles.ids, typed, False
     name, equals, rest = typed.partition("=")
     if equals and not any(_rows_with(frame[each], typed).any() for each in columns):

@@ -27,7 +27,7 @@ from rarekin.workflow import reading
 from rarekin.workflow.evaluate import evaluation_of, note_drift
 from rarekin.workflow.evaluations import Evaluation
 from rarekin.workflow.fitted import FittedModel
-from rarekin.workflow.forgetting import rows_to_forget, without_mentions
+from rarekin.workflow.forgetting import rows_named, without_mentions
 from rarekin.workflow.history import History
 from rarekin.workflow.matching import NEW
 from rarekin.workflow.options import DEFAULT_METHOD, FitOptions
@@ -319,7 +319,7 @@ class PendingUpdate:
         history = self.history
         has_older = history is not None and history.since is not None
         with notes.collected() if has_older else nullcontext():
-            found = rows_to_forget(self.frame, roles, wanted, self.is_exact)
+            found = [rows_named(self.frame, roles, typed, wanted, self.is_exact) for typed in wanted]
         for value, rows, columns in found:
             mask |= rows
             history = (
