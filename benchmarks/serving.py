@@ -29,24 +29,34 @@ MEMORY_REQUESTS, MOST_SECONDS = 100_000, 600
 
 
 def bare_server(path, port):
-    """At its quickest: no validation, no token, no thread, and a plain list for CatBoost."""
+    """With no token, and a plain list for CatBoost. /predict also has no validation and no thread."""
     import uvicorn
     from catboost import CatBoostClassifier
     from fastapi import FastAPI, Request
     from fastapi.responses import JSONResponse
+    from pydantic import BaseModel
 
     app, model = FastAPI(), CatBoostClassifier().load_model(path)
     names, codes = model.feature_names_, model.get_cat_feature_indices()
     gaps = ["" if at in codes else np.nan for at in range(len(names))]
 
-    @app.post("/predict")
-    async def predict(request: Request):
-        rows = (await request.json())["rows"]
+    class Body(BaseModel):
+        rows: list[dict]
+
+    def answer(rows):
         cells = [
             [gap if row[name] is None else row[name] for name, gap in zip(names, gaps, strict=True)]
             for row in rows
         ]
-        return JSONResponse({"rows": model.predict_proba(cells, thread_count=1).tolist()})
+        return {"rows": model.predict_proba(cells, thread_count=1).tolist()}
+
+    @app.post("/predict")
+    async def quickest(request: Request):
+        return JSONResponse(answer((await request.json())["rows"]))
+
+    @app.post("/usual")
+    def usual(body: Body):
+        return answer(body.rows)
 
     uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="error", access_log=False)
 
@@ -64,9 +74,9 @@ class Client:
         assert response.status == 200, answer
         return 1000 * (time.perf_counter() - start)
 
-    def score(self, rows):
+    def score(self, rows, path="/predict"):
         self._connection.close()  # The server may have dropped an idle one.
-        return [self.post("/predict", {"rows": [row]}) for row in rows]
+        return [self.post(path, {"rows": [row]}) for row in rows]
 
 
 @contextmanager
@@ -117,9 +127,11 @@ def speed(folder):
         started("benchmarks.serving", "bare", folder / "peer.cbm") as (bare, _),
         started("rarekin", "serve", folder / "loans.rarekin", folder / "new.csv", "--port") as (ours, _),
     ):
-        rounds = [[each.score(rows[:REQUESTS]) for each in (bare, ours)] for _ in range(1 + ROUNDS)]
-        theirs, own = np.hstack(rounds[1:])
-        print_times("FastAPI and CatBoost", theirs)
+        routes = [(bare, "/predict"), (bare, "/usual"), (ours, "/predict")]
+        rounds = [[each.score(rows[:REQUESTS], path) for each, path in routes] for _ in range(1 + ROUNDS)]
+        theirs, usual, own = np.hstack(rounds[1:])
+        print_times("FastAPI and CatBoost, at their quickest", theirs)
+        print_times("as a plain `def` with a typed body", usual, theirs)
         print_times("rarekin serve", own, theirs)
         for row in range(1, 21):
             ours.post("/verdicts", {"id": row, "verdict": "no"})

@@ -27,6 +27,29 @@ def test_predict_gives_what_the_commands_give(serve, model, claims, answers):
     assert explained[0]["reasons"] == [listed[f"reason_{n}"] for n in (1, 2, 3) if listed[f"reason_{n}"]]
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("is_log", [False, True])
+def test_units_zones_and_odd_names_survive_the_store(serve, fitted, log, tmp_path, is_log):
+    table = log.with_columns(
+        time=pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%S+05:30"),
+        heat=pl.col("heat").cast(pl.String) + "%",
+        **{"^on$": pl.col("heat") > 108, "cost": pl.format("€{},000.50", pl.int_range(pl.len()) % 7 + 1)},
+    )
+    table[:600].write_csv(tmp_path / "past.csv")
+    table[600:612].drop("fault").write_csv(new := tmp_path / "new.csv")
+    roles = {"time": "time", "entity": "machine"} if is_log else {}
+    model = fitted(tmp_path / "past.csv", "fault", id="reading", **roles)
+    expected = Model.load(model).predict(new).table()
+    with serve(model) as client:
+        found = [scored(client, [row])[0] for row in pl.read_csv(new).to_dicts()]
+        client.post("/batches?name=new.csv", content=new.read_bytes()).raise_for_status()
+    assert_frame_equal(pl.DataFrame(found), expected)
+    with serve(model) as client:
+        risks = {case["id"]: case["risk"] for case in client.get("/cases").json()["cases"]}
+        assert client.get("/", params={"column": "^on$", "value": "yes"}).status_code == 200
+    assert risks == pytest.approx(dict(expected["reading", "p_1"].rows()))
+
+
 def test_a_bad_request_names_its_cause(serve, model):
     good = b'{"amount": 5, "age": 30, "channel": "web"}'
     bodies = {

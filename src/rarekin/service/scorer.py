@@ -7,9 +7,12 @@ from rarekin.core import notes
 from rarekin.core.errors import RarekinError
 from rarekin.service.rows import Cells, aligned, cells_of, keys_of, read_rows
 from rarekin.service.store import Store
+from rarekin.tables.parsing.cells import convert_cells
+from rarekin.tables.read import Batch
 from rarekin.tables.sources import as_sources
 from rarekin.workflow import reading
 from rarekin.workflow.model import Model
+from rarekin.workflow.predict import predict_frame
 from rarekin.workflow.reasons import N_REASONS, Reasoner, main_reasons
 
 _EVENTS_AT_ONCE = 50_000
@@ -38,13 +41,22 @@ class Scorer:
         """As `Predictions.to_dict`, with each row's main `reasons` if asked."""
         self._require_same_columns(rows)
         if (history := self._model.history) is None:
-            return self._answer(rows, reasons)
+            return (not reasons and self._answer_one(rows)) or self._answer(rows, reasons)
         with self._lock:
             self._catch_up()
             answer = self._answer(rows, reasons)
             cells = cells_of(read_rows(self._model, rows, others=False))
             self._store.add_events(dict(zip(keys_of(self._model, cells), cells, strict=True)), history.target)
         return answer
+
+    def _answer_one(self, rows: list[Cells]) -> dict[str, Any] | None:
+        """A quarter quicker than `Model.predict`, for a single row that needs no parsing."""
+        model = self._model
+        if rows[1:] or (frame := convert_cells(rows, model.row_schema, [str(model.id)])) is None:
+            return None
+        with notes.collected() as messages:
+            found = predict_frame(model, *reading.ids_and_features(model, Batch(frame, 0, 1)))
+        return {"rows": found.to_dicts(), "notes": list(dict.fromkeys(messages))}
 
     def _answer(self, rows: list[Cells], reasons: bool) -> dict[str, Any]:
         model = self._model
