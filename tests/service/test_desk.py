@@ -120,7 +120,7 @@ def test_amounts_and_several_classes_have_verdicts_of_their_own(serve, fitted, c
         learn(client)
         assert {case["id"]: case["score"] for case in cases(client)}[before["id"]] > before["score"]
     model = fitted(claims.past, "channel", id="claim", method="knn")
-    with pytest.raises(RarekinError, match="holds verdicts on 'amount'"), serve(model):
+    with pytest.raises(RarekinError, match="holds verdicts on 'amount'"), serve(model, claims.new):
         pass
     with serve(model.rename(model.with_name("other.rarekin")), claims.new[:5]) as client:
         assert "phone, post, web, unsure" in decide(client, "01001", "no", 422)["detail"]
@@ -142,6 +142,9 @@ def test_batches_are_added_once_and_kept(serve, model, claims, store_url):
         assert verdicts(client) == {"01001": "yes"}
         amounts = {case["id"]: case["values"]["amount"] for case in cases(client, limit=99)}
         assert amounts == dict(corrected[1:]["claim", "amount"].rows())
+        for number, n_left in ((2, 29), (1, 0)):
+            client.post("/batches/remove", params={"number": number}).raise_for_status()
+            assert (len(ids(client, limit=99)), verdicts(client)) == (n_left, {"01001": "yes"})
 
 
 def test_a_verdict_outlasts_its_table_and_stays_off_a_reused_id(serve, model, claims):

@@ -18,7 +18,9 @@ def contents(url):
 
 
 def test_forget_reaches_a_case_that_only_the_desk_has(serve, model, claims, rarekin):
-    batch = claims.new[:20].with_columns(claim="case-" + pl.col("claim"), remark=pl.lit("Like case-01001."))
+    batch = claims.new[:20].with_columns(
+        claim="case-" + pl.col("claim"), remark=pl.lit("Like case-01001."), parent=pl.lit("case-01001")
+    )
     with serve(model) as client:
         client.post("/batches?name=a.csv", content=batch.write_csv()).raise_for_status()
         for id, verdict in (("case-01001", "yes"), ("case-01001", "no"), ("case-01002", "yes")):

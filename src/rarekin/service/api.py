@@ -133,6 +133,11 @@ def api(scorer: Scorer, desk: Desk) -> APIRouter:
             n_new, messages = await run_in_threadpool(desk.add_batch, path, name)
         return {"added": n_new, "notes": messages}
 
+    @router.post("/batches/remove")
+    def remove(number: Annotated[int, Query(ge=1, lt=2**63)]) -> dict[str, str]:
+        desk.remove_batch(number)
+        return {"status": "ok"}
+
     return router
 
 

@@ -4,6 +4,7 @@ import io
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -21,10 +22,12 @@ from rarekin.service.folder import DeskFolder, LearnedFile
 from rarekin.service.guard import log_failure
 from rarekin.service.rows import cells_of, digest, read_rows
 from rarekin.service.store import Entry, Store, StoreError
-from rarekin.tables.sources import Source
+from rarekin.tables.sources import Source, as_sources
 from rarekin.tables.write import unique_name
+from rarekin.workflow import reading
 from rarekin.workflow.model import Model
 from rarekin.workflow.outcomes import AUDIT, RANK, ROW, VERDICT
+from rarekin.workflow.predict import noting_drift
 
 GIVEN_MODEL = "given"
 QUEUE_LENGTH = 20
@@ -86,6 +89,9 @@ class Snapshot(NamedTuple):
 class Desk:
     """The queue of one model. It learns from that model and all the latest verdicts, so undo unlearns.
 
+    Without a table, it loads no case and learns nothing until it is first used, since its server may only
+    score.
+
     Attributes
     ----------
     problem : str
@@ -109,14 +115,14 @@ class Desk:
         self._reading, self._changing = threading.Lock(), threading.RLock()
         self._ranking: Ranking | None = None
         self._batches: dict[int, pl.DataFrame] = {}
-        if table is not None:
-            self._batches[0] = self._read(table)
-        if model.training is not None:
-            self._require_same_question()
+        self._table, self._is_loaded = [] if table is None else [self._read(table)], False
+        if self._table:
             self._refresh_cases()
 
     def snapshot(self) -> Snapshot | None:
         """None while there are no cases."""
+        if not self._is_loaded:
+            self._refresh_cases()
         entries, latest = self._verdicts()
         return None if self._ranking is None else Snapshot(self._ranking, entries, latest)
 
@@ -145,12 +151,19 @@ class Desk:
             rows = self._read(source, UPLOAD_ROWS)
         rows.write_parquet(parquet := io.BytesIO())
         with self._changing:
+            self._refresh_cases()
             before = len(self._ranking.order) if self._ranking else 0
             # A batch that can't be ranked beside the others must not be stored.
-            table = CaseTable(self.model, [*self._batches.values(), rows], self._decided())
+            table = CaseTable(self.model, [*self._table, *self._batches.values(), rows], self._decided())
             ranking = self._ranked(table)
             self._batches[self.store.add_batch(name, parquet.getvalue())], self._ranking = rows, ranking
         return len(ranking.order) - before, list(dict.fromkeys(messages))
+
+    def remove_batch(self, number: int) -> None:
+        """Its decided cases stay."""
+        with self._changing:
+            self.store.remove_batch(number)
+            self._refresh_cases()
 
     def models(self) -> list[LearnedFile]:
         """Those that were learned from the given model, the newest first."""
@@ -191,7 +204,8 @@ class Desk:
             while not stopped.wait(max(_PAUSE_SECONDS, seconds)):
                 start = time.monotonic()
                 try:
-                    self._catch_up()
+                    if self._is_loaded:
+                        self._catch_up()
                 except RarekinError as error:
                     self.problem = str(error)
                 except Exception as error:
@@ -208,8 +222,7 @@ class Desk:
     def _catch_up(self) -> None:
         """Rank the current cases by the wanted model. One that could not be learned is not tried again."""
         with self._changing, notes.collected():
-            if self.model.training is not None:
-                self._refresh_cases()
+            self._refresh_cases()
             if (ranking := self._ranking) is None:
                 return
             labels, state = self._wanted(ranking.table)
@@ -262,19 +275,38 @@ class Desk:
         return ranking
 
     def _refresh_cases(self) -> None:
-        """Take in the batches and the cases that the store has and this server hasn't."""
-        new = [each.number for each in self.store.batches() if each.number not in self._batches]
-        decided, known = self._decided(), self._ranking.table.positions if self._ranking else {}
-        if new or decided.keys() - known or (self._batches and not known):
-            read = {at: read_rows(self.model, pl.read_parquet(self.store.parquet(at))) for at in new}
-            batches = dict(sorted((self._batches | read).items()))
-            self._ranking = self._ranked(CaseTable(self.model, list(batches.values()), decided))
-            self._batches = batches
+        """Follow the store's batches, and take in the decided cases that this server lacks."""
+        if self.model.training is None:
+            return
+        with self._changing:
+            if not self._is_loaded:
+                self._require_same_question()
+            numbers, decided = [each.number for each in self.store.batches()], self._decided()
+            known = self._ranking.table.positions if self._ranking else {}
+            if not self._is_loaded or numbers != list(self._batches) or decided.keys() - known:
+                batches = {
+                    at: self._batches[at] if at in self._batches else self._stored(at) for at in numbers
+                }
+                frames = [*self._table, *batches.values()]
+                self._ranking = (
+                    self._ranked(CaseTable(self.model, frames, decided)) if frames or decided else None
+                )
+                self._batches, self._is_loaded = batches, True
+
+    def _stored(self, number: int) -> pl.DataFrame:
+        """A batch may lack columns that the model has gained since."""
+        rows = pl.read_parquet(self.store.parquet(number))
+        absent = [name for name in [*self.model.inputs, *self.model.log_keys] if name not in rows.columns]
+        return read_rows(
+            self.model, rows.with_columns(pl.lit(None, pl.String).alias(name) for name in absent)
+        )
 
     def _read(self, source: Source, limit: int = sys.maxsize) -> pl.DataFrame:
+        """With the refusals and the notes of `predict`."""
         self.model.require_training("that the desk shows and learns from")
         rows = read_rows(self.model, source, limit=limit)
-        _ = self.model.predict(rows, history=self._history).counts  # For its refusals and its notes.
+        model = self.model if self._history is None else self.model.with_history(self._history)
+        deque(noting_drift(model, reading.batches(model, as_sources(rows))), maxlen=0)
         return rows
 
     def _verdicts(self) -> tuple[list[Entry], dict[str, Entry]]:

@@ -18,11 +18,11 @@ from rarekin.service.rows import cells_of, read_cells
 from rarekin.service.store import BATCHES, EVENTS, LEASES, VERDICTS, Store
 from rarekin.tables.keys import spelled_as
 from rarekin.tables.sql import database_url
-from rarekin.workflow.forgetting import rows_to_forget, without_mentions
+from rarekin.workflow.forgetting import rows_to_forget
 from rarekin.workflow.model import Model
-from rarekin.workflow.update import PendingUpdate
+from rarekin.workflow.pending import PendingUpdate
 
-_SHORTEST_NAME = 4  # As in the model's own text.
+_SHORTEST_NAME, _FEW_CATEGORIES = 4, 20  # As in the model's own text.
 
 
 class KeptRows:
@@ -102,8 +102,7 @@ class KeptRows:
             own[name].clear(len(frame)) for name in own.columns if name not in frame.columns
         )
         with notes.collected():
-            found = rows_to_forget(frame, self._model.roles, self._wanted, is_whole=False)
-        return [(value, rows) for value, rows, _ in found]
+            return rows_to_forget(frame, self._model.roles, self._wanted, is_whole=False)
 
     def _found_in(self, frame: pl.DataFrame) -> set[str]:
         return {typed for typed, (_, rows) in zip(self._wanted, self._find(frame), strict=True) if rows.any()}
@@ -116,9 +115,20 @@ class KeptRows:
         return np.asarray(np.any(masks, axis=0))
 
     def _scrubbed(self, frame: pl.DataFrame) -> pl.DataFrame:
-        for value in self._values if len(frame) else ():
-            frame = without_mentions(frame, self._model.roles, value)
-        return frame
+        """Without the values in its text. As in the model, an equal id or category means another thing."""
+        own, roles = self._own.frame, self._model.roles
+        codes = {*roles.ids, *(each.name for each in own if each.n_unique() <= _FEW_CATEGORIES)}
+        texts = [each for each in frame if each.dtype == pl.String and each.name not in codes]
+        return frame.with_columns(
+            each.replace(
+                found := each.filter(self._has_value(each)).unique(), [*map(self._scrubbed_text, found)]
+            )
+            for each in texts
+            if self._has_value(each).any()
+        )
+
+    def _has_value(self, texts: pl.Series) -> pl.Series:
+        return texts.str.to_lowercase().str.contains_any([value.strip().lower() for value in self._values])
 
     def _scrubbed_text(self, text: str) -> str:
         for value in map(str.strip, self._values):

@@ -181,6 +181,10 @@ class Store:
         with self.writing() as connection:
             return int(connection.scalars(BATCHES.insert().returning(BATCHES.c.number), values).one())
 
+    def remove_batch(self, number: int) -> None:
+        with self.writing() as connection:
+            connection.execute(BATCHES.delete().filter_by(number=number))
+
     def add_events(self, events: Mapping[str, dict[str, Any]], label: str | None) -> None:
         """Keep the scored rows whose key is new, and those that bring another value in the column `label`."""
         query = EVENTS.select().where(EVENTS.c.key.in_(events))

@@ -138,12 +138,12 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("click", (event) => {
-  const link = event.target.closest("#queue a"), url = event.target.dataset.post;
+  const link = event.target.closest("#queue a"), { post: url, confirm: question } = event.target.dataset;
   if (link && !(event.ctrlKey || event.metaKey || event.shiftKey)) {
     event.preventDefault();
     act(() => go(link.href));
   }
-  if (url) act(() => post(url).finally(() => go("/progress")));
+  if (url && (!question || confirm(question))) act(() => post(url).finally(() => go("/progress")));
   if (event.target.closest("#undo")) act(undo);
   if (event.target.id === "toast") say("");
 });
