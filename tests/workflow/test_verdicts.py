@@ -7,6 +7,7 @@ import openpyxl
 import polars as pl
 import pytest
 from scipy.stats import binomtest
+from sklearn.metrics import roc_auc_score
 
 from rarekin import Model, RareClassifier, RareDetector, RarekinError, fit, read_table, write_report
 from rarekin.workflow import passes
@@ -172,3 +173,32 @@ def test_a_log_needs_no_labels():
     later = Model.load("m.rarekin")
     assert not set(later.review(log, 20).table()["id"]) & set(verdicts["id"])
     assert later.update(forget=verdicts["id"][0]).forgotten == 1
+
+
+def test_lists_that_were_joined_count_each_case_once(unlabelled):
+    listed = unlabelled.review(ROWS, 3).table()
+    lists = [
+        listed.with_columns(verdict=pl.Series(each)) for each in (["yes", "yes", None], ["yes", "no", "no"])
+    ]
+    result = unlabelled.update(labels=pl.concat(lists))
+    assert (result.added, result.decided, result.model.training.totals.rows.tolist()) == (0, 2, [598, 1, 1])
+    assert "outcomes differ: 1" in " ".join(result.notes)
+
+
+def test_the_numbers_of_a_later_table_are_not_those_of_the_training_rows(claims):
+    model = Model.load(claims.model("knn"))
+    verdicts = (
+        model.review(claims.new.drop("claim", "outcome"), 3).table().with_columns(verdict=pl.lit("yes"))
+    )
+    result = model.update(labels=verdicts)
+    assert (result.added, result.replaced) == (3, 0)
+    with pytest.raises(RarekinError, match="names its rows by number"):
+        model.update(labels=verdicts["rank", "row", "risk", "verdict"])
+
+
+@pytest.mark.parametrize("labels", [IS_FRAUD, IS_FRAUD.cast(pl.Int8), CLAIMS["outcome"]])
+def test_a_model_without_labels_is_judged_by_any_words_for_yes_and_no(labels, unlabelled):
+    expected = roc_auc_score(IS_FRAUD, unlabelled.predict(ROWS).table()["score"])
+    assert unlabelled.evaluate(ROWS.with_columns(y=labels), target="y").quality.auc.value == pytest.approx(
+        expected
+    )

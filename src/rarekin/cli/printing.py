@@ -54,7 +54,8 @@ def show_update(result: UpdateResult[Any], path: Path, adds: bool, forgets: bool
     changes = [
         f"added {format_count(result.added, 'row')}",
         f"replaced {result.replaced:,} that the model had",
-    ] * adds
+    ] * (adds and bool(result.added or result.replaced or not result.decided))
+    changes += [f"gave {format_count(result.decided, 'row')} a verdict"] * bool(result.decided)
     sentence = format_all(changes + [f"forgot {format_count(result.forgotten, 'row')}"] * forgets)
     terminal.say(f"{sentence[0].upper()}{sentence[1:]}.")
     show_fit(result, path, with_columns=False)

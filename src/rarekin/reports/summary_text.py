@@ -25,7 +25,7 @@ CLASSES_LISTED = 12
 _BASES = {
     "rows": "each scored by a model that left it out",
     "groups": "each scored by a model that left out its group",
-    "time": "the latest ones, scored by a model of the earlier ones",
+    "time": "the later ones, each scored by a model of earlier ones",
 }
 _FEW_POSITIVES, _FEW_ROWS = 20, 50
 _FALLEN = 0.9  # Of the positive class's share in training.
@@ -52,7 +52,10 @@ def measures(report: Evaluation) -> list[Measure]:
     else:
         label = repr(report.labels[report.positive])
         one, chance = f"a row of {label}", f"{report.counts[report.positive] / report.n_rows:.2g}"
-        precision, recall = f"of the flagged rows really are {label}", f"of the {label} rows are flagged"
+        precision, recall = (
+            f"of the flagged rows really are {label}",
+            f"of the {label} rows are {'found so far' if report.verdicts else 'flagged'}",
+        )
     shown = [
         ("precision", "Precision", quality.precision, ".1%", precision),
         ("recall", "Recall", quality.recall, ".1%", recall),
@@ -354,6 +357,9 @@ def doubts(report: Evaluation | None) -> list[str]:
 def _regression_measures(report: AmountEvaluation) -> list[Measure]:
     if report.has_totals:
         true, predicted = map(format_amount, report.totals)
+        total = f"of the true one: {predicted} against {true}"
+        if report.held_out is not None and report.basis != "time":
+            total = "of the true one. It was scaled to match, so only the interval tells something"
         shown = [
             (
                 "gini",
@@ -367,7 +373,7 @@ def _regression_measures(report: AmountEvaluation) -> list[Measure]:
                 ".1%",
                 "how much better than always saying the mean",
             ),
-            ("total_ratio", "Predicted total", ".1%", f"of the true one: {predicted} against {true}"),
+            ("total_ratio", "Predicted total", ".1%", total),
             ("r2", "R²", ".3f", "1 is perfect; a few huge amounts can decide it"),
             (
                 "mae",

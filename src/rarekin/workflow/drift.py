@@ -122,7 +122,7 @@ class DriftMonitor:
 
     def report(self, model: FittedModel) -> DriftReport:
         columns = _compare_columns(model, self.sample, _importances(model))
-        name = RISK
+        name = RISK if model.task.needs_labels else model.task.score_name
         while any(each.column == name for each in columns):
             name += " (model)"
         risk = _compare_risk(model, self.sample, name, _level(model))

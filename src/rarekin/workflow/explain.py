@@ -210,6 +210,8 @@ def explain_queries(model: FittedModel, queries: pl.DataFrame, n: int) -> Explan
     adapter, features = model.adapter, features_of(queries)
     X = adapter.transform(features)
     pairs = adapter.final.explain(X, n=n)
+    if model.training is not None:  # An amount stands among the row's own values.
+        pairs = pairs.drop("amount", strict=False)
     if adapter.detects and model.training is not None:
         pairs = pairs.with_columns(model.task.past_labels(model.training.at(pairs["row"])))
     if adapter.n_neighbors is not None:

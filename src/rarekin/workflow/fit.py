@@ -84,6 +84,8 @@ class FitResult(Result, Generic[M]):
         roles, history, model = self.data.roles, self.model.history, self.model
         uses: dict[str | None, str] = dict.fromkeys(model.features, "as it is")
         uses |= {name: _without_the_kind(text) for name, text in model.adapter.treatments.items()}
+        found = {choice.columns[0] for choice in self.choices if choice.code == "time"}
+        uses |= {name: "as the date of record" for name in found if uses[name].startswith("left out")}
         uses |= dict.fromkeys(roles.targets, "as the target")
         for role in ("group", "time", "weight", "id"):
             name = getattr(roles, role)

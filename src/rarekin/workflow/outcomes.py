@@ -1,6 +1,6 @@
 """Labels that arrive in a table of their own, such as a review list, and are joined to rows by id."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -12,7 +12,7 @@ from rarekin.core.arrays import Booleans, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.notes import note, option
 from rarekin.tables import names
-from rarekin.tables.keys import spelled_as
+from rarekin.tables.keys import id_keys, spelled_as
 from rarekin.tables.options import Hints, ReadOptions
 from rarekin.tables.parsing import strings
 from rarekin.tables.read import read_whole, read_with_schema
@@ -26,6 +26,8 @@ from rarekin.workflow.tasks import has_labels
 from rarekin.workflow.training_rows import AUDITED, GIVEN, LISTED
 
 ROW, RANK, VERDICT, AUDIT = "row", "rank", "verdict", "audit"
+
+_DISPUTED = "Repeated ids left out because their outcomes differ"
 
 
 class Joined(NamedTuple):
@@ -128,12 +130,26 @@ class Outcomes:
     def name(self) -> str:
         return self.cells.name
 
-    def rows(self, schema: TableSchema) -> pl.DataFrame | None:
-        """The values of the rows, if the table has them all, as a review list does."""
-        if len(names.match(schema.names, self.cells.frame.columns, self.name)) < len(schema.names):
+    def rows(self, schema: TableSchema, optional: Collection[str] = ()) -> pl.DataFrame | None:
+        """The values of the rows, if the table has them, as a review list does."""
+        found = names.match(schema.names, self.cells.frame.columns, self.name)
+        if any(name not in found and name not in optional for name in schema.names):
             return None
         with notes.collected():
-            return read_with_schema(self.cells, schema).frame
+            return read_with_schema(self.cells, schema, optional=optional).frame
+
+    def distinct(self, values: pl.DataFrame) -> Integers:
+        """The lines that count where several lists were joined: one for each case whose verdicts agree."""
+        case = values.hash_rows() ^ id_keys(self.ids).hash()
+        lines = pl.DataFrame(
+            {"case": case, "label": self.labels.to_series(), "id": self.ids}
+        ).with_row_index()
+        lines = lines.filter(pl.col("label").is_not_null() | (pl.col("label").count().over("case") == 0))
+        is_disputed = pl.col("label").n_unique().over("case") > 1
+        _count(lines.filter(is_disputed)["id"].unique(maintain_order=True), _DISPUTED)
+        if (lines := lines.filter(~is_disputed, pl.col("case").is_first_distinct())).is_empty():
+            raise RarekinError(f"Every case in {self.name} has verdicts that differ. Keep one for each.")
+        return lines["index"].to_numpy().astype(np.int64)
 
     def of(self, rows: pl.DataFrame, numbers: Integers | None = None) -> Joined:
         """The labels of each of `rows`, or nulls. Notes count the ids that are unmatched or repeated."""
@@ -168,7 +184,7 @@ class Outcomes:
         agreed, disputed = distinct.filter(pl.col("id").is_unique()), _repeated(distinct["id"])
         repeated = _repeated(given["id"].filter(~given["id"].is_in(disputed.implode())))
         _count(repeated, "Repeated ids with the same outcome each time, which count once")
-        _count(disputed, "Repeated ids left out because their outcomes differ")
+        _count(disputed, _DISPUTED)
         _count(_repeated(own), "Ids repeated in the table, whose rows share an outcome")
         joined = (
             own.to_frame("id")
@@ -210,7 +226,9 @@ def _verdicts(model: FittedModel, cells: InMemory, targets: Mapping[str, ColumnS
             and (says or task.positive is not None)
         ):
             meant[cell] = labels[task.rarest if says else 1 - task.rarest]
-        elif (label := vocabulary.respell(cell)) in labels or says_unknown(cell):
+        elif (label := vocabulary.respell(task.respelled(pl.Series([cell]))[0])) in labels or says_unknown(
+            cell
+        ):
             meant[cell] = label if label in labels else None
         elif task.rest is not None and (cell in column.categories or meaning(cell) is False):
             meant[cell] = task.rest

@@ -72,6 +72,7 @@ class PendingUpdate:
     sources: list[str]
     added: int = 0
     replaced: int = 0
+    decided: int = 0
     forgotten: int = 0
     forgotten_ids: tuple[str, ...] = ()
 
@@ -126,7 +127,7 @@ class PendingUpdate:
         added = NewRows(
             frame=rows, places=places, origins=np.full(len(rows), GIVEN), name="its history", is_typed=True
         )
-        return replace(pending.with_rows(added), added=0, replaced=0)
+        return replace(pending.with_rows(added), added=0, replaced=0, decided=0)
 
     def read(self, sources: Sequence[TableSource], outcomes: Outcomes | None) -> NewRows:
         """New tables, read as the model's was, with their own labels or those of `outcomes`."""
@@ -178,9 +179,19 @@ class PendingUpdate:
 
     def read_verdicts(self, outcomes: Outcomes) -> NewRows:
         """The rows that a file of outcomes names: the model's own or, for others, the file's values."""
-        targets = self.model.targets
-        columns = [name for name in self.own_schema.names if name not in targets]
-        if (values := outcomes.rows(self.own_schema.select(columns))) is None:
+        model, schema = self.model, self.own_schema
+        # The table that was reviewed may have lacked the id, and the columns that only `fit` needs.
+        optional = [
+            n
+            for n in schema.names
+            if n not in model.log_keys and (n not in model.inputs or n == model.roles.time)
+        ]
+        values = outcomes.rows(schema.select(n for n in schema.names if n not in model.targets), optional)
+        if values is None and outcomes.are_numbers and model.id is not None:
+            raise RarekinError(
+                f"{outcomes.name} names its rows by number. Give the table that they are of too."
+            )
+        if values is None:
             samples = np.flatnonzero(self.marks["multiple"] > 0)
             frame = self.frame[samples]
             labels, origins, _ = outcomes.of(frame, self.marks["number"].to_numpy()[samples])
@@ -191,16 +202,17 @@ class PendingUpdate:
                 raise RarekinError(
                     f"No row of {outcomes.name} has a verdict. Fill in its column {VERDICT!r} first."
                 )
-            numbers = (
-                outcomes.ids.cast(pl.Int64, strict=False).fill_null(0).to_numpy()
-                if outcomes.are_numbers
-                else None
+            once = outcomes.distinct(values)
+            values, labels, origins = values[once], outcomes.labels[once], outcomes.origins[once]
+            numbers = outcomes.ids.gather(once).cast(pl.Int64, strict=False).fill_null(0).to_numpy()
+            old = self._find(values, numbers if outcomes.are_numbers else None, are_known=True)
+            absent = (
+                self.frame[name].clear(len(values)) for name in schema.names if name not in values.columns
             )
-            frame, origins = self._with_history(values.with_columns(outcomes.labels)), outcomes.origins
-            old = self._find(frame, numbers, are_known=True)
+            frame = self._with_history(values.with_columns(absent).with_columns(labels))
             if (is_old := old != NEW).any():  # A spreadsheet may have changed the values.
                 order = np.r_[np.flatnonzero(is_old), np.flatnonzero(~is_old)]
-                own = self.frame[old[is_old]].with_columns(outcomes.labels.filter(is_old))
+                own = self.frame[old[is_old]].with_columns(labels.filter(is_old))
                 frame = pl.concat([own, frame[own.columns].filter(~is_old)], how="vertical_relaxed")
                 origins, old = origins[order], old[order]
         if not set(self.model.features) <= set(frame.columns):  # A whole log is kept without its features.
@@ -281,6 +293,7 @@ class PendingUpdate:
             .reshape(2, -1)
         )
         is_changed = ~is_old | (same[0] != same[1])
+        is_decided = is_old & is_labeled & ~has_labels(before[targets])
         first = max(self.marks["number"].to_numpy().max(), self.training.n_rows) + 1
         marks = pl.DataFrame(
             {
@@ -310,7 +323,8 @@ class PendingUpdate:
             is_exact=self.is_exact or (self.history is None and bool((marks["multiple"] == 1).all())),
             sources=[*self.sources, new.name],
             added=int((~is_old).sum()),
-            replaced=int((is_old & is_changed).sum()),
+            replaced=int((is_old & is_changed & ~is_decided).sum()),
+            decided=int(is_decided.sum()),
         )
 
     def forgetting(self, wanted: Sequence[str]) -> Self:
@@ -453,7 +467,8 @@ class PendingUpdate:
 
     def _with_known_classes(self, frame: pl.DataFrame, name: str) -> pl.DataFrame:
         """With null for "not known". A class that the model lacks would change its question."""
-        task, labels = self.model.task, frame[self.model.targets[0]]
+        task = self.model.task
+        frame = frame.with_columns(labels := task.respelled(frame[task.targets[0]]))
         others = (
             [
                 each

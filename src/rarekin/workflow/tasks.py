@@ -171,6 +171,10 @@ class Task(ABC):
         """What the scores estimate: 1 for the rare class and 0 for another, or the amount. NaN if unknown."""
         return np.asarray((labels == self.labels[self.rarest]).cast(pl.Float64))
 
+    def respelled(self, labels: pl.Series) -> pl.Series:
+        """New labels, as the classes are spelled."""
+        return labels
+
     def outcomes_in(self, rows: pl.DataFrame) -> Floats:
         """`outcomes`, from the target's column as it was read."""
         return self.outcomes(rows[self.targets[0]])
@@ -195,6 +199,7 @@ class Task(ABC):
 class _ClassTask(Task, ABC):
     def class_codes(self, labels: pl.Series) -> Integers:
         """Each label's index among the classes. One that is none of them is `UNKNOWN`, with a note."""
+        labels = self.respelled(labels)
         index: dict[str | None, int] = {str(label): code for code, label in enumerate(self.labels)}
         others = [each for each in labels.drop_nulls().unique(maintain_order=True) if each not in index]
         index |= dict.fromkeys(filter(says_unknown, others), UNKNOWN)
@@ -440,6 +445,16 @@ class Detection(_ClassTask):
 
     def past_labels(self, training: TrainingRows) -> pl.Series:
         return self.labels_of(training.codes - 1)
+
+    def respelled(self, labels: pl.Series) -> pl.Series:
+        """Its classes may be named `yes` and `no` for want of better, so other words for those count too."""
+        names = list(map(str, self.labels))
+        meant = {
+            label: names[self.rarest if says else 1 - self.rarest]
+            for label in labels.drop_nulls().unique()
+            if label not in names and (says := meaning(label)) is not None
+        }
+        return labels.replace(meant)
 
     def scores(self, adapter: EstimatorAdapter, features: pl.DataFrame) -> Floats:
         return np.asarray(adapter.final.suspicion(adapter.transform(features)), np.float64)

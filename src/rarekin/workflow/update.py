@@ -34,8 +34,9 @@ class UpdateResult(FitResult[M]):
     ----------
     before : Evaluation or None
         How the old model did on the labels that were new to it.
-    added, replaced, forgotten : int
-        Rows. One that is given again as the model has it is not counted.
+    added, replaced, decided, forgotten : int
+        Rows; the decided ones had no label before. One that is given again as the model has it is not
+        counted.
     forgotten_ids : list of str
         The ids of the forgotten rows.
     is_changed : bool
@@ -45,12 +46,18 @@ class UpdateResult(FitResult[M]):
     before: Evaluation | None
     added: int
     replaced: int
+    decided: int
     forgotten: int
     forgotten_ids: list[str]
     is_changed: bool
 
     def to_dict(self) -> dict[str, Any]:
-        counts = {"added": self.added, "replaced": self.replaced, "forgotten": self.forgotten}
+        counts = {
+            "added": self.added,
+            "replaced": self.replaced,
+            "decided": self.decided,
+            "forgotten": self.forgotten,
+        }
         return super().to_dict() | counts | {"before": self.before and self.before.to_dict()["rows"]}
 
 
@@ -84,7 +91,8 @@ def update(
                 before, pending = first.evaluate_before(new), first.with_rows(new)
         pending = pending.forgetting(forget)
         data, task, history, origins = pending.data()
-        if pending.added or pending.replaced or forget or has_unlearned or pending.is_exact != first.is_exact:
+        n_changed = pending.added + pending.replaced + pending.decided
+        if n_changed or forget or has_unlearned or pending.is_exact != first.is_exact:
             if not pending.is_exact:
                 pending.note_approximation()
             if history is None:
@@ -112,7 +120,7 @@ def update(
             result = replace(result, model=new_model)
         else:
             result = result_of(model, data)
-    counts = {name: getattr(pending, name) for name in ("added", "replaced", "forgotten")}
+    counts = {name: getattr(pending, name) for name in ("added", "replaced", "decided", "forgotten")}
     fields: dict[str, Any] = vars(result) | counts | {"notes": messages, "access": result.model.access}
     return UpdateResult(
         **fields,
