@@ -116,7 +116,7 @@ def peer_scores(peer):
         *split, truth = protocol.holdout(X, y)
         return name, figures_of(truth, *peers.stored(peer, {"power": power}, *split))
 
-    for power in 1.2, 1.5, 1.8:
+    for power in 1.2, 1.5:
         print(f"\n{peer.__name__}, with a Tweedie power of {power}\n")
         report([], (row(*table, power) for table in tables()))
 

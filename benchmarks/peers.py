@@ -34,6 +34,14 @@ def for_lightgbm(*tables):
     return both.astype(dict.fromkeys(text, "category")).set_axis(range(both.shape[1]), axis=1)
 
 
+def as_numbers(X, new):
+    """Both tables, with one-hot columns. Gaps get the training median, and a flag."""
+    both = pd.get_dummies(prepared(X, new)[0], dtype=float).to_numpy(float)
+    gaps = np.isnan(both)
+    filled = np.where(gaps, np.nanmedian(both[: len(X)], axis=0), both)
+    return np.hstack([filled, gaps[:, gaps[: len(X)].any(axis=0)]])
+
+
 def risks(model, both, y):
     return model.fit(both[: len(y)], y).predict_proba(both[len(y) :])[:, 1]
 
@@ -44,8 +52,10 @@ def new_catboost(**settings):
     return CatBoostClassifier(**{"verbose": 0, "allow_writing_files": False, "thread_count": 1} | settings)
 
 
-def catboost(X, y, new, **settings):
-    """With its own handling of categories and of free text. A column of names gets both."""
+def catboost(X, y, new, one_hot=False, **settings):
+    """By default with its own handling of categories and of free text. A column of names gets both."""
+    if one_hot:
+        return risks(new_catboost(**settings), as_numbers(X, new), y)
     (both, text), n = prepared(X, new), len(y)
     n_values = both[:n][text].nunique()
     prose = [name for name in text if n_values[name] > 200 and both[:n][name].str.count(" ").mean() >= 1]
@@ -62,12 +72,7 @@ def lightgbm(X, y, new, **settings):
 
 
 def extra_trees(X, y, new, **settings):
-    """On one-hot columns. Gaps get the training median, and a flag."""
-    both = pd.get_dummies(prepared(X, new)[0], dtype=float).to_numpy(float)
-    gaps = np.isnan(both)
-    filled = np.where(gaps, np.nanmedian(both[: len(y)], axis=0), both)
-    both = np.hstack([filled, gaps[:, gaps[: len(y)].any(axis=0)]])
-    return risks(ExtraTreesClassifier(200, random_state=0, **settings), both, y)
+    return risks(ExtraTreesClassifier(200, random_state=0, **settings), as_numbers(X, new), y)
 
 
 def skrub(X, y, new, **settings):
@@ -96,6 +101,6 @@ SETTINGS = {
         {"n_estimators": 200, **STEADY, "num_leaves": 8, "colsample_bytree": 0.5},
     ],
     extra_trees: [{}, {"criterion": "entropy", "min_samples_leaf": 2}],
-    catboost: [{}, {"auto_class_weights": "SqrtBalanced"}],
+    catboost: [{}, *({"auto_class_weights": "SqrtBalanced", **how} for how in ({}, {"one_hot": True}))],
     skrub: [{}, {"learning_rate": 0.05, "max_iter": 200, "l2_regularization": 1, "max_features": 0.3}],
 }
