@@ -24,6 +24,7 @@ import psutil
 from benchmarks.measuring import print_header, print_row
 
 TOKEN = os.urandom(16).hex()
+HEADERS = {"authorization": f"Bearer {TOKEN}", "content-type": "application/json"}
 ROUNDS, REQUESTS = 10, 200
 MEMORY_REQUESTS, MOST_SECONDS = 100_000, 600
 
@@ -68,7 +69,7 @@ class Client:
     def post(self, path, body):
         """The milliseconds that it took."""
         text, start = json.dumps(body).encode(), time.perf_counter()
-        self._connection.request("POST", path, text, {"authorization": f"Bearer {TOKEN}"})
+        self._connection.request("POST", path, text, HEADERS)
         response = self._connection.getresponse()
         answer = response.read()
         assert response.status == 200, answer

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from typing import NamedTuple
 
@@ -254,9 +254,13 @@ class Desk:
     def _saved(self, state: str) -> Model | None:
         if state == GIVEN_MODEL:
             return self.model
-        return next((Model.load(each.path) for each in self.models() if each.state == state), None)
+        with suppress(RarekinError):  # A damaged file is learned anew.
+            return next((Model.load(each.path) for each in self.models() if each.state == state), None)
+        return None
 
     def _fit(self, table: CaseTable, labels: list[tuple[int, str]], state: str) -> Model:
+        if state == self.pinned:
+            raise RarekinError("The chosen model's file is damaged. Choose another.")
         verdicts = pl.DataFrame(labels, [ROW, VERDICT], orient="row").with_row_index(RANK, 1)
         model = self.model.update(table.rows, verdicts).model
         self.folder.keep(model, len(labels), state)
