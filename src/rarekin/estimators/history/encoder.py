@@ -507,8 +507,10 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         start = max(times.search_sorted(max(self._end, first - self._reach), "right") - 1, 0)
         lead = np.append(times[start : max(times.search_sorted(first), start)].to_numpy(), first)
         oldest = min([first, *times.head(1)])
-        if (known := between(self._log, -np.inf, last)[LABEL].is_not_null()).any():
-            labeled = max(labeled, times[len(known) - 1 - (known.reverse().arg_max() or 0)])
+        known = self._log[LABEL].head(end := times.search_sorted(last, "right"))
+        known = (known.tail(_PROBED_ROWS) if known.tail(_PROBED_ROWS).count() else known).is_not_null()
+        if known.any():
+            labeled = max(labeled, times[end - 1 - (known.reverse().arg_max() or 0)])
         if (gaps := np.diff(lead)).max(initial=0) > usual:
             before, after = lead[gaps.argmax() :][:2]
             note(
