@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import rarekin
 from rarekin.cli.app import app
+from rarekin.core.registry import ESTIMATORS, estimator_class
 from rarekin.estimators.rare import sampling
 from rarekin.storage.model_file import FORMAT
 from rarekin.workflow import fit as fitting
@@ -24,7 +25,7 @@ FORMAT_1 = Path(__file__).with_name("format_1")
 NEWEST = Path(__file__).with_name(f"format_{FORMAT}")
 NUMBERS = ["size", "speed"]
 MIXED = [*NUMBERS, "age", "colour", "day"]
-CALLS = ["predict", "predict_proba", "transform", "score_samples", "kneighbors"]
+CALLS = ["predict", "predict_proba", "transform", "score_samples", "kneighbors", "suspicion"]
 WORDS = ["pump", "valve", "seal", "motor", "checked", "cleaned", "noisy", "été", "насос", "the", "was", "and"]
 
 
@@ -61,6 +62,7 @@ def invented_log(n_rows, seed, first_hour=0):
         remark=pl.Series(" ".join([*random.choice(WORDS, 5), leak]) for leak in leaks),
         times=1 + np.arange(n_rows) % 3,
         label=np.where(is_fault, "fault", "ok"),
+        loss=(is_fault * np.exp(5 + table["cost"].to_numpy() / 2)).round(2),
     )
 
 
@@ -69,14 +71,32 @@ def fitted_models(log):
     history = {"time": "time", "entities": ["machine"], "label_delay": "6h"}
     knn = rarekin.TableEncoder(), rarekin.KNeighborsClassifier()
     sizes = invented(1000, 4)[["size"]]
-    return {
+    wide = invented(1500, 5)
+    in_pockets = (wide["size"] * 3 // 1 % 3 == 0) & (wide["speed"] * 3 // 1 % 3 == 0)
+    return others(log) | {
         "RareClassifier-bins": rarekin.RareClassifier().fit(sizes, sizes["size"] * 16 // 1 % 7 == 0),
         "RareClassifier-text": rarekin.RareClassifier().fit(log[*MIXED, "part", "remark"], labels),
+        "RareClassifier-pockets": rarekin.RareClassifier().fit(wide[NUMBERS], in_pockets),
+        "RareClassifier-dated": rarekin.RareClassifier().fit(log["time", "machine", "part", "size"], labels),
+        "RareDetector": rarekin.RareDetector().fit(log[*MIXED, "remark"]),
+        "RareDetector-verdicts": rarekin.RareDetector().fit(log[MIXED], np.where(np.arange(len(log)) < 30, labels == "fault", -1)),
+        "RareRegressor": rarekin.RareRegressor().fit(log[*MIXED, "part"], log["loss"]),
         "HistoryEncoder": rarekin.HistoryEncoder(**history).fit(events, labels),
         "Pipeline-history": make_pipeline(rarekin.HistoryEncoder(**history), *knn).fit(events, labels),
         "KNeighborsTransformer": rarekin.KNeighborsTransformer(n_neighbors=3).fit(log[:30, NUMBERS]),
         "LocalOutlierFactor": rarekin.LocalOutlierFactor(novelty=True).fit(log[:60, NUMBERS]),
     }
+
+
+def others(log):
+    """Every estimator that takes numbers alone, with its defaults."""
+    rows, models = log[:60, NUMBERS], {}
+    for name in ESTIMATORS:
+        if not name.startswith(("Rare", "History", "Local", "KNeighborsTransformer")):
+            wrapped = [rarekin.KNeighborsClassifier()] * (name in ("MetaCost", "ResampledClassifier"))
+            y = log["loss" if "Regressor" in name else "label"][:60]
+            models[name] = estimator_class(name)(*wrapped).fit(rows, y)
+    return models
 
 
 def tables_and_options(log):
@@ -86,8 +106,11 @@ def tables_and_options(log):
     events = ["--time", "time", "--entity", "machine", "--label-delay", "6h"]
     weighted = ["--method", "knn", "--goal", "f1", "--weight", "times", "--base-rate", "5%"]
     return {
-        "fit-text": (log.drop("time", "times"), ["--group", "machine"]),
+        "fit-text": (log.drop("time", "times", "loss"), ["--group", "machine"]),
         "fit-history": (log["id", "time", "machine", "size", "colour", "label"], events),
+        "fit-horizon": (log["id", "time", "machine", "size", "label"], [*events[:4], "--horizon", "3h"]),
+        "fit-few-labels": (log.select("id", *MIXED, pl.when(pl.int_range(len(log)) < 30).then("label")), []),
+        "fit-amounts": (log["id", *MIXED, "loss"], ["--target", "loss"]),
         "fit-sample": (long, []),
         "fit-weighted": (log["id", *NUMBERS, "times", "label"], weighted),
     }
@@ -102,6 +125,8 @@ def run(*arguments):
 def answers_of(model, queries):
     queries = pl.read_csv(queries, try_parse_dates=True)[list(model.feature_names_in_)]
     answers = {call: getattr(model, call)(queries) for call in CALLS if hasattr(model, call)}
+    if hasattr(model, "predict_quantiles"):
+        answers["predict_quantiles"] = model.predict_quantiles(queries, [0.5, 0.95, 0.9999])
     if hasattr(model, "explain"):
         reasons = model.explain(queries, n=1).drop("row")
         answers["explain"] = reasons.sort(reasons.columns)["weight"].to_numpy()
@@ -148,7 +173,8 @@ def main(folder=NEWEST):
         for name, (table, options) in tables_and_options(log).items():
             if (path := folder / f"{name}.rarekin") not in old:
                 table.write_csv(past := Path(scratch, "past.csv"))
-                run("fit", past, "--id", "id", "--target", "label", *options, "-o", path)
+                target = [] if "--target" in options else ["--target", "label"]
+                run("fit", past, "--id", "id", *target, *options, "-o", path)
                 _write_answers(path, printed_by_commands(path, queries))
 
 

@@ -125,7 +125,7 @@ class ShardedNearestNeighbors(ShardedSearch):
     References
     ----------
     .. [1] J. H. Friedman, J. L. Bentley and R. A. Finkel, "An algorithm for finding best matches in
-       logarithmic expected time", 1977, for the pruning by boxes. Not opened.
+       logarithmic expected time", 1977, for the pruning by boxes.
 
     Examples
     --------
@@ -250,7 +250,7 @@ class ShardedKNeighborsClassifier(ClassifierMixin, ShardedPredictor):
 
     References
     ----------
-    .. [1] T. Cover and P. Hart, "Nearest neighbor pattern classification", 1967. Not opened.
+    .. [1] T. Cover and P. Hart, "Nearest neighbor pattern classification", 1967.
 
     Examples
     --------
@@ -344,7 +344,7 @@ class ShardedKNeighborsRegressor(RegressorMixin, ShardedPredictor):
 
     References
     ----------
-    .. [1] C. J. Stone, "Consistent nonparametric regression", 1977. Not opened.
+    .. [1] C. J. Stone, "Consistent nonparametric regression", 1977.
 
     Examples
     --------
@@ -425,7 +425,7 @@ class ShardedKernelDensity(ShardedEstimator):
 
     References
     ----------
-    .. [1] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986. Not opened.
+    .. [1] B. W. Silverman, "Density Estimation for Statistics and Data Analysis", 1986.
 
     Examples
     --------

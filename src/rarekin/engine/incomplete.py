@@ -12,12 +12,13 @@ from scipy import sparse
 
 from rarekin.core.arrays import Array
 from rarekin.engine.error_bounds import DOUBLE_ROUNDOFF
-from rarekin.engine.kernels.incomplete import SparseRows, measure_sparse, measure_with_gaps
+from rarekin.engine.kernels.incomplete import SparseRows, add_products, measure_sparse, measure_with_gaps
 from rarekin.engine.metrics import COSINE, SpatialMetric
 from rarekin.engine.neighbors import select_nearest
 
 # Squared lengths beyond this could overflow in a sum, and sums below its inverse can have underflowed.
 _LARGEST = 1e300
+_SEGMENTS = 16  # For each neighbour.
 
 
 def nan_euclidean(
@@ -45,7 +46,7 @@ class SparseFilter:
         medians = np.quantile(sample[:, full].toarray(), 0.5, axis=0, method="lower")
         self._centre = sparse.csr_array((medians, full, [0, len(full)]), (1, rows.shape[1]))
         points, self._squares = self._embedded(rows)
-        self._by_column = (points * -2).T.tocsr()
+        self._by_column = _as_sparse_rows((points * -2).T.tocsr())
 
     def candidates(self, queries: Any, k: int, radii: Array | None) -> tuple[Array, Array]:
         """(reduced, rows), a line for each query, padded with inf and row 0.
@@ -54,10 +55,14 @@ class SparseFilter:
         """
         points, squares = self._embedded(queries := _canonical(queries))
         # Adding a query's own square makes these lower bounds on its distances.
-        bounds, every = (points @ self._by_column).toarray(), np.arange(len(squares))
-        bounds += self._squares
+        bounds, every = np.tile(self._squares, (len(squares), 1)), np.arange(len(squares))
+        add_products(_as_sparse_rows(points), self._by_column, bounds)
         if radii is None:
-            likely = select_nearest(bounds, np.broadcast_to(np.arange(bounds.shape[1]), bounds.shape), k)[1]
+            # Any k rows give a radius. The best of the segments' best are nearly the nearest, and far cheaper.
+            width = max(bounds.shape[1] // (_SEGMENTS * k), 1)
+            starts = np.arange(bounds.shape[1] // width) * width
+            best = starts + bounds[:, : len(starts) * width].reshape(len(every), -1, width).argmin(axis=2)
+            likely = select_nearest(np.take_along_axis(bounds, best, axis=1), best, k)[1]
             radii = self._measure(queries, every.repeat(k), likely.ravel()).reshape(-1, k).max(axis=1)
         is_near = bounds <= (radii - squares + 1 / _LARGEST)[:, None]
         query, row = np.divmod(np.flatnonzero(is_near), bounds.shape[1])

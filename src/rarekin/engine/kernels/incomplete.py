@@ -18,6 +18,17 @@ class SparseRows(NamedTuple):
 
 
 @kernel
+def add_products(queries: SparseRows, by_column: SparseRows, sums: Array) -> None:
+    """Add each query's dot product with each row. `by_column` is the rows' transpose."""
+    for query in range(len(sums)):
+        line = sums[query]
+        for i in range(queries.starts[query], queries.starts[query + 1]):
+            column, value = queries.columns[i], queries.values[i]
+            for j in range(by_column.starts[column], by_column.starts[column + 1]):
+                line[item(by_column.columns, j)] += value * item(by_column.values, j)
+
+
+@kernel
 def measure_sparse(
     exact: ExactDistance, rows: SparseRows, queries: SparseRows, pairs: Array, merged: Array, reduced: Array
 ) -> None:
