@@ -58,7 +58,7 @@ class SparseFilter:
         bounds, every = np.tile(self._squares, (len(squares), 1)), np.arange(len(squares))
         add_products(_as_sparse_rows(points), self._by_column, bounds)
         if radii is None:
-            # Any k rows give a radius. The best of the segments' best are nearly the nearest, and far cheaper.
+            # Any k rows give a radius, and the best of each segment are nearly the nearest.
             width = max(bounds.shape[1] // (_SEGMENTS * k), 1)
             starts = np.arange(bounds.shape[1] // width) * width
             best = starts + bounds[:, : len(starts) * width].reshape(len(every), -1, width).argmin(axis=2)
