@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rarekin.core import forks as forks
 from rarekin.core import registry
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that importing rarekin costs neither Numba nor scikit-learn.
 _MODULES = {name: module for name, module in registry.ESTIMATORS.items() if module != registry.RIVALS} | {

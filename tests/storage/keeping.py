@@ -79,7 +79,9 @@ def fitted_models(log):
         "RareClassifier-pockets": rarekin.RareClassifier().fit(wide[NUMBERS], in_pockets),
         "RareClassifier-dated": rarekin.RareClassifier().fit(log["time", "machine", "part", "size"], labels),
         "RareDetector": rarekin.RareDetector().fit(log[*MIXED, "remark"]),
-        "RareDetector-verdicts": rarekin.RareDetector().fit(log[MIXED], np.where(np.arange(len(log)) < 30, labels == "fault", -1)),
+        "RareDetector-verdicts": rarekin.RareDetector().fit(
+            log[MIXED], np.where(np.arange(len(log)) < 30, labels == "fault", -1)
+        ),
         "RareRegressor": rarekin.RareRegressor().fit(log[*MIXED, "part"], log["loss"]),
         "HistoryEncoder": rarekin.HistoryEncoder(**history).fit(events, labels),
         "Pipeline-history": make_pipeline(rarekin.HistoryEncoder(**history), *knn).fit(events, labels),

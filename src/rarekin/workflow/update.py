@@ -20,7 +20,7 @@ from rarekin.workflow.fit import FitResult, result_of, train
 from rarekin.workflow.fitted import FittedModel, M
 from rarekin.workflow.history_fit import add_history
 from rarekin.workflow.outcomes import Outcomes
-from rarekin.workflow.pending import PendingUpdate as PendingUpdate
+from rarekin.workflow.pending import PendingUpdate
 from rarekin.workflow.training_rows import LISTED
 
 _MAX_LISTED = 0.1  # Of the rare rows. With more of them picked by a model, held-out rows flatter.
