@@ -112,3 +112,16 @@ def test_the_kept_stores_verdicts_still_find_their_cases(serve, model, claims, t
         verdicts = {each["id"]: each["verdict"] for each in client.get("/verdicts").json()["verdicts"]}
         assert verdicts == {"01001": "no", "01003": "unsure", "N-1": "yes"}
         assert len(client.get("/cases?limit=999").json()["cases"]) == 200 + 2 - 3
+
+
+def test_a_failing_store_acknowledges_no_verdict(serve, model, claims, store, store_url):
+    verdict = {"id": "01001", "verdict": "yes"}
+    with serve(model, claims.new[:3], store_url) as client:
+        for names, status in (
+            ("rarekin_verdicts RENAME TO away", 503),
+            ("away RENAME TO rarekin_verdicts", 200),
+        ):
+            with store.writing() as connection:
+                connection.exec_driver_sql(f"ALTER TABLE {names}")
+            assert client.post("/verdicts", json=verdict).status_code == status
+    assert len(store.entries()) == 1
