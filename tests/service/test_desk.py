@@ -106,7 +106,7 @@ def test_it_learns_from_no_labels_and_no_ids(serve, fitted, claims, rarekin, tmp
             is_fraud[row - 1] for row in rows[30:]
         )
         (tmp_path / "labels.csv").write_bytes(client.get("/verdicts.csv").content)
-    assert "replaced 30" in rarekin("update", model, "--labels", tmp_path / "labels.csv").stderr
+    assert "Gave 30 rows a verdict" in rarekin("update", model, "--labels", tmp_path / "labels.csv").stderr
     # Verdicts follow their rows, not the rows' numbers.
     with serve(model, table.reverse()) as client:
         assert sorted(verdicts(client)) == sorted(401 - row for row in rows[:30])
