@@ -23,7 +23,7 @@ def checked(tmp_path):
     def run(table, target="class", numbers=False, **roles):
         table.write_csv(tmp_path / "t.csv")
         how = FitOptions(method="knn-regressor" if numbers else "knn")
-        with opened_for_fit([File(tmp_path / "t.csv")], Roles([target], **roles), how) as (data, _, _):
+        with opened_for_fit([File(tmp_path / "t.csv")], Roles([target], **roles), how) as (data, *_):
             findings, strengths = check_table(data)
         return SimpleNamespace(warnings=list(map(describe, findings)), strengths=strengths)
 

@@ -60,6 +60,7 @@ TYPES = {
 }
 NUMBERS = ["int8", "uint32", "uint64", "float32", "float64", "decimal"]
 NEED_TEXT = ["list", "record"]
+TEXTS = ["text", "digits", "category", "bytes", "uuid", "json", *NEED_TEXT]
 FORMATS = [None, "csv", "tsv", "csv.gz", "parquet", "xlsx"]
 ANY_TYPE = st.sampled_from([name for name in TYPES if name != "empty"])
 # As a target, a column of the type holds two values. As a group or an id, it holds a value for each row.
@@ -130,16 +131,14 @@ def test_every_type_works_everywhere(
         assert results("review", extension, *page)["rank"].to_list() == [1, 2, 3, 4]
         assert "x" in results("drift", extension, *page)["column"]
         page = []
-    assert (
-        rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,")
-        == len(Model.load("m.rarekin").inputs) + 1
-        > 20
-    )
+    inputs = Model.load("m.rarekin").inputs
+    assert set(features) - set(inputs) <= {"empty", *TEXTS}  # Text that never repeats is taken for an id.
+    assert rarekin("drift", "m.rarekin", "past.parquet").stdout.count(",stable,") == len(inputs) + 1
 
     # Each training row, as the model file gives it back, is the same as when it is read as a query.
     rarekin("explain", "m.rarekin", "past.parquet", "-o", "own.parquet")
     lines = pl.read_parquet("own.parquet")
-    values, is_query = lines.select("x", *features), lines["neighbour"].is_null()
+    values, is_query = lines.select(inputs), lines["neighbour"].is_null()
     assert set(values.filter(~is_query).rows()) <= set(values.filter(is_query).rows())
     assert all(values[name].dtype.is_numeric() for name in NUMBERS if name in features)
     rarekin("update", "m.rarekin", "new.parquet", "-o", "updated.rarekin")

@@ -27,7 +27,7 @@ from rarekin.estimators.methods import METHODS, MethodSpec
 from rarekin.rivals import C45Classifier, WekaSMOTE
 from rarekin.tables.labeled import from_arrays
 
-CLASSIFIERS = [name for name, method in METHODS.items() if not method.regressor]
+CLASSIFIERS = [name for name, method in METHODS.items() if method.classifies]
 SCORES = ["auc", "ap", "f1", "accuracy"]
 SMALL_FORESTS = {"extra-trees.n_estimators": 20, "balanced-forest.n_estimators": 20, "max_iter": 20}
 

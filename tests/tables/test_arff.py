@@ -47,6 +47,7 @@ def test_the_real_samples(testdata):
     for name, *expected in samples:
         frame, table = read_table(testdata / "formats" / name), infer_and_read(testdata / "formats" / name)
         classes = table.frame[table.declared_target].drop_nulls().n_unique()
+        classes += "-ssl" in name  # KEEL counts "unlabeled" as a class.
         found = [*frame.shape, sum(frame.null_count().row(0)), *table.targets, classes]
         assert list(map(str, found)) == expected, name
 

@@ -45,6 +45,14 @@ class Executor:
     Parameters
     ----------
     client : distributed.Client
+
+    Examples
+    --------
+    >>> import rarekin.datasets
+    >>> with Client(processes=False, dashboard_address=None, set_as_default=False) as client:
+    ...     fitted = rarekin.fit(rarekin.datasets.path("pima"), "class", executor=Executor(client))
+    >>> len(fitted.model.inputs)
+    8
     """
 
     def __init__(self, client: Client) -> None:

@@ -80,7 +80,7 @@ class Sql(TableSource):
             files.append(folder / str(len(files)))
             raw.frame.write_ipc(files[-1], compression="lz4")
             n_rows += len(raw.frame)
-        return _Spool(files, raw.origin, (n_rows, raw.frame.width)).with_defaults(self.options)
+        return _QueryRows(files, raw.origin, (n_rows, raw.frame.width)).with_defaults(self.options)
 
     @property
     def path(self) -> Path | None:
@@ -110,7 +110,7 @@ class Sql(TableSource):
             yield connection
 
 
-class _Spool(TableSource):
+class _QueryRows(TableSource):
     """A query's batches on disk, so that every pass sees the same rows."""
 
     def __init__(self, files: list[Path], origin: Origin, shape: tuple[int, int]) -> None:

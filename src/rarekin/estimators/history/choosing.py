@@ -42,7 +42,7 @@ class DistinctValues:
         return found if found < _KEPT_HASHES else min(found * 2.0**64 / self._hashes[-1], self.n_filled)
 
 
-class Timeline(NamedTuple):
+class LogSpan(NamedTuple):
     """A log's times. Its ends leave out the extremes, so that a mistyped year doesn't stretch the windows."""
 
     n_rows: int
@@ -80,7 +80,7 @@ class LogProfile:
                 x, t = values - values.mean(), own - own.mean()
                 self._moments[name].append([len(x), values.mean(), own.mean(), x @ x, t @ t, x @ t])
 
-    def timeline(self, n_recent: int) -> Timeline:
+    def timeline(self, n_recent: int) -> LogSpan:
         """Once, after the last slice. This alone takes memory by the row."""
         times, self._times = np.concatenate(self._times), []
         times.sort()
@@ -91,7 +91,7 @@ class LogProfile:
                 f"A history needs earlier and later rows, but {self._clock.column!r} never differs."
             )
         n_rows, pauses = len(times), np.diff(times)
-        return Timeline(
+        return LogSpan(
             n_rows=n_rows,
             first=float(times[0]),
             begin=float(times[n_rows // 1000]),
@@ -102,7 +102,7 @@ class LogProfile:
             late_pause=float(pauses[n_rows // 2 - 1 : len(pauses) - n_rows // 1000].max()),
         )
 
-    def features(self, log: PartitionedLog, timeline: Timeline, has_labels: bool) -> list[Feature]:
+    def features(self, log: PartitionedLog, timeline: LogSpan, has_labels: bool) -> list[Feature]:
         """This looks at no label."""
         clock, span, features = self._clock, timeline.end - timeline.begin, []
         if clock.is_dated and len(self._times_of_day) > 1 and span >= 3 * DAY:

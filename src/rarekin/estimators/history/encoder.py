@@ -20,7 +20,7 @@ from rarekin.core.formatting import did_you_mean
 from rarekin.core.notes import note, option
 from rarekin.core.state import SavedState
 from rarekin.estimators.history import features as kinds
-from rarekin.estimators.history.choosing import LogProfile, Timeline
+from rarekin.estimators.history.choosing import LogProfile, LogSpan
 from rarekin.estimators.history.clock import DAY, Clock, Delay
 from rarekin.estimators.history.features import LABEL, ROW, TIME, Feature, compute_features, key
 from rarekin.estimators.history.horizon import outcomes_ahead
@@ -287,7 +287,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
         else:
             self._reader, self._keyed = reader, entities + categories
 
-    def _fit_slices(self, slices: Iterable[Rows], log: PartitionedLog) -> Timeline:
+    def _fit_slices(self, slices: Iterable[Rows], log: PartitionedLog) -> LogSpan:
         """Fill `log`, and choose its features. `_keep` ends the fit."""
         others = [name for name in self._passed_through if name in self._keyed + self._reader.names]
         profile = LogProfile(self._clock, self._entities + others)
@@ -305,7 +305,7 @@ class HistoryEncoder(TransformerMixin, BaseEstimator):
             )
         return timeline
 
-    def _keep(self, log: PartitionedLog, timeline: Timeline) -> None:
+    def _keep(self, log: PartitionedLog, timeline: LogSpan) -> None:
         """Keep the rows of the training log that later ones need."""
         names = [TIME, *map(key, sorted(self._reader.names[1:])), *map(key, self._keyed), LABEL]
         first = min(self._end - self._reach, timeline.recent)

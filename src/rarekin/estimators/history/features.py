@@ -115,7 +115,6 @@ _WORDING = {
 }
 KINDS = frozenset(_WORDING)
 OF_THE_CLOCK = frozenset({"hour", "weekday"})
-OF_LABELS = frozenset({"rate", "latest", "recency", "run"})
 OF_NUMBERS = frozenset({"score", "ratio", "change", "mean", "trend", "spread"})
 _DURATIONS = frozenset({"gap", "recency", "run"})
 
