@@ -55,6 +55,7 @@ def test_the_date_of_record_is_no_birth_expiry_or_earlier_event():
     assert choices.date_of_record(table(**others, joined=DAYS - 100, paid=DAYS)) == 4
     assert choices.date_of_record(table(**others)) is None
     assert choices.date_of_record(table(x=np.sort(decades))) == 0
+    assert choices.date_of_record(table(hired=decades + 9, Date=decades)) == 1
 
 
 def test_an_id_is_found_by_any_target_and_a_smooth_effect_is_not():

@@ -46,7 +46,7 @@ def show_fit(result: FitResult[Any], path: Path, with_columns: bool = True) -> N
     terminal.say(f"Saved the {model.method} model as {path}. {summary_text.contents(model)}")
 
 
-def show_update(result: UpdateResult[Any], path: Path, adds: bool, forgets: bool) -> None:
+def show_update(result: UpdateResult[Any], path: Path, forgets: bool) -> None:
     if result.before is not None:
         terminal.heading(f"How the old model did on the {format_count(result.before.n_rows, 'new row')}")
         _show_measures(result.before)
@@ -54,9 +54,10 @@ def show_update(result: UpdateResult[Any], path: Path, adds: bool, forgets: bool
     changes = [
         f"added {format_count(result.added, 'row')}",
         f"replaced {result.replaced:,} that the model had",
-    ] * (adds and bool(result.added or result.replaced or not result.decided))
+    ] * bool(result.added or result.replaced)
     changes += [f"gave {format_count(result.decided, 'row')} a verdict"] * bool(result.decided)
-    sentence = format_all(changes + [f"forgot {format_count(result.forgotten, 'row')}"] * forgets)
+    changes += [f"forgot {format_count(result.forgotten, 'row')}"] * forgets
+    sentence = format_all(changes or ["found nothing that the model didn't have"])
     terminal.say(f"{sentence[0].upper()}{sentence[1:]}.")
     show_fit(result, path, with_columns=False)
 

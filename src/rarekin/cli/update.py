@@ -85,7 +85,7 @@ def update(
             write_page(lambda: page_of(result))
             if result.is_changed or not (path.exists() and path.samefile(model_file)):
                 result.model.save(path)
-        show_update(result, path, adds, bool(forget))
+        show_update(result, path, bool(forget))
     if kept:
         terminal.say(
             f"Deleted {format_count(n_rows, 'row')} from the store of `rarekin serve`, and the "

@@ -44,6 +44,10 @@ _MIN_ROWS, _MIN_RARE = 100, 10
 _NEARLY_ALL = 0.95
 _ID_NAME = re.compile(r"(?i:(\b|_)(id|no|nr|key|ref|reference)\W*$)|[a-z]I[dD]$")
 _PLANNED_DATE = re.compile(r"expir|maturity|deadline|(\b|_)(due|until|end)(\b|_|date)", re.IGNORECASE)
+_RECORD_DATE = re.compile(
+    r"(?i)^(date|time|date.?time|timestamp|when|day|datum|fecha|data)$"
+    r"|event|occur|report|record|observ|incident|accident|claim|loss|transact"
+)
 _MIN_DATES, _LONGEST_RECORD = 8, 25 * 365.25
 # Groups number at least this many, by the inverse of the sum of their squared shares. Unless they are very
 # many, they are also of about even size, which the values of a category are not.
@@ -141,7 +145,7 @@ def date_of_record(table: ConformedTable) -> int | None:
     """The column that says when each row was recorded: of the dates that nearly all rows have, the latest.
 
     A date of birth or expiry is none, by its name. Nor is one that spans decades, as those of birth or hiring
-    do, unless the rows are sorted by it.
+    do, unless its name is that of an event or the rows are sorted by it.
     """
     medians = {}
     for column, days in table.days.items():
@@ -149,7 +153,8 @@ def date_of_record(table: ConformedTable) -> int | None:
         if century_of(name) or _PLANNED_DATE.search(name) or len(known) < max(0.9 * len(days), _MIN_ROWS):
             continue
         first, median, last = np.quantile(known, [0.01, 0.5, 0.99])
-        if len(np.unique(known)) >= _MIN_DATES and (last - first < _LONGEST_RECORD or _is_sorted(known)):
+        is_likely = last - first < _LONGEST_RECORD or _RECORD_DATE.search(name) or _is_sorted(known)
+        if is_likely and len(np.unique(known)) >= _MIN_DATES:
             medians[column] = median
     return max(medians, key=medians.__getitem__, default=None)
 

@@ -17,7 +17,7 @@ from rarekin.workflow.fitted import FittedModel
 from rarekin.workflow.outcomes import AUDIT
 from rarekin.workflow.review import EXPECTED_LOSS, ReviewList
 from rarekin.workflow.tasks import SCORE
-from rarekin.workflow.training_rows import LISTED
+from rarekin.workflow.training_rows import AUDITED, LISTED
 from rarekin.workflow.wording import describe_choice
 
 CLASSES_LISTED = 12
@@ -174,15 +174,20 @@ def without_estimate(result: FitResult[Any]) -> str:
             f"verdicts on the list of {command('review')} to {command('update')}, and it learns what you "
             "are looking for."
         )
-    listed = training.codes[(training.origins_of(training.numbers) == LISTED) & (training.codes > 0)]
+    origins = training.origins_of(training.numbers)
+    listed, audited = (training.codes[(origins == own) & (training.codes > 0)] for own in (LISTED, AUDITED))
     hits = (
         f"Of the {format_count(len(listed), 'listed case')} with a verdict, {(listed == 2).sum():,} turned "
         "out right. "
     )
+    remedy = (
+        f"Only the {format_count(len(audited), 'audited row')} can, with {(audited == 2).sum():,} found."
+        if len(audited)
+        else f"The random rows of {option('audit')} in {command('review')} can."
+    )
     return (
         f"{hits * bool(len(listed))}Labels that somebody picked are a biased sample, so the score is no "
-        f"probability, and they can't say how many cases are missed. The random rows of {option('audit')} "
-        f"in {command('review')} can."
+        f"probability, and they can't say how many cases are missed. {remedy}"
     )
 
 

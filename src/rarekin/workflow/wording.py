@@ -46,10 +46,7 @@ def describe_choice(choice: Choice, id_column: str | None) -> str:
                 "of earlier ones."
             )
         case "fading":
-            return (
-                f"What {name!r} says fades with age, as later rows showed: its half-life is "
-                f"{values['half_life']:.3g} days, or units of the time."
-            )
+            return f"What {name!r} says fades with age, as later rows showed, so its recent rows count most."
         case "leak":
             return (
                 f"{name!r} is left out, as it gives the label away: it is filled in "

@@ -184,10 +184,12 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: Source) -> tuple[str, pl.
         )
 
     name = max(sheets, key=merit).name
+    n_found = {sheet.name: max(layout.count_names(sheet.rows, source.hints.names)) for sheet in sheets}
     others = [
         repr(sheet.name)
         for sheet in sheets
         if sheet.is_visible and min(sheet.shape) > 1 and sheet.name != name
+        if n_found[sheet.name] >= n_found[name]
     ]
     if others:
         advice = f"To read {' or '.join(others[:5])} instead, give {option('sheet')}."
