@@ -68,7 +68,9 @@ class SoftmaxStacker:
     def log_proba(self, scores: Floats) -> Floats:
         # Summed in a fixed order, so that a row's answer is the same in any batch.
         total = self.intercept + sum(weight * scores[:, :, member] for member, weight in enumerate(self.coef))
-        return np.asarray(log_softmax(total, axis=1))
+        # SciPy's `log_softmax` would take a tenth of one row's prediction.
+        total -= total.max(axis=1, keepdims=True)
+        return np.asarray(total - np.log(np.exp(total).sum(axis=1, keepdims=True)))
 
     def export(self, name: str) -> dict[str, Any]:
         return {f"{name}.slopes": self.coef, f"{name}.shifts": self.intercept}

@@ -52,14 +52,15 @@ class Nodes(NamedTuple):
 
 
 class _Walk(NamedTuple):
-    """`Nodes`, such that a leaf is its own left child and no value is above its threshold."""
+    """`Nodes`, such that a leaf is its own left child and no value is above its threshold.
+
+    Each node is a row of `indices` (column, partner, child), and the same row of `values`, which views the
+    same memory, ends with its slope and threshold. So a step mostly reads one cache line.
+    """
 
     roots: Array
-    columns: Array
-    partners: Array
-    slopes: Array
-    thresholds: Array
-    children: Array
+    indices: Array
+    values: Array
     links: Array
 
 
@@ -143,7 +144,8 @@ class ExtraTrees:
         def vote(block: slice) -> None:
             points = read_only(np.ascontiguousarray(queries[block], np.float32))
             mask = np.ones((1, len(points)), bool) if active is None else active[:, block].copy()
-            _add_votes(self._walk, shares, points, mask, np.empty((2, len(points)), np.uint32), votes[block])
+            scratch = np.empty((2, len(points) + _LANES), np.uint32)
+            _add_votes(self._walk, shares, points, mask, scratch, votes[block])
 
         run_blocks(vote, gen_batches(len(queries), _QUERIES_IN_A_BLOCK), n_jobs, "Applying trees")
         return votes
@@ -151,16 +153,11 @@ class ExtraTrees:
     @cached_property
     def _walk(self) -> _Walk:
         roots, columns, partners, slopes, thresholds, links, *_ = self.nodes
-        is_leaf = columns == LEAF
-        return _Walk(
-            roots.astype(np.uint32),
-            np.maximum(columns, 0).astype(np.uint32),
-            partners.astype(np.uint32),
-            slopes.astype(np.float32),
-            np.where(is_leaf, np.float32(np.inf), thresholds),
-            np.where(is_leaf, np.arange(len(links)), links).astype(np.uint32),
-            links.astype(np.uint32),
-        )
+        is_leaf, indices = columns == LEAF, np.empty((len(links), 5), np.uint32)
+        values, children = indices.view(np.float32), np.where(is_leaf, np.arange(len(links)), links)
+        indices[:, 0], indices[:, 1], indices[:, 2] = np.maximum(columns, 0), partners, children
+        values[:, 3], values[:, 4] = slopes, np.where(is_leaf, np.inf, thresholds)
+        return _Walk(roots.astype(np.uint32), indices, values, links.astype(np.uint32))
 
     @cached_property
     def _row_shares(self) -> LeafShares:
@@ -357,8 +354,8 @@ def _descend(walk: _Walk, queries: Array, rows: Array, nodes: Array) -> None:
         moved = 0
         for at in range(len(rows)):
             node, values = nodes[at], queries[rows[at]]
-            value = values[walk.columns[node]] + walk.slopes[node] * values[walk.partners[node]]
-            nodes[at] = child = np.uint32(walk.children[node] + (value > walk.thresholds[node]))
+            value = values[walk.indices[node, 0]] + walk.values[node, 3] * values[walk.indices[node, 1]]
+            nodes[at] = child = np.uint32(walk.indices[node, 2] + (value > walk.values[node, 4]))
             moved |= child ^ node
 
 
@@ -369,13 +366,12 @@ def _add_votes(
     """Each tree that is `active[tree, query]` adds the shares of the query's leaf to the query's votes."""
     rows, nodes, n_rows = scratch[0], scratch[1], 0
     for tree in range(len(walk.roots)):
-        if tree < len(active):
-            n_rows = 0
-            for query in range(len(queries)):
-                rows[n_rows] = query
-                n_rows += active[tree, query]
-        for at in range(n_rows):
-            nodes[at] = walk.roots[tree]
+        for query in range(len(queries)):
+            rows[n_rows], nodes[n_rows] = query, walk.roots[tree]
+            n_rows += active[min(tree, len(active) - 1), query]
+        # With few queries, several trees fill the lanes.
+        if n_rows < _LANES and tree < len(walk.roots) - 1:
+            continue
         for start in range(0, n_rows, _LANES):
             stop = min(start + _LANES, n_rows)
             _descend(walk, queries, rows[start:stop], nodes[start:stop])
@@ -383,3 +379,4 @@ def _add_votes(
             leaf, own = walk.links[nodes[at]], votes[rows[at]]
             for entry in range(shares.bounds[leaf], shares.bounds[leaf + 1]):
                 own[shares.targets[entry]] += shares.values[entry]
+        n_rows = 0
