@@ -28,6 +28,8 @@ from rarekin.workflow.model import Model
 
 _STATUS = {ConflictError: 409, StoreError: 503}
 _SECONDS_TO_FINISH = 5
+# Where OpenTelemetry is set up, FastAPI would export URLs and errors, which may hold the token or a row.
+_NO_TELEMETRY: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -60,7 +62,7 @@ def service(
         # From here on, notes may quote the rows of a request. They go to whoever sent it, and to no log.
         with notes.sent_to(lambda message: None), progress.watched_by(None), desk.learning():
             scorer = Scorer(model if history is None else model.with_history(history), store)
-            app = FastAPI(openapi_url=None, redirect_slashes=False)
+            app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=_NO_TELEMETRY)
             app.router.routes += [*api(scorer, desk).routes, *pages.pages(desk, model_file.name).routes]
             app.add_exception_handler(RarekinError, _refuse)
             app.add_exception_handler(RequestValidationError, _refuse)
