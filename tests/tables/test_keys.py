@@ -39,6 +39,8 @@ def test_other_ids_stay_apart():
     [
         ([0] * 50 + [120.5, 9000, 310, 75], True),
         ([f"${n * 37:,}" for n in range(40)], True),
+        ([0] * 50 + [120.5, 9000], True),
+        ([count for count in range(16) for _ in range(1 + 300 // 2**count)], True),
         ([0, 1, 2, 3] * 10, False),
         (list(range(30)) * 5, False),
         ([10, 20, 30, 40] * 10, False),

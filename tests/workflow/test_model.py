@@ -241,6 +241,14 @@ def test_a_column_of_amounts_gets_every_verb():
         fit(new.with_columns(new["loss"].cast(pl.String).scatter(5, "lots")), "loss")
 
 
+def test_a_table_of_numbers_alone_is_updated_once_though_its_rows_repeat():
+    size = np.arange(200) % 4
+    table = pl.DataFrame({"size": size, "loss": (size + 0.5) * (np.arange(200) % 7) ** 2})
+    first = fit(table, "loss").model.update(table[:3].with_columns(loss=pl.lit(7.25)))
+    assert (first.added, first.model.training.n_rows) == (3, 203)
+    assert not first.model.update(table[:3].with_columns(loss=pl.lit(7.25))).is_changed
+
+
 CELLS = {
     "number": st.one_of(st.floats(), st.integers(), st.sampled_from(["1,5", True])),
     "text": st.one_of(

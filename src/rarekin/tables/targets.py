@@ -26,6 +26,7 @@ _MEANINGS = (
 # Digits with marks between them and perhaps a sign, a currency or a unit. A leading zero shows a code.
 _AMOUNT = re.compile(r"\W{0,4}([A-Z]{1,3}\W{1,2})?(?!0\d)\d[\d.,'\s]*([eE][+-]?\d+)?(\s[A-Z]{3})?\W{0,3}")
 _AMOUNTS_LOOKED_AT = 5_000
+_MANY_COUNTS, _TAIL_SHARE = 12, 0.05
 
 
 def meaning(label: object) -> bool | None:
@@ -76,7 +77,7 @@ def without_unknown(
 def are_amounts(cells: pl.Series) -> bool:
     """Whether a target holds amounts: numbers that are many, or that mostly stand once.
 
-    Consecutive whole numbers are not, since classes are often numbered so.
+    Classes are often numbered, so consecutive whole numbers must also thin out at the top, as counts do.
     """
     counts = (
         strings.trimmed(strings.as_text(cells), strings.ALL_MISSING).drop_nulls().alias("cell").value_counts()
@@ -88,5 +89,7 @@ def are_amounts(cells: pl.Series) -> bool:
     if sum(bool(_AMOUNT.fullmatch(text)) for text in texts) <= 0.9 * len(texts):
         return False
     if set(map(str, range(-1, len(counts) + len(counts) // 10 + 1))).issuperset(texts):
-        return len(counts) > max(MANY_CLASSES, counts["count"].sum() / 2)
-    return len(counts) > MANY_CLASSES or (len(counts) > 3 and (counts["count"] == 1).sum() > len(counts) / 2)
+        sizes = counts["count"].gather(counts["cell"].cast(pl.Float64, strict=False).arg_sort())
+        has_tail = len(sizes) > _MANY_COUNTS and sizes.tail(len(sizes) // 4).sum() < _TAIL_SHARE * sizes.sum()
+        return has_tail or len(sizes) > max(MANY_CLASSES, sizes.sum() / 2)
+    return len(counts) > MANY_CLASSES or (len(counts) > 2 and (counts["count"] == 1).sum() > len(counts) / 2)

@@ -41,7 +41,7 @@ class FittedModel:
     lost_role: str | None = None  # One whose column an early file didn't keep.
     training: TrainingRows | None = None
     novelty: NoveltyDetector | None = None
-    last_update: str | None = None  # Of a sample, which can't tell a retry by its rows: their digest.
+    last_update: str | None = None  # Its rows' digest. A sample, or rows that repeat, can't show a retry.
 
     @property
     def id(self) -> str | None:

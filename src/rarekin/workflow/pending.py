@@ -555,7 +555,7 @@ def _described_again(raw: RawTable, schema: TableSchema) -> tuple[pl.DataFrame, 
     columns = dict(schema.columns)
     textual = [name for name, column in columns.items() if column.kind in ("text", "label")]
     fixed: dict[str, ColumnKind] = {name: columns[name].kind for name in textual if columns[name].categories}
-    frame, inferred = infer(replace(raw, frame=raw.frame[textual]), fixed, ReadOptions(), keep_types=False)
+    frame, inferred = infer(replace(raw, frame=raw.frame[:, textual]), fixed, ReadOptions(), keep_types=False)
     for name, column in columns.items():
         if name in inferred:
             columns[name] = replace(inferred[name], missing=column.missing)

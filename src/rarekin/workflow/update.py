@@ -82,12 +82,9 @@ def update(
         outcomes = None if labels is None else Outcomes.read(model, labels, options, targets)
         if sources or outcomes is not None:
             new = first.read_verdicts(outcomes) if outcomes and not sources else first.read(sources, outcomes)
-            digest = (
-                hashlib.sha256(new.frame[first.own_schema.names].write_json().encode()).hexdigest()
-                if not first.is_exact
-                else None
-            )
-            if digest is None or digest != model.last_update:
+            given = new.frame[first.own_schema.names].write_json(), new.old is not None and new.old.tolist()
+            digest = hashlib.sha256(repr(given).encode()).hexdigest()
+            if digest != model.last_update:
                 before, pending = first.evaluate_before(new), first.with_rows(new)
         pending = pending.forgetting(forget)
         data, task, history, origins = pending.data()
@@ -115,7 +112,7 @@ def update(
                 result.model,
                 access=access,
                 files=dict(model.files),
-                last_update=None if pending.is_exact else digest,
+                last_update=None if forget else digest,
             )
             result = replace(result, model=new_model)
         else:
