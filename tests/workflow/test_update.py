@@ -158,6 +158,21 @@ def test_a_column_that_is_not_learned_from_is_neither_kept_nor_needed(method):
     assert Model.load("saved.rarekin").update(NEW).added == 60
 
 
+def test_an_update_brings_back_no_column_that_the_model_left_out():
+    random = np.random.default_rng(0)
+    shop, words = random.integers(100, size=1200), random.choice(["red", "blue", "green", "grey"], (1200, 3))
+    table = pl.DataFrame(
+        {
+            "shop": [f"s{each}" for each in shop],
+            "size": (size := random.integers(3, size=1200)),
+            "remark": [f"{' '.join(each)} {at % 50}" for at, each in enumerate(words)],
+            "y": random.random(1200) < np.where(shop % 5, 0.03, 0.6) + 0.2 * (size > 1),
+        }
+    )
+    model = fit(table[:1000], "y").model
+    assert model.update(table[1000:]).model.inputs == model.inputs == ["shop", "size"]
+
+
 def test_two_updates_cannot_undo_each_other_and_no_draft_stays():
     knn().save("m.rarekin")
     adding, forgetting = Model.load("m.rarekin"), Model.load("m.rarekin")

@@ -266,10 +266,11 @@ def _model_of(
 ) -> M:
     """The model, which keeps the columns that it learns from, that have a role, or that are constant."""
     needed = {*history.names, *history.encoder._schema().names} if history else set()
+    ignored = set(EstimatorAdapter(estimator).ignored)
     unused = [
         name
-        for name in EstimatorAdapter(estimator).ignored
-        if name not in needed and (name in absent or kept.frame[name].n_unique() > 1)
+        for name in kept.X.columns
+        if name not in needed and (name in absent or (name in ignored and kept.frame[name].n_unique() > 1))
     ]
     adapter, weights = (
         EstimatorAdapter(estimator, unused if len(unused) < kept.X.width else ()),
