@@ -20,14 +20,14 @@ from rarekin.estimators.detector.encoding import FARTHEST, row_keys
 ROWS_IN_A_BLOCK = 2048
 # The scores are: the distance to the usual rows in each of the three `Spaces`, the distance to the nearest
 # rows of all, its ratio to those rows' own, and the excess. With no labels, they have these weights.
-PRIOR_WEIGHTS = np.array([0.44, 0.44, 0.22, 0.0, 0.0, 2.5])
+PRIOR_WEIGHTS = np.array([0.3, 0.5, 0.3, 0.0, 0.0, 2.5])
 # The excess is what an average would hide: a whitened distance beyond this many standard deviations, or one
 # value beyond its column's 99th percentile by this share of the way there from the median.
 _EXCESS_DEVIATIONS, _EXCESS_MARGIN, _VALUE_WEIGHT = 3.5, 0.8, 3.0
 # How many runs each of the first three has, and of how many rows.
-_SHAPES = ((96, 8), (96, 8), (8, 64))
+_SHAPES = ((48, 16), (192, 4), (48, 16))
 # The usual rows are these shares of all in turn: the nearest to the usual rows so far.
-_USUAL_SHARES, _PILOT_SHAPE = (0.6, 0.4), (48, 8)
+_USUAL_SHARES, _PILOT_SHAPE = (0.4, 0.8), (48, 8)
 _FLOOR = 0.05  # Added to a distance before its log is taken, as a share of the mean.
 _LOCAL_RUNS, _LOCAL_SIZE = 8, 512
 # A table of more cells gets shorter local runs and fewer of the others, up to this many times more cells.
@@ -117,7 +117,7 @@ class OutlierScores:
             logs = [np.log(own + _FLOOR * own.mean() + 1e-6) for own in found]
             by_score = pool[np.argsort(sum(own / (own.std() or 1) for own in logs), kind="stable")]
             usual = by_score[: int(np.ceil(share * len(pool)))]
-        inliers = random.permutation(by_score[: len(pool) - len(pool) // 5])[:_MAX_WHITENED_ROWS]
+        inliers = random.permutation(usual)[:_MAX_WHITENED_ROWS]
         whitening = Whitening.fit(compressed[inliers])
         spaces = Spaces(compressed, ranks, whitening.apply(compressed))
 
