@@ -6,7 +6,7 @@ import numpy as np
 import openpyxl
 import polars as pl
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import betabinom
 from sklearn.metrics import roc_auc_score
 
 from rarekin import Model, RareClassifier, RareDetector, RarekinError, fit, read_table, write_report
@@ -115,11 +115,12 @@ def test_only_an_audit_speaks_for_the_rows_that_were_not_listed(unlabelled):
     assert verdicts["audit"].to_list() == [False] * 20 + [True] * 80
     assert verdicts["claim"].n_unique() == 100
     verdicts.write_csv("list.csv")
-    expected = binomtest((verdicts["verdict"][20:] == "yes").sum(), 80).proportion_ci(0.9)
+    k = (verdicts["verdict"][20:] == "yes").sum()
+    expected = betabinom.ppf(0.05, 500, k, 81 - k), betabinom.ppf(0.95, 500, k + 1, 80 - k)
     missed = IS_FRAUD.sum() - (verdicts["verdict"] == "yes").sum()
     for found in (unlabelled.evaluate(ROWS, "list.csv"), unlabelled.update(labels="list.csv").before):
         figures = found.table().row(0, named=True)
-        assert (figures["missed_low"], figures["missed_high"]) == pytest.approx(500 * np.array(expected))
+        assert (figures["missed_low"], figures["missed_high"]) == expected
         assert figures["missed_low"] < missed < figures["missed_high"]
         assert figures["precision"] == (verdicts["verdict"][:20] == "yes").mean()
         write_report(found, "page.html")
@@ -149,6 +150,14 @@ def test_a_training_row_is_not_its_own_similar_case(method, claims):
     similar = read_table("list.xlsx", sheet="Similar cases", ids=["claim", "similar_case"])
     assert similar["claim"].n_unique() == 10
     assert not (similar["claim"] == similar["similar_case"]).any()
+
+
+def test_listed_rows_are_not_taken_for_a_table_in_another_unit():
+    size = np.r_[np.linspace(0.1, 1, 40), np.linspace(100, 200, 960)]
+    model = fit(pl.DataFrame({"size": size, "y": size < 2}), "y").model
+    listed = model.review(pl.DataFrame({"size": size + 0.01}), 20)
+    assert listed.table()["size"].max() < 2
+    assert listed.notes == []
 
 
 def test_a_streamed_table_needs_no_labels(monkeypatch):

@@ -1,6 +1,7 @@
 """How a model does on labelled rows that it has not seen: held out in `fit`, or from a later table."""
 
 from abc import abstractmethod
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 from scipy.special import betaincinv
+from scipy.stats import hypergeom
 from sklearn.isotonic import IsotonicRegression
 
 from rarekin.core.arrays import Booleans, Floats, Integers
@@ -74,8 +76,17 @@ class Verdicts(NamedTuple):
 
     @property
     def remaining(self) -> Estimate:
-        """The number of positives among the unseen rows."""
-        return Estimate(*(end * (np.nan if self.n_unseen is None else self.n_unseen) for end in self.rate))
+        """The number of positives among the unseen rows, with the exact hypergeometric interval."""
+        if self.n_unseen is None or not self.n_audited:
+            return _UNKNOWN
+        found, n_rows, counts = self.n_audited_right, self.n_audited + self.n_unseen, range(self.n_unseen + 1)
+
+        def at_most(n_found: int, count: int) -> float:
+            return float(hypergeom.cdf(n_found, n_rows, found + count, self.n_audited))
+
+        low = bisect(counts, False, key=lambda count: at_most(found - 1, count) < 0.95)
+        high = bisect(counts, False, key=lambda count: at_most(found, count) <= 0.05) - 1
+        return Estimate(self.rate.value * self.n_unseen, low, high)
 
     @property
     def recall(self) -> Estimate:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from rarekin.core import progress
+from rarekin.core import notes, progress
 from rarekin.core.arrays import Floats, Integers
 from rarekin.core.errors import RarekinError
 from rarekin.core.files import Access
@@ -145,6 +145,7 @@ class Evidence(NamedTuple):
     unusual: str | None
 
 
+@notes.collected()  # Picked rows are unlike the usual ones, and their table has had its notes.
 def gather_evidence(
     model: FittedModel,
     reasoner: Reasoner,
@@ -205,6 +206,7 @@ def explain_in_chunks(model: FittedModel, queries: pl.DataFrame, n: int) -> Iter
             advance(len(chunk))
 
 
+@notes.collected()
 def explain_queries(model: FittedModel, queries: pl.DataFrame, n: int) -> Explanation:
     """Each query's `n` heaviest training samples of each class."""
     adapter, features = model.adapter, features_of(queries)

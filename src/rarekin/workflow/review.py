@@ -96,7 +96,7 @@ class ReviewList(Result):
         """The cases at these places in the list, counted from 0."""
         places, model = list(places), self.model
         scores, features = self.scores[places], self.rows[model.features][places]
-        with progress.watched_by(None), notes.recorded(self.notes):
+        with progress.watched_by(None):
             found = gather_evidence(model, self.reasoner, features, N_STRONGEST, scores["own"].to_numpy())
         return [
             Case(

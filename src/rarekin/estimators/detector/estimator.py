@@ -12,6 +12,7 @@ from scipy.special import expit, logit
 from sklearn.base import OutlierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from rarekin.core import notes
 from rarekin.core.arrays import Array, Floats, Integers, RandomStateLike
 from rarekin.core.state import SavedState
 from rarekin.engine.threads import gen_batches
@@ -341,6 +342,7 @@ class RareDetector(OutlierMixin, TableEstimator):
         found = [n_least(own, n) for _, distances in self._distances(X) for own in distances]
         return self._in_the_table(np.array(found))
 
+    @notes.collected()
     def _diverse(self, X: Any, n: int) -> Integers:
         """The positions of the `n` rows of `X` to review, in order.
 
@@ -387,6 +389,7 @@ class RareDetector(OutlierMixin, TableEstimator):
             check_is_fitted(self)
         return self._model.encoder.plain._reader.read(X, self)
 
+    @notes.collected()  # The classifier knows only the labelled rows, from which the others may well differ.
     def _blended(self, log_odds: Floats, X: Any) -> Floats:
         if self.classifier_ is not None:
             self.classifier_.n_jobs, weight = self.n_jobs, self.classifier_weight_
@@ -460,7 +463,8 @@ def _fit_classifier(classifier: RareClassifier, X: Any, kept: Chunk) -> Floats:
     assert oof is not None
     proba[labelled[learned.rows]] = oof[:, 1]
     if len(others := np.flatnonzero(np.isnan(proba))):
-        proba[others] = classifier.predict_proba(take_rows(X, others))[:, 1]
+        with notes.collected():
+            proba[others] = classifier.predict_proba(take_rows(X, others))[:, 1]
     return proba
 
 
