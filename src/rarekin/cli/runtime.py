@@ -97,6 +97,8 @@ def _as_flag(flags: frozenset[str], name: str, value: object) -> str:
         return f"--set {name}={'...' if value is None else shlex.quote(str(value))}"
     if value is None or value is True:
         return flag
+    if isinstance(value, dict):
+        value = [f"{key}={each}" for key, each in value.items()]
     values = value if isinstance(value, list | tuple) else [value]
     return " ".join(f"{flag} {shlex.quote(str(each))}" for each in values)
 

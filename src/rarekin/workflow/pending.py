@@ -83,7 +83,7 @@ class PendingUpdate:
         if (role := model.lost_role) is not None:
             raise RarekinError(
                 f"The model was fitted with {option(role)} by an earlier rarekin, which didn't keep that "
-                f"column. Run `{fit_command(model, options)} {option(role, 'COL')}` on the old and new "
+                f"column. Run `{fit_command(model, options, option(role, 'COL'))}` on the old and new "
                 "tables, less the rows to forget. That model can be updated."
             )
         schema, history, frame = model.schema, model.history, training.frame
@@ -502,7 +502,7 @@ class PendingUpdate:
         return new
 
 
-def fit_command(model: FittedModel, options: FitOptions) -> str:
+def fit_command(model: FittedModel, options: FitOptions, *more: str) -> str:
     """The command that fits such a model on the user's own tables."""
     roles = model.roles
     given = {
@@ -516,15 +516,16 @@ def fit_command(model: FittedModel, options: FitOptions) -> str:
         "entity": list(roles.entities),
         "method": None if options.method == DEFAULT_METHOD else options.method,
         "goal": options.goal,
-        "set": [f"{name}={value}" for name, value in options.settings.items()],
+        "set": dict(options.settings),
         "seed": options.seed or None,
         "base_rate": options.base_rate,
         "label_delay": options.label_delay,
         "horizon": options.horizon,
         "keep": options.keep,
     }
-    flags = [option(name, value) for name, value in given.items() if value not in (None, [])]
-    return " ".join([f"{command('fit').strip('`')} TABLE...", *flags])
+    flags = [*(option(name, value) for name, value in given.items() if value not in (None, [], {})), *more]
+    fit = command("fit").strip("`")
+    return f"{fit}(tables, {', '.join(flags)})" if "." in fit else " ".join([fit, "TABLE...", *flags])
 
 
 def _marks(
