@@ -2,7 +2,7 @@
 
 python -m benchmarks.events quality [SEED...]    needs RAREKIN_TESTDATA, with data/events
 python -m benchmarks.events speed
-python -m benchmarks.events long [ROWS...]       fit and predict on long logs, by default of 2 and 20 million
+python -m benchmarks.events long [ROWS...]       each command on long logs, by default of 2 and 20 million
 python -m benchmarks.events steps                one row at a time
 """
 
@@ -161,11 +161,9 @@ def long(sizes):
                     )
             roles = "--target", "fraud", "--time", "time", *ENTITIES, "--label-delay", "7d"
             print_row("fit", f"{n_rows:,}", *cost("fit", past, *roles, "-o", model))
-            print_row(
-                "predict",
-                f"{n_rows // 3:,}",
-                *cost("predict", model, new, "-o", Path(folder, "risks.parquet")),
-            )
+            for verb in ("predict", "review", "evaluate", "drift"):
+                output = Path(folder, f"{verb}.parquet")
+                print_row(verb, f"{n_rows // 3:,}", *cost(verb, model, new, "-o", output))
 
 
 def steps():
