@@ -135,7 +135,7 @@ def payments(n_rows, n_cards, first_day, n_days, seed):
 
 
 def cost(*arguments):
-    """A command's seconds, CPU seconds and peak MB."""
+    """A command's seconds, CPU seconds and peak MiB."""
     start, command = perf_counter(), [sys.executable, "-m", "rarekin", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
@@ -149,7 +149,7 @@ def cost(*arguments):
 
 def long(sizes):
     """Ninety days with 100 rows a card, and the next thirty days to predict."""
-    print_header("command", "rows", "seconds", "CPU seconds", "peak MB")
+    print_header("command", "rows", "seconds", "CPU seconds", "peak MiB")
     for n_rows in sizes:
         with tempfile.TemporaryDirectory() as folder:
             past, new, model = Path(folder, "past"), Path(folder, "new"), Path(folder, "m.rarekin")

@@ -89,7 +89,7 @@ def are_amounts(cells: pl.Series) -> bool:
     if sum(bool(_AMOUNT.fullmatch(text)) for text in texts) <= 0.9 * len(texts):
         return False
     if set(map(str, range(-1, len(counts) + len(counts) // 10 + 1))).issuperset(texts):
-        sizes = counts["count"].gather(counts["cell"].cast(pl.Float64, strict=False).arg_sort())
-        has_tail = len(sizes) > _MANY_COUNTS and sizes.tail(len(sizes) // 4).sum() < _TAIL_SHARE * sizes.sum()
-        return has_tail or len(sizes) > max(MANY_CLASSES, sizes.sum() / 2)
+        sizes = counts["count"].gather(counts["cell"].cast(pl.Float64, strict=False).arg_sort()).to_numpy()
+        has_tail = len(sizes) > _MANY_COUNTS and sizes[-(len(sizes) // 4) :].sum() < _TAIL_SHARE * sizes.sum()
+        return bool(has_tail or len(sizes) > max(MANY_CLASSES, sizes.sum() / 2))
     return len(counts) > MANY_CLASSES or (len(counts) > 2 and (counts["count"] == 1).sum() > len(counts) / 2)
