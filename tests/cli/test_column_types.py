@@ -128,7 +128,7 @@ def test_every_type_works_everywhere(
         assert predicted[0] != predicted[1]
         assert results("evaluate", extension, *page)["accuracy"].item() >= 0.75
         assert results("explain", extension, *page)["neighbour"].null_count() == 4
-        assert results("review", extension, *page)["rank"].to_list() == [1, 2, 3, 4]
+        assert results("review", extension, "--all", *page)["rank"].to_list() == [1, 2, 3, 4]
         assert "x" in results("drift", extension, *page)["column"]
         page = []
     inputs = Model.load("m.rarekin").inputs

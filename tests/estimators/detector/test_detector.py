@@ -146,6 +146,12 @@ def test_an_average_hides_neither_one_wild_value_nor_a_mismatch_between_large_gr
     assert set(RareDetector().fit(table).score_samples(table).argsort()[:5]) == set(range(5))
 
 
+def test_a_short_tables_wild_value_is_not_hidden_by_lesser_ones():
+    X = np.random.default_rng(1).normal(size=(300, 20))
+    X[:3, 0] = -20, 5, 5.5
+    assert RareDetector().fit(X).score_samples(X).argmin() == 0
+
+
 def test_a_later_date_is_not_suspect():
     detector, later = RareDetector().fit(TABLE), NEW.with_columns(pl.col("day") + pl.duration(weeks=200))
     assert (detector.predict(later) == -1).mean() < 0.2

@@ -20,14 +20,15 @@ from rarekin.estimators.detector.encoding import FARTHEST, row_keys
 ROWS_IN_A_BLOCK = 2048
 # The scores are: the distance to the usual rows in each of the three `Spaces`, the distance to the nearest
 # rows of all, its ratio to those rows' own, and the excess. With no labels, they have these weights.
-PRIOR_WEIGHTS = np.array([0.3, 0.5, 0.3, 0.0, 0.0, 2.5])
+PRIOR_WEIGHTS = np.array([0.25, 0.5, 0.35, 0.0, 0.0, 2.5])
 # The excess is what an average would hide: a whitened distance beyond this many standard deviations, or one
 # value beyond its column's 99th percentile by this share of the way there from the median.
 _EXCESS_DEVIATIONS, _EXCESS_MARGIN, _VALUE_WEIGHT = 3.5, 0.8, 3.0
+_FEW_ROWS, _SHORT_MARGIN = 500, 3.0
 # How many runs each of the first three has, and of how many rows.
 _SHAPES = ((48, 16), (192, 4), (48, 16))
 # The usual rows are these shares of all in turn: the nearest to the usual rows so far.
-_USUAL_SHARES, _PILOT_SHAPE = (0.4, 0.8), (48, 8)
+_USUAL_SHARES, _PILOT_SHAPE = (0.35, 0.8), (48, 8)
 _FLOOR = 0.05  # Added to a distance before its log is taken, as a share of the mean.
 _LOCAL_RUNS, _LOCAL_SIZE = 8, 512
 # A table of more cells gets shorter local runs and fewer of the others, up to this many times more cells.
@@ -131,7 +132,12 @@ class OutlierScores:
         used = np.unique(np.concatenate([own.ravel() for own in (*runs, local)]))
         floors = _FLOOR * raw[pool].mean(axis=0)[[0, 1, 2, 3, 3]] + 1e-6
         pooled = _logs(raw[pool], floors)
-        median, high = np.sort(np.abs(compressed[pool].T))[:, [len(pool) // 2, len(pool) * 99 // 100]].T
+        sizes = np.sort(np.abs(compressed[pool].T))
+        median, low, high = (sizes[:, len(pool) * percent // 100] for percent in (50, 90, 99))
+        limits = high + _EXCESS_MARGIN * np.maximum(high - median, 0.5)
+        # A short table's 99th percentile may itself be a wild value.
+        if len(pool) < _FEW_ROWS:
+            limits = np.minimum(limits, low + _SHORT_MARGIN * np.maximum(low - median, 0.5))
         fitted = cls(
             knots=knots,
             whitening=whitening,
@@ -142,7 +148,7 @@ class OutlierScores:
             floors=floors,
             centres=pooled.mean(axis=0),
             spreads=np.maximum(pooled.std(axis=0), 0.02),
-            limits=np.where(median > 0, high + _EXCESS_MARGIN * np.maximum(high - median, 0.5), _NO_LIMIT),
+            limits=np.where(median > 0, limits, _NO_LIMIT),
         )
         return fitted, spaces, fitted._scores(raw, compressed)
 

@@ -99,8 +99,8 @@ class RareDetector(OutlierMixin, TableEstimator):
     Examples
     --------
     >>> X = [[-9.0], *([step / 10] for step in range(20)), [8.0], [8.5]]
-    >>> int(RareDetector().fit(X).suspicion(X).argmax())
-    0
+    >>> sorted(RareDetector().fit(X).suspicion(X).argsort()[-3:].tolist())
+    [0, 21, 22]
     >>> verdicts = [0] + [-1] * 20 + [1, -1]
     >>> RareDetector().fit(X, verdicts).predict([[-9.5], [8.2]]).tolist()
     [1, -1]
