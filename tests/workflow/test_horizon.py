@@ -164,7 +164,7 @@ def test_what_an_update_cannot_do_is_said(result, monkeypatch):
     with pytest.raises(RarekinError, match="longer stretch"):
         result.model.evaluate(LATER[:40])
     monkeypatch.setattr(history, "MAX_KEPT_ROWS", 500)
-    with pytest.raises(RarekinError, match=r"horizon='7d'.` on the whole log"):
+    with pytest.raises(RarekinError, match=r"horizon='7d'\)` on the whole log"):
         fit(PAST, "failure", **ROLES).model.update(LATER)
 
 

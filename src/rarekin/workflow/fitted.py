@@ -41,7 +41,7 @@ class FittedModel:
     lost_role: str | None = None  # One whose column an early file didn't keep.
     training: TrainingRows | None = None
     novelty: NoveltyDetector | None = None
-    last_update: str | None = None  # Its rows' digest. A sample, or rows that repeat, can't show a retry.
+    last_update: str | None = None  # The digest of what it was given, by which a retry is told.
 
     @property
     def id(self) -> str | None:

@@ -82,8 +82,10 @@ def update(
         outcomes = None if labels is None else Outcomes.read(model, labels, options, targets)
         if sources or outcomes is not None:
             new = first.read_verdicts(outcomes) if outcomes and not sources else first.read(sources, outcomes)
-            given = new.frame[first.own_schema.names].write_json(), new.old is not None and new.old.tolist()
-            digest = hashlib.sha256(repr(given).encode()).hexdigest()
+            hashed = hashlib.sha256(new.frame[first.own_schema.names].write_json().encode())
+            if new.old is not None:  # Verdicts on other rows of equal values are no retry.
+                hashed.update(str(new.old.tolist()).encode())
+            digest = hashed.hexdigest()
             if digest != model.last_update:
                 before, pending = first.evaluate_before(new), first.with_rows(new)
         pending = pending.forgetting(forget)

@@ -24,6 +24,7 @@ PRIOR_WEIGHTS = np.array([0.25, 0.5, 0.35, 0.0, 0.0, 2.5])
 # The excess is what an average would hide: a whitened distance beyond this many standard deviations, or one
 # value beyond its column's 99th percentile by this share of the way there from the median.
 _EXCESS_DEVIATIONS, _EXCESS_MARGIN, _VALUE_WEIGHT = 3.5, 0.8, 3.0
+# In a short table the 99th percentile may itself be wild, so the 90th, with this margin, caps the limit.
 _FEW_ROWS, _SHORT_MARGIN = 500, 3.0
 # How many runs each of the first three has, and of how many rows.
 _SHAPES = ((48, 16), (192, 4), (48, 16))
@@ -135,7 +136,6 @@ class OutlierScores:
         sizes = np.sort(np.abs(compressed[pool].T))
         median, low, high = (sizes[:, len(pool) * percent // 100] for percent in (50, 90, 99))
         limits = high + _EXCESS_MARGIN * np.maximum(high - median, 0.5)
-        # A short table's 99th percentile may itself be a wild value.
         if len(pool) < _FEW_ROWS:
             limits = np.minimum(limits, low + _SHORT_MARGIN * np.maximum(low - median, 0.5))
         fitted = cls(

@@ -167,9 +167,10 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: Source) -> tuple[str, pl.
     if not sheets:
         raise RarekinError(f"{file} is empty.")
     learned = _sheet_called(book, source.hints.layout.sheet)
+    hits_in = {sheet.name: layout.count_names(sheet.rows, source.hints.names) for sheet in sheets}
 
     def merit(sheet: _SheetSurvey) -> tuple[int, ...]:
-        hits, (height, width) = layout.count_names(sheet.rows, source.hints.names), sheet.shape
+        hits, (height, width) = hits_in[sheet.name], sheet.shape
         others = [other for other in sheets[:20] if other is not sheet and other.is_visible]
         is_dictionary = any(sheet.describes(other) and other.shape[1] > width for other in others)
         is_summary = any(other.shape[0] > 5 * height and other.shape[1] > 1.5 * width for other in others)
@@ -184,12 +185,11 @@ def _choose_sheet(book: fastexcel.ExcelReader, source: Source) -> tuple[str, pl.
         )
 
     name = max(sheets, key=merit).name
-    n_found = {sheet.name: max(layout.count_names(sheet.rows, source.hints.names)) for sheet in sheets}
     others = [
         repr(sheet.name)
         for sheet in sheets
         if sheet.is_visible and min(sheet.shape) > 1 and sheet.name != name
-        if n_found[sheet.name] >= n_found[name]
+        if max(hits_in[sheet.name]) >= max(hits_in[name])
     ]
     if others:
         advice = f"To read {' or '.join(others[:5])} instead, give {option('sheet')}."
